@@ -93,6 +93,9 @@ def random_product(rng, dtype, work):
     is_sum = rng.random() < 0.15
     places = [(0,), (0, 2)] if is_sum else [(0, 1, 2), *[(0, 1), (0, 2), (1, 2)] * 2]
     holders = {letter: pick(rng, places) for letter in extents}
+    if count >= 3 and not is_sum and rng.random() < 0.6:  # Rows, columns and terms, all long.
+        longest = rng.permutation(sorted(extents, key=extents.get)[-3:]).tolist()
+        holders |= dict(zip(longest, places[1:4], strict=True))
     terms = ["".join(rng.permutation([x for x in extents if n in holders[x]])) for n in range(3)]
     inputs = terms[: 1 if is_sum else 2]
     arrays = [random_values(rng, [extents[x] for x in term], dtype) for term in inputs]

@@ -10,7 +10,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from symtile import clear_plan_cache, einsum, plan_einsum
-from symtile.ops.einsum import block, blocking, lowering, scheme
+from symtile.ops.einsum import block, blocking, costs, lowering, scheme
 from symtile.ops.einsum.kernel import ProductKernel, Tile
 from symtile.runtime import bounds, compiler
 from tests.einsum.cases import (
@@ -25,6 +25,7 @@ from tests.einsum.cases import (
 from tests.runtime.support import AARCH64, AVX2, AVX512, fenced
 
 KERNEL_DTYPES = [*"fffd?bHiLeFD", BFLOAT16]
+OTHER_DTYPES = [*"?bHefd", ">f4", ">i2"]
 REGISTERS = [scheme.Registers(16, 32), scheme.Registers(32, 64), scheme.Registers(32, 16)]
 
 
@@ -32,16 +33,26 @@ REGISTERS = [scheme.Registers(16, 32), scheme.Registers(32, 64), scheme.Register
 def small_machine(rng):
     """Tiny caches, cheap threads, and any one of the schemes rather than the best."""
     cache, depth = pick(rng, [64, 512, 4096]), pick(rng, [5, 384])
-    registers = pick(rng, REGISTERS)
+    registers, reads = pick(rng, REGISTERS), pick(rng, [0, 2])
     patches = [
         (lowering, "KERNEL_FROM_ELEMENTS", 8),
-        (lowering, "_suits_matmul", lambda grouping: False),
+        (lowering, "_suits_matmul", lambda *_: False),
         (blocking, "schemes", lambda *arguments: [pick(rng, scheme.schemes(*arguments))]),
-        (blocking, "cache_bytes", lambda level: cache),
-        (scheme, "MAX_DEPTH", depth),
-        (block, "cache_bytes", lambda level: cache),
+        (scheme, "_MAX_DEPTH", depth),
         (blocking, "_CYCLES_A_THREAD", 1000),
-        (scheme, "cache_bytes", lambda level: cache),
+        (blocking, "LEAST_SCRATCH", pick(rng, [2048, 1 << 16])),
+        (scheme, "RIGHT_READS", reads),
+        (block, "RIGHT_READS", reads),
+        (scheme, "_PANEL_DEPTH", depth),
+        (scheme, "_BOOLEAN_DEPTH", depth),
+        (scheme, "_GEMM_BOUND_FROM", pick(rng, [1, 64])),
+        (scheme, "_PREFETCHED_DEPTH", pick(rng, [1, 64])),
+        (scheme, "_UNTILED_BYTES", pick(rng, [16, 128])),
+        (scheme, "LONG_RUN", pick(rng, [8, 512])),
+        *(
+            (module, "cache_bytes", lambda level: cache)
+            for module in (block, blocking, costs, scheme)
+        ),
         (scheme, "host_registers", lambda: registers),
     ]
     with contextlib.ExitStack() as stack:
@@ -63,6 +74,9 @@ def beside_protected_page(rng, x):
 
 def check_random_product(rng, work):
     equation, operands = case = random_product(rng, pick(rng, KERNEL_DTYPES), work)
+    if rng.random() < 0.2:  # The kernel can read few of these, so buffers must convert them.
+        other = pick(rng, OTHER_DTYPES) if operands[0].dtype != BFLOAT16 else np.int8
+        operands[0] = with_random_layout(rng, random_values(rng, operands[0].shape, other))
     expected = np.asarray(numpy_einsum(equation, *operands))
     operands = [beside_protected_page(rng, x)[0] for x in operands]
     out = with_random_layout(rng, np.ones_like(expected), may_broadcast=False)
@@ -142,26 +156,33 @@ def test_offsets_past_32_bits():
     assert einsum("ij,kj->ik", rows, rows).tolist() == [[1, 2, 3], [2, 4, 6], [3, 6, 9]]
 
 
+@pytest.mark.parametrize("prefetches", [False, True])
+@pytest.mark.parametrize("copies_panels", [False, True])
 @pytest.mark.parametrize(
-    ("cpu", "tile", "instruction", "register"),
+    ("cpu", "tile", "dtype", "instruction", "register"),
     [
-        (AVX2, Tile(6, 2, 8), "vfmadd", "ymm"),
-        (AVX512, Tile(6, 4, 16), "vfmadd", "zmm"),
-        (AARCH64, Tile(6, 4, 4), "fmla", ".4s"),
+        (AVX2, Tile(6, 2, 8), "f", "vfmadd", "ymm"),
+        (AVX2, Tile(3, 2, 4), "F", "vfmadd", "ymm"),
+        (AVX512, Tile(4, 4, 16), "f", "vfmadd", "zmm"),
+        (AARCH64, Tile(6, 4, 4), "f", "fmla", ".4s"),
     ],
 )
 def test_a_tile_stays_in_registers_with_one_instruction_for_each_sum(
-    cpu, tile, instruction, register
+    cpu, tile, dtype, instruction, register, copies_panels, prefetches
 ):
-    single = np.dtype(np.float32)
-    kernel = ProductKernel(single, (single,) * 3, tile, False, True, False, prefetches=False)
+    dtype, sums = np.dtype(dtype), tile.rows * tile.columns * (2 if dtype == "F" else 1)
+    kernel = ProductKernel(dtype, (dtype,) * 3, tile, False, True, False, prefetches, copies_panels)
     lines = compiler.assembly(kernel, cpu).splitlines()
     fused = [n for n, line in enumerate(lines) if instruction in line and register in line]
-    assert len(fused) == tile.rows * tile.columns
-    assert not [line for line in lines[fused[0] : fused[-1]] if re.search(r"\br?sp\b", line)]
+    loop = lines[fused[0] : fused[sums - 1]]
+    assert not [line for line in loop if re.search(r"\br?sp\b|:$", line)]
+    assert dtype.kind == "c" or len(fused) == sums
 
 
-@pytest.mark.parametrize(("side", "uses_blocks"), [(18, True), (24, False), (64, True)])
-def test_only_gemm_bound_products_that_fit_the_cache_are_transposed_whole(side, uses_blocks):
-    plan = plan_einsum("njmi,mknl->lkji", (side,) * 4, (side,) * 4, dtype=np.float32)
-    assert ("blocks of" in str(plan)) == uses_blocks
+@pytest.mark.parametrize("density", [0.01, 0.1, 0.9])
+def test_boolean_sums_stop_only_once_a_whole_tile_is_true(density):
+    rng = np.random.default_rng(0)
+    x, y = rng.random((70, 900)) < density, rng.random((900, 150)) < density
+    x[5], y[:, 77] = False, False
+    x[5, -1] = y[-1, 3] = True
+    assert_same(einsum("ij,jk->ik", x, y), x @ y)

@@ -76,6 +76,12 @@ class Value:
     def least(self, other: "Value") -> "Value":
         return self.where(self.apply("icmp ult", other), other)
 
+    def has_zero(self) -> Int:
+        flags = replace(self.apply("icmp eq", 0), scalar="i1")
+        mask = self.function.value(f"bitcast {flags} to i{self.count}")
+        found = self.function.value(f"icmp ne i{self.count} {mask}, 0")
+        return self.function.integer(f"zext i1 {found} to i64")
+
     def load(self, pointer: str) -> "Value":
         """Another vector of this type."""
         return self.derive(f"load {self.type}, ptr {pointer}, align 1")
@@ -102,8 +108,32 @@ class Arithmetic:
             return x.cast("zext", "i32").apply("shl", 16).cast("bitcast", "float")
         return x.cast("fpext" if stored.kind == "f" else "zext", self.scalar)
 
-    def broadcast(self, pointer: str, stored: DType, lanes: int) -> Value:
-        return self.load(pointer, stored, 1).pick([*range(self.parts)] * lanes)
+    def load_parts(self, pointer: str, stored: DType, lanes: int) -> list[Value]:
+        """A vector, or if complex its real and its imaginary parts, each in both places."""
+        x = self.load(pointer, stored, lanes)
+        if self.parts == 1:
+            return [x]
+        return [x.pick([n & ~1 | part for n in range(x.count)]) for part in (0, 1)]
+
+    def broadcast_parts(self, pointer: str, stored: DType, lanes: int) -> list[Value]:
+        """The same for one element, in every lane."""
+        if self.parts == 1:
+            return [self.load(pointer, stored, 1).pick([0] * lanes)]
+        second = self.function.value(f"getelementptr {self.scalar}, ptr {pointer}, i64 1")
+        part = replace(self.zero(1), count=1)
+        return [part.load(place).pick([0] * 2 * lanes) for place in (pointer, second)]
+
+    def join_parts(self, sums: Sequence[Value], columns: int) -> list[Value]:
+        """A tile's sums, from a row of `columns` for each part: (a + bi) y = a y + i (b y)."""
+        if self.parts == 1:
+            return list(sums)
+        signs = sums[0].constant([-1.0, 1.0] * (sums[0].count // 2))
+        swap = [n ^ 1 for n in range(signs.count)]
+        return [
+            self.add(sums[n], self.multiply(sums[n + columns].pick(swap), signs))
+            for n in range(len(sums))
+            if n // columns % 2 == 0
+        ]
 
     def store(self, pointer: str, stored: DType, x: Value) -> None:
         if stored.kind == "b":
@@ -115,23 +145,11 @@ class Arithmetic:
     def add(self, x: Value, y: Value) -> Value:
         return x.apply({"b": "or", "i": "add", "u": "add"}.get(self.kind, "fadd contract"), y)
 
-    def multiply_add(self, x: Value, y: Value, total: Value) -> Value:
-        for term in self._terms(x, y):
-            total = self.add(total, term)
-        return total
-
-    def _terms(self, x: Value, y: Value) -> list[Value]:
-        """Vectors whose sum is the product of `x` and `y`."""
+    def multiply(self, x: Value, y: Value) -> Value:
+        """Scalar by scalar, even if they are parts of complex numbers."""
         if self.kind == "b":
-            return [x.least(y)]
-        if self.kind != "c":
-            return [x.apply("fmul contract" if self.kind == "f" else "mul", y)]
-        # (a + bi) y = a y + b (i y)
-        places = range(x.count)
-        real, imaginary = x.pick([n & ~1 for n in places]), x.pick([n | 1 for n in places])
-        signs = y.constant([1.0 if n & 1 else -1.0 for n in places])
-        turned = y.pick([n ^ 1 for n in places]).apply("fmul", signs)
-        return [real.apply("fmul contract", y), imaginary.apply("fmul contract", turned)]
+            return x.least(y)
+        return x.apply("mul" if self.kind in "iu" else "fmul contract", y)
 
     def add_lanes(self, x: Value) -> Value:
         while x.count > self.parts:

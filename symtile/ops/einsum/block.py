@@ -1,20 +1,22 @@
 """One block of a product: the tables that its kernel walks, and the copies around it."""
 
+import ctypes
 import math
 from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from symtile.ops.einsum.buffers import Access, Panels, Rearranged
+from symtile.ops.einsum.arithmetic import lane_bytes
+from symtile.ops.einsum.buffers import Access, Converted, Rearranged
 from symtile.ops.einsum.equation import Labels
-from symtile.ops.einsum.kernel import PACE_BITS, Entry, Parameters, ProductKernel
-from symtile.ops.einsum.scheme import Scheme
+from symtile.ops.einsum.kernel import PACE_BITS, Call, Entry, Parameters, ProductKernel
+from symtile.ops.einsum.scheme import RIGHT_READS, STREAMS, Scheme
 from symtile.ops.einsum.tensors import Tensor
 from symtile.runtime import Array, address, cache_bytes
 from symtile.runtime.compiler import kernel_for
 from symtile.runtime.memory import LINE
 
-_MAX_STEPS_A_LINE = 16
+_Words = ctypes.c_int64 * len(Call._fields)
 
 
 class Block:
@@ -34,10 +36,10 @@ class Block:
         self._lines = np.empty(0, np.int64)
         if scheme.prefetched is not None:
             self._lines = _lines(arrays[scheme.prefetched])
-        self._prepare_kernel(*arrays)
+        self._prepare_kernel()
 
-    def multiply(self, addresses: Sequence[int], upcoming: int, *, accumulate: bool) -> None:
-        self._kernel.call(self._addresses[accumulate], *addresses, upcoming)
+    def multiply(self, call: Call) -> None:
+        self._kernel.call(self._address, _Words(*call), 0, 0, 0)
 
     def _count(self, labels: Sequence[str]) -> int:
         return math.prod([self._sizes[label] for label in labels])
@@ -45,16 +47,16 @@ class Block:
     def _access(self, position: int, array: Tensor, is_packed: bool) -> Access:
         if not is_packed:
             return Access(array)
-        scheme, run, depth = self._scheme, self._run, self._scheme.classes[3]
+        scheme, run = self._scheme, self._run
         others = [x for labels in scheme.classes for x in labels if x not in run]
         order = tuple([x for x in (*others, *run) if x in array.labels])
-        width = self._tile.lanes * (self._tile.columns if scheme.is_outer_product else 1)
-        is_walked_down = position < 2 and run[0] in array.labels and depth and run[0] not in depth
-        if is_walked_down and self._length > width and (scheme.reuses_right or array.merges(run)):
-            return Panels(array, order, run, depth, width)
+        if scheme.converted[position]:
+            return Converted(array, order, scheme.dtype, is_result=position == 2)
         return Rearranged(array, order, is_result=position == 2)
 
     def _make_tables(self) -> list[Array]:
+        if self._scheme.is_untiled:
+            return self._tables_in_streams()
         batch, rows, columns, depth = self._scheme.classes
         outer = self.accesses[2].tensor.ordered([*batch, *self._hoisted()])
         return [
@@ -64,13 +66,21 @@ class Block:
             self._table(depth, 1),
         ]
 
+    def _tables_in_streams(self) -> list[Array]:
+        """With no tile, memory is the limit. It is fastest in a few streams that are far apart."""
+        walk, depth = self._scheme.walk, self._scheme.classes[3]
+        outer, terms = self._table(walk.outer, 1), self._table(depth, 1)
+        if walk.stretch:
+            terms = _taking_turns(terms, STREAMS, walk.stretch)
+        elif depth:
+            outer = _taking_turns(outer, STREAMS // 2, 1)  # Both operands may stream.
+        return [outer, self._table((), 1), self._table(walk.inner, 1), terms]
+
     def _hoisted(self) -> Labels:
         """Rows and columns that become outer loops, so that the result is written in order."""
         scheme, tile, order = self._scheme, self._tile, self.accesses[2].tensor.order
         _, rows, columns, _ = scheme.classes
-        if scheme.is_untiled:
-            return order
-        if scheme.left_leads or not scheme.is_outer_product:
+        if scheme.left_leads or scheme.is_gemm_bound or not scheme.is_outer_product:
             return ()
         for end in reversed(range(1, len(order))):
             height = self._count([x for x in order[end:] if x in rows])
@@ -98,24 +108,33 @@ class Block:
         lanes = self._tile.lanes
         aligned = np.arange(0, self._length, lanes)
         starts = np.minimum(aligned, self._length - lanes)
-        offsets = [access.offsets(self._run[-1], starts, lanes) for access in self.accesses]
+        offsets = [starts * x.tensor.stride_of.get(self._run[-1], 0) for x in self.accesses]
         return np.stack([*offsets, aligned - starts], axis=1)
 
-    def _prepare_kernel(self, left: Tensor, right: Tensor, out: Tensor) -> None:
+    def _copies_panels(self) -> bool:
+        """As the scheme says, unless the block has few rows, or a buffer as good as a panel."""
+        scheme, right = self._scheme, self.accesses[1]
+        _, rows, _, depth = map(len, self._tables)
+        is_compact = depth * self._length * scheme.dtype.itemsize <= cache_bytes(1) // 2
+        is_ready = right.nbytes > 0 and right.tensor.dtype == scheme.dtype and is_compact
+        return scheme.copies_panels and rows > RIGHT_READS * self._tile.rows and not is_ready
+
+    def _prepare_kernel(self) -> None:
         scheme, tile, lines = self._scheme, self._tile, len(self._lines)
+        left, right, out = (access.tensor for access in self.accesses)
         _, _, columns, depth = map(len, self._tables)
-        depth_chunk = _even_chunk(depth, scheme.depth_chunk)
-        column_chunk = columns // tile.columns
-        if scheme.reuses_right:
-            panel_bytes = depth_chunk * tile.columns * tile.lanes * right.dtype.itemsize
-            column_chunk = _even_chunk(column_chunk, max(1, cache_bytes(2) // (2 * panel_bytes)))
+        depth_chunk, strips = _even_chunk(depth, scheme.depth_chunk), columns // tile.columns
+        strip_bytes = (depth_chunk | 1) * tile.columns * tile.lanes * lane_bytes(scheme.dtype)
+        if scheme.reuses_right and not scheme.is_untiled:
+            strips = _even_chunk(strips, max(1, scheme.panel_bytes // strip_bytes))
+        self.panel_bytes = strips * strip_bytes if self._copies_panels() else 0
         steps = math.prod(map(len, self._tables)) // (tile.rows * tile.columns)
-        # Prefetching needs enough arithmetic to hide behind, and is not worth it beside much more.
-        pace = (lines << PACE_BITS) // steps if lines <= steps <= _MAX_STEPS_A_LINE * lines else 0
+        # Prefetching needs enough arithmetic to hide behind.
+        pace = (lines << PACE_BITS) // steps if lines <= steps else 0
         words = [address(table) + offset for table in self._tables for offset in (0, table.nbytes)]
-        words += [column_chunk * tile.columns, depth_chunk, address(self._lines), pace]
-        self._parameters = [np.array(Parameters._make([*words, n]), np.int64) for n in (0, 1)]
-        self._addresses = list(map(address, self._parameters))
+        words += [strips * tile.columns, depth_chunk, address(self._lines), pace]
+        self._parameters = np.array(Parameters._make(words), np.int64)
+        self._address = address(self._parameters)
         label = self._run[0]
         description = ProductKernel(
             scheme.dtype,
@@ -125,6 +144,7 @@ class Block:
             out_is_vector=label in out.labels,
             depth_overlaps=label not in out.labels and self._length % tile.lanes > 0,
             prefetches=pace > 0,
+            copies_panels=self.panel_bytes > 0,
         )
         self._kernel = kernel_for(description)
 
@@ -136,6 +156,12 @@ def _fills(count: int, tile: int) -> bool:
 
 def _even_chunk(count: int, most: int) -> int:
     return -(-count // -(-count // most))
+
+
+def _taking_turns(table: Array, streams: int, multiple: int) -> Array:
+    """`table` cut into `streams` of a `multiple` of entries, with one entry of each in turn."""
+    length = -(-len(table) // (streams * multiple)) * multiple
+    return table[np.argsort(np.arange(len(table)) % length, kind="stable")]
 
 
 def _nested(outer: Array, inner: Array) -> Array:

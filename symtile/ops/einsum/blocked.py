@@ -11,10 +11,12 @@ import numpy as np
 from symtile.ops.einsum.block import Block
 from symtile.ops.einsum.blocking import choose_blocking
 from symtile.ops.einsum.equation import Labels
+from symtile.ops.einsum.kernel import Call
 from symtile.ops.einsum.steps import ProductStep, Step
 from symtile.ops.einsum.tensors import DType, Product, Tensor
 from symtile.plan.storage import BYTE
-from symtile.runtime import Array, address, allocate, parallel
+from symtile.runtime import Array, address, parallel
+from symtile.runtime.memory import LINE
 
 _BLOCKS_A_TASK = 32
 
@@ -69,7 +71,7 @@ class Blocked(ProductStep):
         self._swaps = scheme.product is not product
         self._results = _Grid(scheme.product, product.out.order, blocking.sizes)
         self._terms = _Grid(scheme.product, scheme.classes[3], blocking.sizes)
-        self._parts = min(self._terms.count, -(-blocking.tasks // self._results.count))
+        self._parts = blocking.parts
         self._packed = (*scheme.packed[:2], scheme.packed[2] or self._parts > 1)
         self._blocks: dict[Labels, Block] = {}
         self.method = self._describe()
@@ -100,7 +102,8 @@ class Blocked(ProductStep):
         partial_sums: dict[int, Array] = {}
         shares, threads = self._results.count * self._parts, self._blocking.threads
         # Short tasks even out the threads, and let Ctrl-C stop them soon.
-        tasks = min(shares, max(self._blocking.tasks, shares * self._terms.count // _BLOCKS_A_TASK))
+        turns = shares * self._terms.count // (_BLOCKS_A_TASK * threads)
+        tasks = min(shares, max(self._blocking.tasks, turns * threads))
 
         def run_task(number: int) -> None:
             thread = threading.get_ident()
@@ -114,10 +117,11 @@ class Blocked(ProductStep):
                 worker.multiply(visit, upcoming or visit)
                 access, buffer = visit.block.accesses[2], worker.buffers[2]
                 if visit.is_last and self._parts > 1:
-                    partial_sums[visit.share] = buffer[: access.nbytes].view(out.dtype).copy()
+                    partial_sums[visit.share] = buffer[: access.nbytes].copy()
                 elif visit.is_last:
                     access.transfer(out, visit.starts[2], buffer)
 
+        self._block(())  # Or else every thread would make one.
         parallel(run_task, tasks, threads)
         self._add_up(partial_sums, out)
         return out
@@ -125,11 +129,15 @@ class Blocked(ProductStep):
     def _add_up(self, partial_sums: dict[int, Array], out: Array) -> None:
         """In a fixed order, so that rounding does not depend on which thread came first."""
         for first in range(0, len(partial_sums), self._parts):
-            total = partial_sums[first]
-            for share in range(first + 1, first + self._parts):
-                total += partial_sums[share]
             cell = self._results.cell(first // self._parts)
-            self._block(cell.short).accesses[2].transfer(out, cell.out, total)
+            access = self._block(cell.short).accesses[2]
+            total, *others = (
+                partial_sums[share][: access.tensor.nbytes].view(self._scheme.dtype)
+                for share in range(first, first + self._parts)
+            )
+            for other in others:
+                total += other
+            access.transfer(out, cell.out, partial_sums[first])
 
     def _visits(self, shares: range) -> Iterator[_Visit]:
         for share in shares:
@@ -148,21 +156,27 @@ class _Worker:
 
     def __init__(self, arrays: Sequence[Array], prefetched: int | None) -> None:
         self.arrays, self.prefetched = arrays, prefetched or 0
-        self.buffers = [np.empty(0, BYTE)] * 3
-        self.held: list[object] = [None] * 3
+        self.buffers = [np.empty(0, BYTE)] * 4
+        """One for each array, and one for the kernel's panel."""
+        self.held: list[object] = [None] * 2
 
     def multiply(self, visit: _Visit, upcoming: _Visit) -> None:
         addresses = []
         for n, access in enumerate(visit.block.accesses):
-            array, start = self.arrays[n], visit.starts[n]
-            if self.buffers[n].size < access.nbytes:
-                self.buffers[n] = allocate((access.nbytes,), BYTE)
+            array, start, buffer = self.arrays[n], visit.starts[n], self._buffer(n, access.nbytes)
             if n < 2 and self.held[n] != (start, access):
-                access.transfer(array, start, self.buffers[n])
+                access.transfer(array, start, buffer)
                 self.held[n] = start, access
-            addresses.append(address(self.buffers[n]) if access.nbytes else address(array) + start)
-        ahead = address(self.arrays[self.prefetched]) + upcoming.starts[self.prefetched]
-        visit.block.multiply(addresses, ahead, accumulate=not visit.is_first)
+            addresses.append(address(buffer) if access.nbytes else address(array) + start)
+        addresses.append(address(self._buffer(3, visit.block.panel_bytes)))
+        addresses.append(address(self.arrays[self.prefetched]) + upcoming.starts[self.prefetched])
+        visit.block.multiply(Call._make([*addresses, not visit.is_first]))
+
+    def _buffer(self, number: int, size: int) -> Array:
+        if self.buffers[number].size < size:
+            memory = np.empty(size + LINE, BYTE)
+            self.buffers[number] = memory[-address(memory) % LINE :][:size]
+        return self.buffers[number]
 
 
 class BlockedUnary(Step):

@@ -1,15 +1,17 @@
 """How a kernel reaches one block of an array: in place, or in a buffer that the runtime fills."""
 
-import math
+from dataclasses import dataclass
 
 import numpy as np
 
+from symtile.ops.einsum.arithmetic import Arithmetic, converts
 from symtile.ops.einsum.equation import Labels
-from symtile.ops.einsum.tensors import Tensor
-from symtile.runtime import Array, Copy, Loop, Schedule
-from symtile.runtime.memory import LINE
+from symtile.ops.einsum.tensors import DType, Tensor
+from symtile.runtime import Array, Copy, Loop, Schedule, address
+from symtile.runtime.codegen.ir import Function
+from symtile.runtime.compiler import kernel_for
 
-_PANEL, _LANE = "panel", "lane"
+_CONVERTED_AT_ONCE = 16
 
 
 class Access:
@@ -19,10 +21,6 @@ class Access:
 
     def __init__(self, tensor: Tensor) -> None:
         self.tensor = tensor
-
-    def offsets(self, label: str, starts: Array, lanes: int) -> Array:
-        """Where the vectors lie that begin at `starts` of a run that ends in `label`."""
-        return starts * self.tensor.stride_of.get(label, 0)
 
     def transfer(self, array: Array, start: int, buffer: Array) -> None:
         """Packs the block at byte `start` of an operand, or scatters that of a result."""
@@ -34,9 +32,13 @@ class Rearranged(Access):
     def __init__(self, array: Tensor, order: Labels, *, is_result: bool) -> None:
         super().__init__(array.like(order, array.dtype))
         self.nbytes, self._is_result = self.tensor.nbytes, is_result
-        self._copy = _schedule(
-            _copy(self.tensor, array) if is_result else _copy(array, self.tensor)
-        )
+        source, target = (self.tensor, array) if is_result else (array, self.tensor)
+        loops = [
+            Loop(extent, 8 * source.stride_of[label], 8 * target.stride_of[label])
+            for label, extent in array.extents.items()
+        ]
+        copy = Copy(tuple(loops), 8 * array.dtype.itemsize)
+        self._copy = Schedule([copy], threads=1, engine="native")
 
     def transfer(self, array: Array, start: int, buffer: Array) -> None:
         if self._is_result:
@@ -45,59 +47,51 @@ class Rearranged(Access):
             self._copy.run(array, buffer, (), start)
 
 
-class Panels(Access):
-    """The `run` cut into panels one tile wide, each of which a tile reads in sequence.
+@dataclass(frozen=True)
+class _ConversionKernel:
+    """`kernel(source, target, count)`, from or to float32. `count` is rounded up to vectors."""
 
-    The last panel overlaps the one before it. A run that is not one axis of the array is first
-    made one, in a stage at the start of the buffer.
-    """
+    source: DType
+    target: DType
 
-    def __init__(
-        self, array: Tensor, order: Labels, run: Labels, depth: Labels, width: int
-    ) -> None:
-        self._length, self._width = math.prod([array.extents[x] for x in run]), width
-        self._stage = None if array.merges(run) else Rearranged(array, order, is_result=False)
-        source = self._stage.tensor if self._stage else array
-        self._start = -(-self._stage.nbytes // LINE) * LINE if self._stage else 0
-        others = tuple([x for x in order if x not in run + depth])
-        extents = array.extents | {_PANEL: -(-self._length // width), _LANE: width}
-        super().__init__(Tensor.dense([*others, _PANEL, *depth, _LANE], extents, array.dtype))
-        self.nbytes = self._start + self.tensor.nbytes
+    def render(self) -> str:
+        function = Function("source", "target", "count")
+        source, target, count = function.arguments
+        arithmetic = Arithmetic(function, np.dtype(np.float32))
+        with function.loop(0, count, _CONVERTED_AT_ONCE) as n:
+            pointer = (source + n * self.source.itemsize).pointer()
+            x = arithmetic.load(pointer, self.source, _CONVERTED_AT_ONCE)
+            arithmetic.store((target + n * self.target.itemsize).pointer(), self.target, x)
+        return function.finish()
 
-        step, whole = source.stride_of[run[-1]], self._length // width
-        strides = source.stride_of | {_PANEL: step * width, _LANE: step}
-        labels = self.tensor.labels
-        source = Tensor(labels, self.tensor.shape, tuple([strides[x] for x in labels]), array.dtype)
-        self._copy = _schedule(
-            _copy(source.cut(extents | {_PANEL: whole}), self.tensor),
-            _copy(
-                source.cut(extents | {_PANEL: extents[_PANEL] - whole}),
-                self.tensor,
-                (self._length - width) * step,
-                whole * self.tensor.stride_of[_PANEL],
-            ),
-        )
 
-    def offsets(self, label: str, starts: Array, lanes: int) -> Array:
-        panels = (starts + lanes - 1) // self._width
-        within = starts - np.minimum(panels * self._width, self._length - self._width)
-        strides = self.tensor.stride_of
-        return np.asarray(self._start + panels * strides[_PANEL] + within * strides[_LANE])
+class Converted(Access):
+    """A dense buffer of `dtype`. Elements pass through a stage behind it, in their own dtype."""
+
+    def __init__(self, array: Tensor, order: Labels, dtype: DType, *, is_result: bool) -> None:
+        super().__init__(array.like(order, dtype))
+        self._stage, self._is_result = Rearranged(array, order, is_result=is_result), is_result
+        room = array.size + -array.size % _CONVERTED_AT_ONCE
+        self._start = room * dtype.itemsize
+        self.nbytes = self._start + room * array.dtype.itemsize
+        dtypes = (dtype, array.dtype) if is_result else (array.dtype, dtype)
+        has_kernel = converts(array.dtype, dtype)
+        self._kernel = kernel_for(_ConversionKernel(*dtypes)) if has_kernel else None
 
     def transfer(self, array: Array, start: int, buffer: Array) -> None:
-        if self._stage:
-            self._stage.transfer(array, start, buffer)
-            array, start = buffer, 0
-        self._copy.run(array, buffer, (), start, self._start)
+        wide = buffer[: self.tensor.nbytes].view(self.tensor.dtype)
+        stage = buffer[self._start :]
+        narrow = stage[: self._stage.nbytes].view(array.dtype)
+        if self._is_result:
+            self._convert(wide, narrow)
+            self._stage.transfer(array, start, stage)
+        else:
+            self._stage.transfer(array, start, stage)
+            self._convert(narrow, wide)
 
-
-def _copy(source: Tensor, target: Tensor, source_start: int = 0, target_start: int = 0) -> Copy:
-    loops = [
-        Loop(extent, 8 * source.stride_of[label], 8 * target.stride_of[label])
-        for label, extent in source.extents.items()
-    ]
-    return Copy(tuple(loops), 8 * source.dtype.itemsize, 8 * source_start, 8 * target_start)
-
-
-def _schedule(*copies: Copy) -> Schedule:
-    return Schedule(copies, threads=1, engine="native")
+    @np.errstate(all="ignore")  # Each thread has its own state.
+    def _convert(self, source: Array, target: Array) -> None:
+        if self._kernel:
+            self._kernel.call(address(source), address(target), source.size, 0, 0)
+        else:
+            target[...] = source

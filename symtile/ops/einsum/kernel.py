@@ -2,21 +2,25 @@
 
 Four tables each stand for a nest of loops, so one kernel serves all shapes and strides:
 
-    for steps in chunks of depth:  # a tile's rows of them fit the level 1 cache
-        for base in outer:
-            for panel in chunks of columns:  # fits the level 2 cache
+    for base in outer:
+        for steps in chunks of depth:  # a tile's rows of them fit the level 1 cache
+            for panel in chunks of columns:  # fits the level 2 cache, and may be copied there
                 for row in rows, and column in panel:  # a tile at a time
                     out[base + row + column] += sum(
                         left[base + row + step] * right[base + column + step] for step in steps
                     )
+
+A tile of one sum shares nothing, so its column moves the left operand too.
 """
 
 import enum
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+import functools
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from symtile.ops.einsum.arithmetic import Arithmetic, Value
+from symtile.ops.einsum.arithmetic import Arithmetic, Value, lane_bytes
 from symtile.ops.einsum.tensors import DType
 from symtile.runtime.codegen.ir import Function, Int
 
@@ -33,7 +37,7 @@ class Entry(enum.IntEnum):
     """How many leading lanes an earlier entry has covered already."""
 
 
-_ENTRY_BYTES = 8 * len(Entry)
+ENTRY_BYTES = 8 * len(Entry)
 
 
 class Parameters(NamedTuple):
@@ -51,9 +55,19 @@ class Parameters(NamedTuple):
     depth_chunk: Any
     """How many entries make a chunk."""
     lines: Any
-    """The address of a list of offsets from `upcoming`, to prefetch."""
+    """The address of a list of offsets from `Call.upcoming`, to prefetch."""
     pace: Any
     """How far each prefetch moves along `lines`, with `PACE_BITS` of fraction."""
+
+
+class Call(NamedTuple):
+    """The integers that a kernel's second argument points to. All but the last are addresses."""
+
+    left: Any
+    right: Any
+    out: Any
+    panel: Any
+    upcoming: Any
     accumulate: Any
 
 
@@ -67,7 +81,7 @@ class Tile(NamedTuple):
 
 @dataclass(frozen=True)
 class ProductKernel:
-    """`kernel(parameters, left, right, out, upcoming)`, for arrays of the `stored` dtypes.
+    """`kernel(parameters, call)`, for arrays of the `stored` dtypes.
 
     The right operand is read as vectors. So is the left one, or else it is broadcast. Lanes are
     stored as a vector, or else added up.
@@ -80,27 +94,49 @@ class ProductKernel:
     out_is_vector: bool
     depth_overlaps: bool
     prefetches: bool
+    copies_panels: bool
 
     def render(self) -> str:
         return _Writer(self).write()
 
 
+class _Span(NamedTuple):
+    """Consecutive entries of a table, as a range of addresses."""
+
+    start: Int
+    stop: Int
+
+
+class _Place(NamedTuple):
+    """The entries that one tile uses."""
+
+    base: Int
+    steps: _Span
+    panel: _Span
+    rows: list[Int]
+    columns: list[Int]
+
+
 class _SumLoop:
     """A loop of one block that runs at least once, and carries values in registers."""
 
-    def __init__(self, function: Function, initial: Sequence[tuple[str, object]]) -> None:
-        """`initial` has the type and the first value of each of `names`."""
-        self.function, self.types = function, [kind for kind, _ in initial]
+    def __init__(self, function: Function, counters: Sequence[Int], sums: Sequence[Value]) -> None:
+        self.function = function
+        self.types = ["i64"] * len(counters) + [total.type for total in sums]
         for line in ("br label %before", "before:", "br label %sum", "sum:"):
             function.statement(line)
-        self.names = [
-            function.value(f"phi {kind} [{first}, %before], [%carried{n}, %sum]")
-            for n, (kind, first) in enumerate(initial)
+        names = [x.name for x in counters] + [x.name for x in sums]
+        phis = [
+            f"phi {kind} [{name}, %before], [%carried{n}, %sum]"
+            for n, (kind, name) in enumerate(zip(self.types, names, strict=True))
         ]
+        self.counters = list(map(function.integer, phis[: len(counters)]))
+        self.sums = list(map(Value.derive, sums, phis[len(counters) :]))
 
-    def repeat_if(self, condition: Int, values: Sequence[object]) -> None:
-        for n, (kind, value) in enumerate(zip(self.types, values, strict=True)):
-            self.function.statement(f"%carried{n} = bitcast {kind} {value} to {kind}")
+    def repeat_if(self, condition: Int, counters: Sequence[Int], sums: Sequence[Value]) -> None:
+        names = [x.name for x in counters] + [x.name for x in sums]
+        for n, (kind, name) in enumerate(zip(self.types, names, strict=True)):
+            self.function.statement(f"%carried{n} = bitcast {kind} {name} to {kind}")
         self.function.statement(f"br i1 {condition.flag()}, label %sum, label %summed")
         self.function.statement("summed:")
 
@@ -108,67 +144,153 @@ class _SumLoop:
 class _Writer:
     def __init__(self, kernel: ProductKernel) -> None:
         self.kernel, self.tile = kernel, kernel.tile
-        self.function = function = Function("parameters", "left", "right", "out", "upcoming")
-        parameters, self.left, self.right, self.out, self.upcoming = function.arguments
+        self.function = function = Function("parameters", "call")
+        parameters, call = function.arguments
         self.parameters = Parameters(*map(parameters.item, range(len(Parameters._fields))))
+        self.call = Call(*map(call.item, range(len(Call._fields))))
         self.arithmetic = Arithmetic(function, kernel.dtype)
         self.cursor = function.variable(self.parameters.lines << PACE_BITS - 3)
+        self.vector_bytes = kernel.tile.lanes * lane_bytes(kernel.dtype)
 
     def write(self) -> str:
         function, tile, p = self.function, self.tile, self.parameters
-        depth_chunk, column_chunk = p.depth_chunk * _ENTRY_BYTES, p.column_chunk * _ENTRY_BYTES
         with (
-            function.loop(p.depth, p.depth_end, depth_chunk) as steps,
-            function.loop(p.outer, p.outer_end, _ENTRY_BYTES) as base,
-            function.loop(p.columns, p.columns_end, column_chunk) as panel,
-            function.loop(p.rows, p.rows_end, _ENTRY_BYTES * tile.rows) as row,
-            function.loop(
-                panel, (panel + column_chunk).at_most(p.columns_end), _ENTRY_BYTES * tile.columns
-            ) as column,
+            function.loop(p.outer, p.outer_end, ENTRY_BYTES) as base,
+            self.chunks(p.depth, p.depth_end, p.depth_chunk) as steps,
+            self.chunks(p.columns, p.columns_end, p.column_chunk) as panel,
         ):
-            rows = [row + _ENTRY_BYTES * n for n in range(tile.rows)]
-            columns = [column + _ENTRY_BYTES * n for n in range(tile.columns)]
-            last = (steps + depth_chunk).at_most(p.depth_end)
-            sums = self.sum_tile(base, rows, columns, steps, last)
-            for accumulates in function.either(p.accumulate | (steps > p.depth)):
-                self.store_tile(base, rows, columns, sums, accumulates)
+            is_begun = self.call.accumulate | (steps.start > p.depth)
+            if self.kernel.copies_panels:
+                self.copy_panel(base, steps, panel)
+            with (
+                self.groups(_Span(p.rows, p.rows_end), tile.rows) as rows,
+                self.groups(panel, tile.columns) as columns,
+            ):
+                place = _Place(base, steps, panel, rows, columns)
+                with self.unless_all_true(place, is_begun):
+                    sums = self.sum_tile(place)
+                    for accumulates in function.either(is_begun):
+                        self.store_tile(place, sums, accumulates)
         return function.finish()
 
-    def sum_tile(
-        self, base: Int, rows: Sequence[Int], columns: Sequence[Int], start: Int, stop: Int
-    ) -> list[Value]:
+    @contextmanager
+    def chunks(self, start: Int, stop: Int, count: Int) -> Iterator[_Span]:
+        """A loop over a table, at most `count` entries at a time."""
+        with self.function.loop(start, stop, count * ENTRY_BYTES) as first:
+            yield _Span(first, (first + count * ENTRY_BYTES).at_most(stop))
+
+    @contextmanager
+    def groups(self, span: _Span, count: int) -> Iterator[list[Int]]:
+        """A loop over a span, exactly `count` entries at a time."""
+        with self.function.loop(*span, count * ENTRY_BYTES) as first:
+            yield [first + n * ENTRY_BYTES for n in range(count)]
+
+    @contextmanager
+    def unless_all_true(self, place: _Place, is_begun: Int) -> Iterator[None]:
+        """No further term can change a boolean sum that is true."""
+        if self.kernel.dtype.kind != "b":
+            yield
+            return
+        is_open = self.function.variable(1)
+        with self.function.when(is_begun):
+            sums = [self.load_result(address.pointer()) for address in self.results(place)]
+            is_open.store(functools.reduce(Value.least, sums).has_zero())
+        with self.function.when(is_open.load()):
+            yield
+
+    def strip(self, panel: _Span, columns: Sequence[Int]) -> Int:
+        """Where the copy of a panel holds the vectors of a tile's columns, step after step."""
+        steps: Int = self.parameters.depth_chunk | 1  # Odd, to spread strips over the cache.
+        pitch = steps * self.vector_bytes
+        return (columns[0] - panel.start) // ENTRY_BYTES * pitch + self.call.panel
+
+    def vectors_at(self, start: Int) -> list[str]:
+        return [(start + n * self.vector_bytes).pointer() for n in range(self.tile.columns)]
+
+    def copy_panel(self, base: Int, steps: _Span, panel: _Span) -> None:
+        right = self.call.right + base.item(Entry.RIGHT)
+        with self.function.loop(*steps, ENTRY_BYTES) as step:
+            source = right + step.item(Entry.RIGHT)
+            offset = (step - steps.start) // ENTRY_BYTES * (self.tile.columns * self.vector_bytes)
+            with self.groups(panel, self.tile.columns) as columns:
+                targets = self.vectors_at(self.strip(panel, columns) + offset)
+                for column, target in zip(columns, targets, strict=True):
+                    self.load_right((source + column.item(Entry.RIGHT)).pointer()).store(target)
+
+    def load_right(self, pointer: str) -> Value:
+        return self.arithmetic.load(pointer, self.kernel.stored[1], self.tile.lanes)
+
+    def load_result(self, pointer: str) -> Value:
+        lanes = self.tile.lanes if self.kernel.out_is_vector else 1
+        return self.arithmetic.load(pointer, self.kernel.stored[2], lanes)
+
+    def results(self, place: _Place) -> Iterator[Int]:
+        """The addresses of a tile's sums, row by row."""
+        out = self.call.out + place.base.item(Entry.OUT)
+        offsets = [column.item(Entry.OUT) for column in place.columns]
+        for row in place.rows:
+            start = out + row.item(Entry.OUT)
+            yield from (start + offset for offset in offsets)
+
+    def prefetch_results(self, place: _Place) -> None:
+        last_byte = self.tile.lanes * self.kernel.stored[2].itemsize - 1
+        for number, address in enumerate(self.results(place), 1):
+            address.prefetch()
+            if number % self.tile.columns == 0:
+                (address + last_byte).prefetch()
+
+    def next_row(self, place: _Place) -> Int:
+        """The row for a tile to prefetch: for a panel's nth tile, the nth of those that follow."""
+        following = place.rows[-1] + ENTRY_BYTES
+        entry = following + (place.columns[0] - place.panel.start) // self.tile.columns
+        end = (following + self.tile.rows * ENTRY_BYTES).at_most(self.parameters.rows_end)
+        return (entry < end).choose(entry, place.rows[0])
+
+    def sum_tile(self, place: _Place) -> list[Value]:
         """The tile's sums, row by row."""
-        left, right = self.left + base.item(Entry.LEFT), self.right + base.item(Entry.RIGHT)
+        kernel, call, (base, steps, panel, rows, columns) = self.kernel, self.call, place
+        left, right = call.left + base.item(Entry.LEFT), call.right + base.item(Entry.RIGHT)
+        if len(rows) == len(columns) == 1:
+            left += columns[0].item(Entry.LEFT)
+        if kernel.copies_panels:
+            self.prefetch_results(place)
         lefts = [(left + row.item(Entry.LEFT)).pointer() for row in rows]
         rights = [(right + column.item(Entry.RIGHT)).pointer() for column in columns]
-        zero, cursor = self.arithmetic.zero(self.tile.lanes), self.cursor.load()
-        zeros = [(zero.type, zero.name)] * (len(rows) * len(columns))
-        loop = _SumLoop(self.function, [("i64", start), ("i64", cursor), *zeros])
-        step, cursor = (Int(self.function, name, cursor.depth) for name in loop.names[:2])
-        if self.kernel.prefetches:
+        next_row = left + self.next_row(place).item(Entry.LEFT)
+        counters = [steps.start, self.cursor.load(), self.strip(panel, columns)]
+        zeros = [self.arithmetic.zero(self.tile.lanes)] * len(rows) * len(columns)
+        loop = _SumLoop(self.function, counters, zeros * self.arithmetic.parts)
+        step, cursor, strip = loop.counters
+        if kernel.prefetches:
             # One line of the next block, so that memory works while this one is multiplied.
-            (self.upcoming + (cursor >> PACE_BITS << 3).load()).prefetch()
+            (call.upcoming + (cursor >> PACE_BITS << 3).load()).prefetch()
             cursor += self.parameters.pace
-        sums = self.add_products(
-            lefts, rights, step, [replace(zero, name=x) for x in loop.names[2:]]
-        )
-        step += _ENTRY_BYTES
-        loop.repeat_if(step < stop, [step, cursor, *(total.name for total in sums)])
-        self.cursor.store(cursor)
-        return sums
+        if kernel.copies_panels:
+            ys = list(map(zeros[0].load, self.vectors_at(strip)))
+            strip += len(ys) * self.vector_bytes
+        else:
+            ys = list(map(self.load_right, self.moved(rights, step.item(Entry.RIGHT))))
+        left_offset = step.item(Entry.LEFT)  # Any earlier, it would take a register too many.
+        if kernel.copies_panels:
+            (next_row + left_offset).prefetch()
+        sums = self.add_products(self.moved(lefts, left_offset), ys, step, loop.sums)
+        step += ENTRY_BYTES
+        loop.repeat_if(step < steps.stop, [step, cursor, strip], sums)
+        if kernel.prefetches:
+            self.cursor.store(cursor)
+        return self.arithmetic.join_parts(sums, len(columns))
 
     def add_products(
-        self, lefts: Sequence[str], rights: Sequence[str], step: Int, sums: Sequence[Value]
+        self, lefts: Sequence[str], ys: Sequence[Value], step: Int, sums: Sequence[Value]
     ) -> list[Value]:
         kernel, arithmetic, lanes = self.kernel, self.arithmetic, self.tile.lanes
-        load_left = arithmetic.load if kernel.left_is_vector else arithmetic.broadcast
-        lefts = self.moved(lefts, step.item(Entry.LEFT))
-        rights = self.moved(rights, step.item(Entry.RIGHT))
-        ys = [self.fresh(arithmetic.load(y, kernel.stored[1], lanes), step) for y in rights]
+        load_left = arithmetic.load_parts if kernel.left_is_vector else arithmetic.broadcast_parts
+        ys = [self.fresh(y, step) for y in ys]
         results, totals = [], iter(sums)
         for pointer in lefts:
-            x = self.fresh(load_left(pointer, kernel.stored[0], lanes), step)
-            results += [arithmetic.multiply_add(x, y, next(totals)) for y in ys]
+            for part in load_left(pointer, kernel.stored[0], lanes):
+                x = self.fresh(part, step)
+                results += [arithmetic.add(next(totals), arithmetic.multiply(x, y)) for y in ys]
         return results
 
     def fresh(self, x: Value, step: Int) -> Value:
@@ -177,28 +299,20 @@ class _Writer:
             return x
         return self.arithmetic.without_lanes(x, step.item(Entry.REPEATED))
 
-    def store_tile(
-        self,
-        base: Int,
-        rows: Sequence[Int],
-        columns: Sequence[Int],
-        sums: Sequence[Value],
-        accumulates: bool,
-    ) -> None:
-        arithmetic, stored, totals = self.arithmetic, self.kernel.stored[2], iter(sums)
-        lanes = self.tile.lanes if self.kernel.out_is_vector else 1
-        out, base_repeats = self.out + base.item(Entry.OUT), base.item(Entry.REPEATED)
-        across = [(column.item(Entry.OUT), column.item(Entry.REPEATED)) for column in columns]
-        for row in rows:
-            start, row_repeats = out + row.item(Entry.OUT), base_repeats | row.item(Entry.REPEATED)
-            for offset, column_repeats in across:
-                pointer, total = (start + offset).pointer(), next(totals)
-                if not self.kernel.out_is_vector:
-                    total = arithmetic.add_lanes(total)
-                if accumulates:
-                    total = arithmetic.without_lanes(total, row_repeats | column_repeats)
-                    total = arithmetic.add(arithmetic.load(pointer, stored, lanes), total)
-                arithmetic.store(pointer, stored, total)
+    def store_tile(self, place: _Place, sums: Sequence[Value], accumulates: bool) -> None:
+        arithmetic = self.arithmetic
+        # Unless a call accumulates, a base starts afresh even the lanes that it repeats.
+        base = self.call.accumulate * place.base.item(Entry.REPEATED)
+        across = [column.item(Entry.REPEATED) for column in place.columns]
+        repeats = (base | row.item(Entry.REPEATED) | n for row in place.rows for n in across)
+        for address, total in zip(self.results(place), sums, strict=True):
+            pointer = address.pointer()
+            if not self.kernel.out_is_vector:
+                total = arithmetic.add_lanes(total)
+            if accumulates:
+                total = arithmetic.without_lanes(total, next(repeats))
+                total = arithmetic.add(self.load_result(pointer), total)
+            arithmetic.store(pointer, self.kernel.stored[2], total)
 
     def moved(self, pointers: Sequence[str], offset: Int) -> list[str]:
         return [self.function.value(f"getelementptr i8, ptr {p}, i64 {offset}") for p in pointers]

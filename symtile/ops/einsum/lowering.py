@@ -5,12 +5,13 @@ from typing import NamedTuple
 
 from symtile.ops.einsum.arithmetic import converts, has_kernel
 from symtile.ops.einsum.blocked import Blocked, BlockedUnary
+from symtile.ops.einsum.blocking import LEAST_SCRATCH
 from symtile.ops.einsum.dtypes import working_dtype
 from symtile.ops.einsum.matmul import BLAS_TYPES, Grouping, Matmul, choose_grouping
 from symtile.ops.einsum.ordering import Needs, Path, contraction_order
-from symtile.ops.einsum.scheme import MAX_DEPTH
 from symtile.ops.einsum.steps import Copy, Multiply, Reduce, Step, View
 from symtile.ops.einsum.tensors import DType, Product, Tensor
+from symtile.runtime import cache_bytes
 
 KERNEL_FROM_ELEMENTS = 1 << 18
 KERNEL_FROM_SECONDS = 1e-4
@@ -18,10 +19,7 @@ KERNEL_FROM_SECONDS = 1e-4
 
 _BLAS_SIDE_IN_A_BATCH = 32
 _BLAS_SIDE_IN_A_LOOP = 128
-_GEMM_BOUND_FROM = 150
-"""With this many multiplications for each element, BLAS gains more than transposes cost."""
-_LARGEST_WHOLE_COPY = 32 << 20
-"""About a last-level cache. Larger arrays are only ever moved block by block."""
+_SHORT_SUMS = range(16, 257)
 
 
 class Value(NamedTuple):
@@ -86,73 +84,60 @@ class Lowering:
         source = value.tensor
         if source is result:
             return value
-        if source.dtype != result.dtype and self._suits_kernel(source.size * 4, source, result):
+        converted = [x.dtype for x in (source, result) if x.dtype != self.dtype]
+        is_fast = converted and all(converts(dtype, self.dtype) for dtype in converted)
+        if is_fast and self._suits_kernel(source.size * 4):
             return self._emit(BlockedUnary(source, result, self.dtype, self.threads), value)
         return self._copy(value, result)
 
-    def _suits_kernel(self, elements: int, *tensors: Tensor) -> bool:
-        is_large = elements >= KERNEL_FROM_ELEMENTS and has_kernel(self.dtype)
-        return is_large and all(converts(tensor.dtype, self.dtype) for tensor in tensors)
+    def _suits_kernel(self, elements: int) -> bool:
+        return elements >= KERNEL_FROM_ELEMENTS and has_kernel(self.dtype)
 
     def _reduce(self, value: Value, kept: Collection[str], target: Tensor | None = None) -> Value:
         source = value.tensor
         labels = source.ordered(kept)
         if len(labels) == len(source.labels):
             return value
-        result = _in_dtype(target or source.like(labels, self.dtype), self.dtype)
-        if self._suits_kernel(source.size, source):
+        result = target or source.like(labels, self.dtype)
+        if self._suits_kernel(source.size):
             return self._emit(BlockedUnary(source, result, self.dtype, self.threads), value)
-        return self._emit(Reduce(source, result), value)
+        return self._emit(Reduce(source, _in_dtype(result, self.dtype)), value)
 
     def _multiply(
         self, left: Value, right: Value, kept: Collection[str], target: Tensor | None
     ) -> Value:
         out = target or _natural_result(left.tensor, right.tensor, kept, self.dtype)
-        product = Product(*(_in_dtype(x, self.dtype) for x in (left.tensor, right.tensor, out)))
-        if not product.depth:
+        given = Product(left.tensor, right.tensor, out)
+        if not given.depth:
             if self._suits_kernel(out.size):
-                return self._multiply_blocks(left, right, out)
-            step = Multiply(Product(left.tensor, right.tensor, product.out), self.dtype)
-            return self._emit(step, left, right)
-        grouping = choose_grouping(product)
-        if has_kernel(self.dtype) and not _suits_matmul(grouping):
-            return self._multiply_blocks(left, right, out)
+                return self._emit(Blocked(given, self.dtype, self.threads), left, right)
+            return self._emit(Multiply(given, self.dtype), left, right)
+        grouping = choose_grouping(Product(*(_in_dtype(x, self.dtype) for x in given.tensors)))
+        if has_kernel(self.dtype) and not _suits_matmul(grouping, given):
+            return self._emit(Blocked(given, self.dtype, self.threads), left, right)
         left = self._arrange(left, grouping.arranged.left)
         right = self._arrange(right, grouping.arranged.right)
         return self._emit(Matmul(grouping, self.threads), left, right)
 
-    def _multiply_blocks(self, left: Value, right: Value, out: Tensor) -> Value:
-        left, right = (
-            x
-            if converts(x.tensor.dtype, self.dtype)
-            else self._copy(x, _in_dtype(x.tensor, self.dtype))
-            for x in (left, right)
-        )
-        product = Product(left.tensor, right.tensor, out)
-        # A kernel can round the result only if it adds up each sum at once.
-        if not converts(out.dtype, self.dtype) or product.count(product.depth) > MAX_DEPTH:
-            product = Product(left.tensor, right.tensor, _in_dtype(out, self.dtype))
-        return self._emit(Blocked(product, self.dtype, self.threads), left, right)
 
-
-def _suits_matmul(grouping: Grouping) -> bool:
-    """Whether a product is brief, or BLAS can run it at full speed with little or nothing moved."""
+def _suits_matmul(grouping: Grouping, given: Product) -> bool:
+    """Whether a product is brief, or BLAS can run it at full speed on the `given` arrays."""
+    product = grouping.arranged
     if grouping.seconds < KERNEL_FROM_SECONDS:
-        return True
-    product = grouping.product
-    if product.out.dtype.char not in BLAS_TYPES:
+        copies = [
+            new for old, new in zip(given.tensors, product.tensors, strict=True) if old != new
+        ]
+        return sum([x.nbytes for x in copies]) <= max(given.nbytes, LEAST_SCRATCH)
+    if product != given or product.out.dtype.char not in BLAS_TYPES:
         return False
-    if grouping.copied:
-        elements = sum([tensor.size for tensor in product.tensors])
-        return (
-            not grouping.loops
-            and product.multiplications >= _GEMM_BOUND_FROM * elements
-            and all(x.size * x.dtype.itemsize <= _LARGEST_WHOLE_COPY for x in grouping.copied)
-        )
     side = min(map(product.count, (grouping.rows, grouping.columns, grouping.depth)))
+    if not grouping.loops:
+        # BLAS clears the result and then adds to it, which shows beside short sums.
+        is_short = _SHORT_SUMS.start <= side and product.count(product.depth) in _SHORT_SUMS
+        return not (is_short and product.out.nbytes > cache_bytes(3) // 2)
     # A loop over rows or columns makes BLAS pack the other operand again each time.
-    least = _BLAS_SIDE_IN_A_BATCH if grouping.loops == product.batch else _BLAS_SIDE_IN_A_LOOP
-    return not grouping.loops or side >= least
+    least = _BLAS_SIDE_IN_A_BATCH if grouping.loops == given.batch else _BLAS_SIDE_IN_A_LOOP
+    return side >= least
 
 
 def _in_dtype(tensor: Tensor, dtype: DType) -> Tensor:

@@ -129,7 +129,9 @@ class Multiply(ProductStep):
     def run(self, left: Array, right: Array, out: Array | None = None) -> Array:
         if out is None:
             out = self.allocate()
-        np.multiply(self.left.of(left), self.right.of(right), out, dtype=self.dtype)
+        np.multiply(
+            self.left.of(left), self.right.of(right), out, dtype=self.dtype, casting="unsafe"
+        )
         return out
 
 

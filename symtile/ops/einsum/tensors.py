@@ -128,10 +128,13 @@ class Product:
     def columns(self) -> Labels:
         return tuple([x for x in self.out.order if x not in self.left.labels])
 
+    @property
+    def larger(self) -> Tensor:
+        return self.left if self.left.size >= self.right.size else self.right
+
     @cached_property
     def depth(self) -> Labels:
-        larger = self.left if self.left.size >= self.right.size else self.right
-        return tuple([x for x in larger.order if x not in self.out.labels])
+        return tuple([x for x in self.larger.order if x not in self.out.labels])
 
     @cached_property
     def classes(self) -> tuple[Labels, Labels, Labels, Labels]:
@@ -144,6 +147,10 @@ class Product:
     @property
     def elements(self) -> int:
         return self.left.size + self.right.size + self.out.size
+
+    @property
+    def nbytes(self) -> int:
+        return self.left.nbytes + self.right.nbytes + self.out.nbytes
 
     def count(self, labels: Iterable[str]) -> int:
         return math.prod([self.extents[label] for label in labels])
