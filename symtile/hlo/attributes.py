@@ -1,5 +1,6 @@
 """Turns an opcode and the text of its attributes into an operation."""
 
+import functools
 import re
 from collections.abc import Callable, Mapping
 
@@ -18,7 +19,8 @@ _ANNOTATIONS = (
     "xla.sdy.FuncResultSharding",
 )
 _WINDOW_FIELDS = ("size", "stride", "pad", "lhs_dilate", "rhs_dilate", "rhs_reversal")
-_SLICES = re.compile(r"(\[[^\[\]:,]*(:[^\[\]:,]*){1,2}\](,|$))*")
+_SLICE = re.compile(r"\[([^\[\]:,]*+):([^\[\]:,]*+)(:[^\[\]:,]*+|)\]")
+_SLICES = re.compile(rf"(?:{_SLICE.pattern}(?:,|$))*")
 
 
 class Attributes:
@@ -92,6 +94,7 @@ def _window_axis(fields: Mapping[str, str]) -> WindowAxis:
     )
 
 
+@functools.lru_cache(maxsize=4096)
 def _padding(text: str) -> Padding:
     amounts = integers(text, "_")
     if len(amounts) not in (2, 3):
@@ -108,9 +111,11 @@ def _slice(a: Attributes) -> ops.Slice:
     text = "".join(a.text("slice").split())
     if not _SLICES.fullmatch(text):
         raise ArgumentError("a slice is written {[start:limit], [start:limit:stride], ...}")
-    axes = [(*integers(axis.strip("[]"), ":"), 1) for axis in text.split(",") if axis]
-    starts, limits, strides = (tuple(axis[part] for axis in axes) for part in range(3))
-    return ops.Slice(starts, limits, strides)
+    listed: list[int] = []
+    for start, limit, stride in _SLICE.findall(text):
+        listed += integer(start), integer(limit), integer(stride[1:]) if stride else 1
+    numbers = tuple(listed)
+    return ops.Slice(numbers[::3], numbers[1::3], numbers[2::3])
 
 
 def _labelled_axes(labels: str, letters: str) -> ops.Axes:
@@ -226,7 +231,11 @@ _BUILDERS: dict[str, Callable[[Attributes], ops.Operation]] = {
 }
 
 
-def build_operation(opcode: str, attributes: Attributes) -> ops.Operation:
-    if opcode in FUNCTIONS:
-        return ops.Elementwise(opcode)
-    return _BUILDERS[opcode](attributes) if opcode in _BUILDERS else ops.Unknown()
+def build_operation(
+    computations: Mapping[str, Computation], opcode: str, *texts: tuple[str, str]
+) -> tuple[ops.Operation, list[Computation]]:
+    """The operation, and the computations that it names. `texts` are its attributes, by name."""
+    if opcode not in _BUILDERS:
+        return ops.Elementwise(opcode) if opcode in FUNCTIONS else ops.Unknown(), []
+    attributes = Attributes(dict(texts), computations)
+    return _BUILDERS[opcode](attributes), attributes.callees

@@ -14,6 +14,7 @@ from symtile.errors import (
     UnsupportedError,
 )
 from symtile.hlo.reader import Reader
+from symtile.program.graph import collector_paused
 from symtile.program.program import Module
 
 MAX_TEXT_SIZE = 256 * 2**20
@@ -46,7 +47,8 @@ def read_hlo(text: str) -> Module:
     if len(text) > MAX_TEXT_SIZE:
         raise _too_large()
     try:
-        return Reader(text).module()
+        with collector_paused():
+            return Reader(text).module()
     except ParseError:
         opening = text[:4096]
         if opening.lstrip().startswith("HloModule"):

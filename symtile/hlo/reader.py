@@ -1,15 +1,17 @@
 """Reads the structure of HLO text: the module, its computations and their instructions."""
 
+import functools
 import re
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from symtile.errors import LimitError, SymtileError
-from symtile.hlo.attributes import Attributes, build_operation
-from symtile.hlo.literals import read_constant
-from symtile.hlo.scanner import FLAT_GROUP, NAME, STRING, Scanner, token
+from symtile.errors import SymtileError
+from symtile.hlo.attributes import build_operation
+from symtile.hlo.checking import REMEMBERED, Checker
+from symtile.hlo.literals import read_leaf
+from symtile.hlo.scanner import FLAT_GROUP, NAME, SHALLOW_GROUP, STRING, Scanner, spaced, token
 from symtile.hlo.sources import SourceTables
-from symtile.hlo.type_syntax import ARRAY_TYPE, array_type_at, integer, read_type
+from symtile.hlo.type_syntax import ARRAY_TYPE, TypeReader
 from symtile.program import operations as ops
 from symtile.program.graph import Computation, Instruction
 from symtile.program.program import Module
@@ -18,16 +20,20 @@ from symtile.program.types import MAX_NESTING, Type
 
 _MODULE = token(r"HloModule\b(?: (?!ENTRY\s)([^\s,]++)(?! [({]))?")
 _COMPUTATION = token(rf"(?:(ENTRY)\b )?%?({NAME})(?= [({{])")
-_ASSIGNMENT = token(rf"(?:(ROOT)\b(?! =) )?%?({NAME}) =")
-_OPCODE = token(rf"(?:({ARRAY_TYPE}) )?([a-z][\w\-]*+) \(")
+_NAMES = rf"%?{NAME}(?:,\x20%?{NAME})*+"
+# Most instructions are read in one match, up to their attributes. Most literals look like names.
+_CALL = rf"(?:(?P<type>{ARRAY_TYPE}) )?(?P<opcode>[a-z][\w\-]*+) \((?:(?P<names>{_NAMES})\))?"
+_ASSIGNMENT = token(rf"(?:(ROOT)\b(?! =) )?%?({NAME}) =(?: {_CALL})?")
+_OPCODE = token(_CALL)
 _OPERAND = token(rf"(?:({ARRAY_TYPE}) )?%?({NAME})((?:#[0-9]{{1,9}})*+) ([,)])")
 _PARAMETER = token(rf"%?{NAME} :")
-_WORDS = rf'(?:[^\s,(){{}}\[\]"]++|{STRING}|{FLAT_GROUP})*+'
+_BODY = rf"\{{(?= (?:ROOT\b )?%?{NAME} =)"
+_WORDS = rf'(?:[^\s,(){{}}\[\]"]++|{FLAT_GROUP}|{STRING}|(?!{_BODY}){SHALLOW_GROUP})*+'
 # A value goes on past a bracket that holds others, and past spaces in `literal=f32[2] {1, 2}`.
 _MORE = r"[\x20\t]*+(?:([({\[])|(?=-?\d|(?:true|false|-?inf|-?nan)[\s,]))"
 _ATTRIBUTE = token(rf", ({NAME}) = ({_WORDS})(?:(?={_MORE})(?P<more>))?")
-_MORE_OF_VALUE, _VALUE_WORDS = re.compile(_MORE), re.compile(_WORDS)
-_INLINE_BODY = token(rf"\{{(?= (?:ROOT\b )?%?{NAME} =)")
+_MORE_OF_VALUE, _VALUE_WORDS = re.compile(_MORE), re.compile(spaced(_WORDS))
+_INLINE_BODY = token(_BODY)
 _OPEN, _CLOSE, _SEPARATOR = token(r"\("), token(r"\)"), token("([,)])")
 _BEGIN, _END, _ARROW = token(r"\{"), token(r"\}"), token("->")
 _CALLEE_ATTRIBUTES = ("calls", "to_apply", "body", "condition", "select", "scatter")
@@ -40,7 +46,7 @@ class _Numbered(NamedTuple):
     position: int
 
 
-@dataclass
+@dataclass(slots=True)
 class _Body:
     """A computation that is being read."""
 
@@ -52,22 +58,27 @@ class _Body:
     started: dict[Instruction, dict[str, str]] = field(default_factory=dict)
 
 
-class _Meaning(NamedTuple):
-    operation: ops.Operation
-    type: Type
-    callees: list[Computation]
-
-
 class Reader:
     def __init__(self, text: str) -> None:
         self._scanner = Scanner(text)
         self._tables = SourceTables()
         self._computations: dict[str, Computation] = {}
-        self._meanings: dict[tuple[object, ...], _Meaning] = {}
-        self._tuple_types: dict[str, Type] = {}
+        self._built = functools.lru_cache(REMEMBERED)(
+            functools.partial(build_operation, self._computations)
+        )
+        self._leaf = functools.lru_cache(REMEMBERED)(read_leaf)
+        self._checker = Checker(self._scanner)
+        self._types = TypeReader(self._scanner)
         self._depth = 0
 
     def module(self) -> Module:
+        try:
+            return self._module()
+        finally:
+            # Even after an error, since a wrong type on an earlier line comes first.
+            self._checker.settle()
+
+    def _module(self) -> Module:
         scanner = self._scanner
         header = scanner.take(_MODULE)
         self._attributes()
@@ -106,30 +117,17 @@ class Reader:
         is_closed = bool(scanner.take(_CLOSE))
         while not is_closed:
             scanner.take(_PARAMETER)
-            types.append(read_type(scanner))
+            types.append(self._types.read())
             is_closed = scanner.expect(_SEPARATOR, "',' or ')'")[1] == ")"
         scanner.expect(_ARROW, "'->'")
-        return [*types, read_type(scanner)]
-
-    def _type(self) -> Type:
-        """A type. A loop's long tuple type recurs at each use, so its text is read only once."""
-        scanner = self._scanner
-        start = scanner.position
-        if not scanner.take(_OPEN):
-            return read_type(scanner)
-        scanner.close_bracket()
-        text = scanner.text[start : scanner.position]
-        if text not in self._tuple_types:
-            scanner.position = start
-            self._tuple_types[text] = read_type(scanner)
-        return self._tuple_types[text]
+        return [*types, self._types.read()]
 
     def _body(self, name: str, body: _Body) -> Computation:
         scanner = self._scanner
         start, root = scanner.position, None
         while head := scanner.take(_ASSIGNMENT):
-            is_root, label = head.groups()
-            instruction = self._instruction(label, head.start(2), body)
+            is_root, label = head[1], head[2]
+            instruction = self._instruction(label, head.start(2), head, body)
             if label in body.named or (is_root and root):
                 repeated = "ROOT" if is_root and root else f"instruction named {label}"
                 raise scanner.error(f"this is a second {repeated}", head.start(2))
@@ -144,89 +142,78 @@ class Reader:
         try:
             return Computation(name, body.instructions, root or body.instructions[-1], body.callees)
         except SymtileError as error:
-            raise self._placed(error, start, f"%{name}") from None
+            raise self._scanner.placed(error, start, f"%{name}") from None
 
-    def _instruction(self, name: str, start: int, body: _Body) -> Instruction:
-        """Reads what follows `name =`. An instruction nested in another's operands has no name."""
+    def _instruction(
+        self, name: str, start: int, head: re.Match[str] | None, body: _Body
+    ) -> Instruction:
+        """Reads on from `head`. An instruction nested in another's operands has no name."""
         scanner = self._scanner
         line = scanner.line_at(start)
         declared: Type | None = None
-        if not (head := scanner.take(_OPCODE)):
-            declared = self._type()
+        if head is None or head["opcode"] is None:
+            declared = self._types.recurring()
             head = scanner.expect(_OPCODE, "an opcode and its operands, such as add(x, y)")
-        elif head[1]:
-            declared = array_type_at(scanner, head, 1)
-        opcode, operands, literal = head[2], [], None
-        if opcode in ("parameter", "constant"):
-            scanner.close_bracket()
-            literal = scanner.text[head.end() : scanner.position - 1]
-        else:
-            operands = self._operands(body)
+        elif head["type"]:
+            declared = self._types.array_at(head, "type")
+        opcode = head["opcode"]
+        is_leaf = opcode in ("parameter", "constant")
+        literal = (head["names"] or self._literal()) if is_leaf else ""
+        operands = () if is_leaf else self._operands(head, body)
         texts = self._attributes() if name else {}
         metadata = texts.pop("metadata", None)
-        label = name or f"{opcode}.anon.{len(body.instructions)}"
+        label, meant = name or f"{opcode}.anon.{len(body.instructions)}", opcode
+        if operands and operands[0] in body.started and opcode.endswith("-done"):
+            # An asynchronous `x-done` means `x`, on the operands and attributes of its start.
+            meant, texts = opcode.removesuffix("-done"), body.started[operands[0]]
+            operands = operands[0].operands
+        if declared is None:
+            self._checker.settle()
         try:
-            if literal is not None:
-                meaning = self._leaf(opcode, literal, declared)
-            elif opcode.endswith("-done") and operands and operands[0] in body.started:
-                # An asynchronous `x-done` means `x`, on the operands and attributes of its start.
-                texts, operands = body.started[operands[0]], list(operands[0].operands)
-                meaning = self._meaning(opcode.removesuffix("-done"), texts, operands, declared)
+            if is_leaf:
+                operation: ops.Operation = self._leaf(opcode, literal, declared)
             else:
-                meaning = self._meaning(opcode, texts, operands, declared)
+                operation, callees = self._built(meant, *texts.items())
+                body.callees += callees
+            result = declared or self._checker.result(operation, operands, None)
         except SymtileError as error:
-            raise self._placed(error, start, f"%{label} ({opcode})") from None
+            raise scanner.placed(error, start, f"%{label} ({opcode})") from None
         source = self._tables.source(metadata) if metadata else None
-        instruction = Instruction(
-            label, opcode, meaning.operation, meaning.type, tuple(operands), line, source
-        )
-        if isinstance(meaning.operation, ops.Parameter):
-            body.parameters.append(_Numbered(meaning.operation.number, start))
+        instruction = Instruction(label, opcode, operation, result, operands, line, source)
+        if isinstance(operation, ops.Parameter):
+            body.parameters.append(_Numbered(operation.number, start))
         elif opcode.endswith("-start"):
             body.started[instruction] = texts
+        if declared and not is_leaf:
+            self._checker.defer(instruction, start)
         body.instructions.append(instruction)
-        body.callees += meaning.callees
         return instruction
 
-    def _meaning(
-        self, opcode: str, texts: dict[str, str], operands: list[Instruction], declared: Type | None
-    ) -> _Meaning:
-        """The checked operation. A large program repeats few of them, so each is checked once."""
-        types = [operand.type for operand in operands]
-        key = (opcode, declared, *types, *texts.items())
-        meaning = self._meanings.get(key)
-        if meaning is None:
-            attributes = Attributes(texts, self._computations)
-            operation = build_operation(opcode, attributes)
-            result = result_type(operation, types, declared)
-            meaning = self._meanings[key] = _Meaning(operation, result, attributes.callees)
-        return meaning
+    def _literal(self) -> str:
+        start = self._scanner.position
+        self._scanner.close_bracket()
+        return self._scanner.text[start : self._scanner.position - 1]
 
-    def _leaf(self, opcode: str, literal: str, declared: Type | None) -> _Meaning:
-        """A parameter or a constant."""
-        key = (opcode, declared, literal)
-        if key not in self._meanings:
-            result = result_type(ops.Operation(), (), declared)
-            is_constant = opcode == "constant"
-            op = read_constant(literal, result) if is_constant else ops.Parameter(integer(literal))
-            self._meanings[key] = _Meaning(op, result, [])
-        return self._meanings[key]
-
-    def _operands(self, body: _Body) -> list[Instruction]:
+    def _operands(self, head: re.Match[str], body: _Body) -> tuple[Instruction, ...]:
         scanner = self._scanner
+        if names := head["names"]:
+            try:
+                return tuple(map(body.named.__getitem__, names.replace("%", "").split(", ")))
+            except KeyError:
+                scanner.position = head.start("names")
         operands: list[Instruction] = []
         while True:
             if found := scanner.take(_OPERAND):
-                stated = array_type_at(scanner, found, 1) if found[1] else None
+                stated = self._types.array_at(found, 1) if found[1] else None
                 operands.append(self._named(found, stated, body))
                 separator = found[4]
             elif not operands and scanner.take(_CLOSE):
-                return operands
+                return tuple(operands)
             else:
                 operand, separator = self._unusual_operand(body)
                 operands.append(operand)
             if separator == ")":
-                return operands
+                return tuple(operands)
 
     def _unusual_operand(self, body: _Body) -> tuple[Instruction, str]:
         """A name after a tuple type, or a nested instruction; and the ',' or ')' that follows."""
@@ -234,14 +221,14 @@ class Reader:
         scanner.at_end()
         start = scanner.position
         if scanner.sees(_OPEN):
-            stated = self._type()
+            stated = self._types.recurring()
             if found := scanner.take(_OPERAND):
                 return self._named(found, stated, body), found[4]
             scanner.position = start
         elif not scanner.sees(_OPCODE):
             raise scanner.expected("an operand, then ',' or ')'")
         self._descend()
-        nested = self._instruction("", start, body)
+        nested = self._instruction("", start, scanner.take(_OPCODE), body)
         self._depth -= 1
         return nested, scanner.expect(_SEPARATOR, "',' or ')'")[1]
 
@@ -266,11 +253,13 @@ class Reader:
 
     def _element(self, whole: Instruction, index: str, position: int, body: _Body) -> Instruction:
         """The operand `whole#index`."""
+        self._checker.settle()
         name, opcode = f"{whole.name}#{index}", "get-tuple-element"
         try:
-            operation, item, _ = self._meaning(opcode, {"index": index}, [whole], None)
+            operation = ops.GetTupleElement(int(index))
+            item = result_type(operation, [whole.type], None)
         except SymtileError as error:
-            raise self._placed(error, position, f"%{name}") from None
+            raise self._scanner.placed(error, position, f"%{name}") from None
         body.instructions.append(Instruction(name, opcode, operation, item, (whole,), whole.line))
         return body.instructions[-1]
 
@@ -308,10 +297,3 @@ class Reader:
         self._depth += 1
         if self._depth > MAX_NESTING:
             raise self._scanner.too_deep()
-
-    def _placed(self, error: SymtileError, position: int, subject: str) -> SymtileError:
-        """The error again, with the line that it is about."""
-        if isinstance(error, LimitError):
-            line = self._scanner.line_at(position)
-            return LimitError(f"line {line}: {subject}: {error.message}", fix=error.fix)
-        return self._scanner.error(f"{subject}: {error.message}", position, fix=error.fix)

@@ -2,23 +2,29 @@
 
 import re
 
-from symtile.errors import LimitError, ParseError
+from symtile.errors import LimitError, ParseError, SymtileError
 from symtile.program.types import MAX_NESTING
 
 STRING = r'"[^"\\]*+(?:\\[\s\S][^"\\]*+)*+"'
-NAME = r"[\w.\-$]++"
+NAME = r"[a-z0-9_\w.\-$]++"  # the ranges are only quicker to test than \w
 
 _FLAT = rf'[^(){{}}\[\]"]++|{STRING}'
 # Most brackets hold no others, and are passed in one match rather than in three.
 FLAT_GROUP = rf"[({{\[](?:{_FLAT})*+[)}}\]]"
+SHALLOW_GROUP = rf"[({{\[](?:{_FLAT}|{FLAT_GROUP})*+[)}}\]]"
 _TO_BRACKET = re.compile(rf"(?:{_FLAT}|{FLAT_GROUP})*+")
 _TO_COMMENT = re.compile(rf'(?:[^"/]++|{STRING}|/(?![/*]))*+(//[^\n]*+|/\*(?:[^*]++|\*(?!/))*+\*/)')
 _SPACES = re.compile(r"\s*+")
 
 
+def spaced(pattern: str) -> str:
+    """The pattern, with each space standing for any white space or none."""
+    return pattern.replace(" ", _SPACES.pattern)
+
+
 def token(pattern: str) -> re.Pattern[str]:
-    """A pattern that may follow white space. Each space in it stands for any more of that."""
-    return re.compile(f" {pattern}".replace(" ", _SPACES.pattern))
+    """A spaced pattern that may follow white space."""
+    return re.compile(spaced(f" {pattern}"))
 
 
 def _without_comments(text: str) -> str:
@@ -66,6 +72,13 @@ class Scanner:
     def error(self, problem: str, position: int | None = None, *, fix: str = "") -> ParseError:
         where = self.position if position is None else position
         return ParseError.at(self._source, where, problem, fix=fix)
+
+    def placed(self, error: SymtileError, position: int, subject: str) -> SymtileError:
+        """The error again, with the line that it is about."""
+        if isinstance(error, LimitError):
+            line = self.line_at(position)
+            return LimitError(f"line {line}: {subject}: {error.message}", fix=error.fix)
+        return self.error(f"{subject}: {error.message}", position, fix=error.fix)
 
     def too_deep(self) -> LimitError:
         line = self.line_at(self.position)

@@ -16,40 +16,65 @@ _LAYOUT_PART = re.compile(r"([A-Z]+|[#*])((?:\([^()]*\))+)")
 _INTEGER = re.compile(r"[+-]?[0-9]{1,19}")
 
 
-def read_type(scanner: Scanner, depth: int = 0) -> Type:
-    if not scanner.take(_OPEN):
-        found = scanner.expect(_ARRAY_TYPE, "a type, such as f32[8,128]")
-        return array_type_at(scanner, found, 1)
-    if depth >= MAX_NESTING:
-        raise scanner.too_deep()
-    items: list[Type] = []
-    while not scanner.take(_CLOSE):
-        if items:
-            scanner.expect(_COMMA, "',' or ')' in a tuple type")
-        items.append(read_type(scanner, depth + 1))
-    return TupleType(tuple(items))
+class TypeReader:
+    """Reads the types of one text. Each spelling of a type is read only once."""
 
+    def __init__(self, scanner: Scanner) -> None:
+        self._scanner = scanner
+        self._known: dict[str, Type] = {}
 
-def array_type_at(scanner: Scanner, found: re.Match[str], group: int | str) -> ArrayType:
-    """The type in a group that matched ARRAY_TYPE."""
-    try:
-        return _array_type(found[group])
-    except ArgumentError as error:
-        raise scanner.error(error.message, found.start(group), fix=error.fix) from None
+    def read(self, depth: int = 0) -> Type:
+        scanner = self._scanner
+        if found := scanner.take(_ARRAY_TYPE):
+            return self.array_at(found, 1)
+        scanner.expect(_OPEN, "a type, such as f32[8,128]")
+        if depth >= MAX_NESTING:
+            raise scanner.too_deep()
+        items: list[Type] = []
+        while not scanner.take(_CLOSE):
+            if items:
+                scanner.expect(_COMMA, "',' or ')' in a tuple type")
+            items.append(self.read(depth + 1))
+        return TupleType(tuple(items))
+
+    def recurring(self) -> Type:
+        """`read`, for a loop's long tuple type, which is written again at each use."""
+        scanner = self._scanner
+        start = scanner.position
+        if not scanner.take(_OPEN):
+            return self.read()
+        scanner.close_bracket()
+        text = scanner.text[start : scanner.position]
+        if text not in self._known:
+            scanner.position = start
+            self._known[text] = self.read()
+        return self._known[text]
+
+    def array_at(self, found: re.Match[str], group: int | str) -> Type:
+        """The type in a group that matched ARRAY_TYPE."""
+        text = found[group]
+        array = self._known.get(text)
+        if array is None:
+            try:
+                array = self._known[text] = _array_type(text)
+            except ArgumentError as error:
+                position = found.start(group)
+                raise self._scanner.error(error.message, position, fix=error.fix) from None
+        return array
 
 
 @functools.lru_cache(maxsize=4096)
 def integer(text: str) -> int:
-    if not _INTEGER.fullmatch(text.strip()):
-        raise ArgumentError(f"expected an integer, not {text.strip()!r:.40}")
-    return int(text.strip())
+    digits = text.strip()
+    if not _INTEGER.fullmatch(digits):
+        raise ArgumentError(f"expected an integer, not {digits!r:.40}")
+    return int(digits)
 
 
 def integers(text: str, separator: str = ",") -> tuple[int, ...]:
     return tuple(map(integer, text.split(separator))) if text.strip() else ()
 
 
-@functools.lru_cache(maxsize=4096)
 def _array_type(text: str) -> ArrayType:
     element, _, rest = "".join(text.split()).partition("[")
     extents, _, layout = rest.partition("]")
@@ -58,11 +83,12 @@ def _array_type(text: str) -> ArrayType:
     if "?" in extents:
         raise ArgumentError("an axis has no bound", fix="lower the program with fixed shapes")
     shape = integers(extents.replace("<=", ""))
-    if min(shape, default=0) < 0:
+    if "-" in extents and min(shape) < 0:
         raise ArgumentError("an axis has a negative size")
     return ArrayType(element, shape, _layout(layout[1:-1], len(shape)) if layout else None)
 
 
+@functools.lru_cache(maxsize=4096)
 def _layout(text: str, rank: int) -> Layout:
     order, _, details = text.partition(":")
     minor_to_major = integers(order)

@@ -1,12 +1,16 @@
 """The program graph: instructions, and the computations that hold them."""
 
-from collections.abc import Sequence
+import gc
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from symtile.errors import LimitError
 from symtile.program.operations import Call, Opaque, Operation, Parameter
 from symtile.program.types import MAX_NESTING, ArrayType, Type
+
+_MANY_OBJECTS = 50_000
 
 
 class Source(NamedTuple):
@@ -73,18 +77,18 @@ class Computation:
         self.name = name
         self.instructions = tuple(instructions)
         self.root = root
-        self.depth: int = 1 + max((callee.depth for callee in callees), default=0)
+        self.depth: int = 1 + max([callee.depth for callee in callees]) if callees else 1
         if self.depth > MAX_NESTING:
             raise LimitError(f"the calls from %{name} nest more than {MAX_NESTING} deep")
         self.inlined_size: int = len(instructions)
         numbered: dict[int, Instruction] = {}
         for instruction in instructions:
-            match instruction.operation:
-                case Parameter(number):
-                    numbered[number] = instruction
-                case Call(body):
-                    self.inlined_size += body.inlined_size
-        self.parameters = tuple(numbered[number] for number in sorted(numbered))
+            operation = instruction.operation
+            if isinstance(operation, Parameter):
+                numbered[operation.number] = instruction
+            elif isinstance(operation, Call):
+                self.inlined_size += operation.body.inlined_size
+        self.parameters = tuple([numbered[number] for number in sorted(numbered)])
 
     def __repr__(self) -> str:
         parameters = ", ".join(f"{p.name}: {p.type}" for p in self.parameters)
@@ -99,3 +103,20 @@ def isolated(instruction: Instruction) -> Computation:
     )
     root = replace(instruction, operands=parameters)
     return Computation(instruction.name, (*parameters, root), root)
+
+
+@contextmanager
+def collector_paused() -> Iterator[None]:
+    """For building a graph, which the cycle collector would walk many times and find all alive."""
+    if not gc.isenabled():
+        yield
+        return
+    gc.disable()
+    try:
+        yield
+    finally:
+        if gc.get_count()[0] > _MANY_OBJECTS and not gc.get_freeze_count():
+            # This moves them to the oldest generation without the two walks that lead there.
+            gc.freeze()
+            gc.unfreeze()
+        gc.enable()

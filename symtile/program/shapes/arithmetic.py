@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from symtile.arguments import Shape
+from symtile.errors import ArgumentError
 from symtile.indexing import WindowAxis
 from symtile.program import operations as ops
 from symtile.program.functions import FUNCTIONS
@@ -27,10 +28,15 @@ _REAL_PART = {"c64": "f32", "c128": "f64"}
 
 
 def _common_type(operands: Sequence[ArrayType]) -> ArrayType:
+    """The type of the widest operand."""
     common_shape(operands)
-    for other in operands[1:]:
-        require(same_element(operands[0], other), f"{operands[0]} and {other} differ in type")
-    return max(operands, key=lambda operand: operand.bits)
+    first = widest = operands[0]
+    for other in operands:
+        if other.element != first.element:
+            if not same_element(first, other):
+                raise ArgumentError(f"{first} and {other} differ in type")
+            widest = other if other.bits > widest.bits else widest
+    return widest
 
 
 def _spread(operand: ArrayType, shape: Shape) -> ArrayType:
@@ -44,12 +50,14 @@ def _elementwise(op: ops.Elementwise, signature: Signature) -> Type:
     operands = signature.arrays(function.arity)
     if op.function == "select":
         condition, *operands = operands
-        require(condition.kind == "pred", f"its condition must be pred, not {condition}")
+        if condition.kind != "pred":
+            raise ArgumentError(f"its condition must be pred, not {condition}")
         common_shape([_spread(condition, operands[0].shape), *operands])
     elif op.function == "clamp":
         operands = [_spread(operand, operands[1].shape) for operand in operands]
     x = _common_type(operands)
-    require(x.kind in function.kinds, f"it is not defined on {x}")
+    if x.kind not in function.kinds:
+        raise ArgumentError(f"it is not defined on {x}")
     match op.function:
         case "convert":
             return signature.stated_array.with_shape(x.shape)
@@ -65,14 +73,16 @@ def _elementwise(op: ops.Elementwise, signature: Signature) -> Type:
 @infer.register
 def _compare(op: ops.Compare, signature: Signature) -> Type:
     known = op.direction in ("EQ", "NE", "LT", "LE", "GT", "GE")
-    require(known, f"its direction must be EQ, NE, LT, LE, GT or GE, not {op.direction!r}")
+    if not known:
+        raise ArgumentError(f"its direction must be EQ, NE, LT, LE, GT or GE, not {op.direction!r}")
     return ArrayType("pred", _common_type(signature.arrays(2)).shape)
 
 
 @infer.register
 def _reduce_precision(op: ops.ReducePrecision, signature: Signature) -> Type:
     (x,) = signature.arrays(1)
-    require(x.kind == "float", f"it is not defined on {x}")
+    if x.kind != "float":
+        raise ArgumentError(f"it is not defined on {x}")
     require(op.exponent_bits >= 1 and op.mantissa_bits >= 0, "it needs an exponent and a mantissa")
     return x
 
@@ -81,7 +91,8 @@ def _reduce_precision(op: ops.ReducePrecision, signature: Signature) -> Type:
 def _map(op: ops.Map, signature: Signature) -> Type:
     operands = signature.arrays()
     result = as_array(require_call(op.body, scalars(operands)), f"the result of {op.body}")
-    require(result.rank == 0, f"{op.body} must give a scalar")
+    if result.rank != 0:
+        raise ArgumentError(f"{op.body} must give a scalar")
     return result.with_shape(common_shape(operands))
 
 
@@ -105,9 +116,11 @@ def _reduce(op: ops.Reduce, signature: Signature) -> Type:
 
 def window_positions(window: Sequence[WindowAxis], shape: Sequence[int]) -> Shape:
     """How many times the window fits along each axis."""
-    require(len(window) == len(shape), f"its window needs {len(shape)} axes, not {len(window)}")
-    steps = [min(axis.size, axis.stride, axis.base_dilation, axis.dilation) for axis in window]
-    require(min(steps, default=1) > 0, "a window's sizes, strides and dilations must be positive")
+    if len(window) != len(shape):
+        raise ArgumentError(f"its window needs {len(shape)} axes, not {len(window)}")
+    for axis in window:
+        are_positive = min(axis.size, axis.stride, axis.base_dilation, axis.dilation) > 0
+        require(are_positive, "a window's sizes, strides and dilations must be positive")
     return tuple(map(WindowAxis.positions, window, shape))
 
 
@@ -129,15 +142,17 @@ def _dot(op: ops.Dot, signature: Signature) -> Type:
         ("contracting", op.lhs_contracting, op.rhs_contracting),
     ):
         fits = [lhs.shape[axis] for axis in left] == [rhs.shape[axis] for axis in right]
-        require(
-            fits, f"{kind} axes {list(left)} of {lhs} and {list(right)} of {rhs} differ in size"
-        )
+        if not fits:
+            raise ArgumentError(
+                f"{kind} axes {list(left)} of {lhs} and {list(right)} of {rhs} differ in size"
+            )
     for x, scale in zip((lhs, rhs), scales, strict=False):
         if scale.rank:
             require_per_axis(scale.shape, x, f"the scale {scale}")
             blocks = zip(x.shape, scale.shape, strict=True)
             divides = all(count > 0 and extent % count == 0 for extent, count in blocks)
-            require(divides, f"the scale {scale} does not cut {x} into equal blocks")
+            if not divides:
+                raise ArgumentError(f"the scale {scale} does not cut {x} into equal blocks")
     batch = tuple(lhs.shape[axis] for axis in op.lhs_batch)
     shape = batch + without(lhs.shape, lhs_axes) + without(rhs.shape, rhs_axes)
     return signature.accumulated(lhs, shape)
@@ -146,19 +161,24 @@ def _dot(op: ops.Dot, signature: Signature) -> Type:
 @infer.register
 def _convolution(op: ops.Convolution, signature: Signature) -> Type:
     x, kernel = signature.arrays(2)
-    require(x.rank == kernel.rank >= 2, f"{x} and {kernel} must have one rank, of 2 or more")
+    if not x.rank == kernel.rank >= 2:
+        raise ArgumentError(f"{x} and {kernel} must have one rank, of 2 or more")
     for axes in (op.input_axes, op.kernel_axes, op.output_axes):
         require_per_axis(axes, x, "each part of dim_labels")
         require_axes(axes, x.rank, "dim_labels")
-    batch, features, *spatial = (x.shape[axis] for axis in op.input_axes)
-    outputs, inputs, *taps = (kernel.shape[axis] for axis in op.kernel_axes)
-    require(taps == [axis.size for axis in op.window], f"its window is not that of {kernel}")
+    batch, features, *spatial = [x.shape[axis] for axis in op.input_axes]
+    outputs, inputs, *taps = [kernel.shape[axis] for axis in op.kernel_axes]
+    if taps != [axis.size for axis in op.window]:
+        raise ArgumentError(f"its window is not that of {kernel}")
     groups = op.feature_groups * op.batch_groups
     require(min(op.feature_groups, op.batch_groups) == 1, "one group count must be 1, none less")
-    problem = f"{x} has {features} features, but {kernel} takes {inputs * op.feature_groups}"
-    require(features == inputs * op.feature_groups, problem)
+    if features != inputs * op.feature_groups:
+        raise ArgumentError(
+            f"{x} has {features} features, but {kernel} takes {inputs * op.feature_groups}"
+        )
     divides = outputs % groups == 0 and batch % op.batch_groups == 0
-    require(divides, f"{x} and {kernel} do not split into {groups} groups")
+    if not divides:
+        raise ArgumentError(f"{x} and {kernel} do not split into {groups} groups")
     extents = (batch // op.batch_groups, outputs, *window_positions(op.window, spatial))
-    shape = tuple(extents[op.output_axes.index(axis)] for axis in range(x.rank))
+    shape = tuple([extents[op.output_axes.index(axis)] for axis in range(x.rank)])
     return signature.accumulated(x, shape)

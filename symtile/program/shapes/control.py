@@ -29,7 +29,8 @@ def _tuple(op: ops.Tuple, signature: Signature) -> Type:
 def _get_tuple_element(op: ops.GetTupleElement, signature: Signature) -> Type:
     match signature.operands:
         case [TupleType(items=items)]:
-            require(0 <= op.index < len(items), f"a tuple of {len(items)} has no index {op.index}")
+            if not 0 <= op.index < len(items):
+                raise ArgumentError(f"a tuple of {len(items)} has no index {op.index}")
             return items[op.index]
     raise ArgumentError("it takes one operand, a tuple")
 
@@ -54,7 +55,8 @@ def _conditional(op: ops.Conditional, signature: Signature) -> Type:
     )
     index, *arguments = signature.operands
     is_index = agree(index, ArrayType("s32", ())) or (agree(index, _PRED) and count == 2)
-    require(is_index, f"{index} cannot choose among {count} branches")
+    if not is_index:
+        raise ArgumentError(f"{index} cannot choose among {count} branches")
     result = op.branches[0].root.type
     for branch, argument in zip(op.branches, arguments, strict=True):
         require_call(branch, [argument], result)
@@ -72,9 +74,11 @@ def _sort(op: ops.Sort, signature: Signature) -> Type:
 @infer.register
 def _top_k(op: ops.TopK, signature: Signature) -> Type:
     (x,) = signature.arrays(1)
-    require(x.kind not in ("complex", "token"), f"it is not defined on {x}")
+    if x.kind in ("complex", "token"):
+        raise ArgumentError(f"it is not defined on {x}")
     kept = [leaf.shape[-1:] for leaf in signature.stated.leaves]
-    require(bool(kept) and () < kept[0] <= x.shape[-1:], f"it cannot take that many from {x}")
+    if not (bool(kept) and () < kept[0] <= x.shape[-1:]):
+        raise ArgumentError(f"it cannot take that many from {x}")
     shape = x.shape[:-1] + kept[0]
     return TupleType((x.with_shape(shape), ArrayType("s32", shape)))
 
@@ -88,7 +92,8 @@ def _scatter(op: ops.Scatter, signature: Signature) -> Type:
     rank, shape = len(common_shape(arrays)), common_shape(updates)
     require_axes(op.update_window_dims, len(shape), "update_window_dims")
     written = gather_type(op.as_gather(rank, shape), Signature([arrays[0], indices], None))
-    require(written.shape == shape, f"its updates must be {written}, not {updates[0]}")
+    if written.shape != shape:
+        raise ArgumentError(f"its updates must be {written}, not {updates[0]}")
     require_call(op.body, scalars(arrays + updates), one_or_tuple(scalars(arrays)))
     return one_or_tuple(arrays)
 
@@ -97,7 +102,8 @@ def _scatter(op: ops.Scatter, signature: Signature) -> Type:
 def _select_and_scatter(op: ops.SelectAndScatter, signature: Signature) -> Type:
     x, source, initial = signature.arrays(3)
     expected = x.with_shape(window_positions(op.window, x.shape))
-    require(agree(source, expected), f"its source must be {expected}, not {source}")
+    if not agree(source, expected):
+        raise ArgumentError(f"its source must be {expected}, not {source}")
     require_call(op.select, scalars([x, x]), _PRED)
     require_call(op.scatter, [initial, source.with_shape(())], x.with_shape(()))
     return x
@@ -106,10 +112,14 @@ def _select_and_scatter(op: ops.SelectAndScatter, signature: Signature) -> Type:
 @infer.register
 def _fft(op: ops.Fft, signature: Signature) -> Type:
     (x,) = signature.arrays(1)
-    require(op.kind in ("FFT", "IFFT", "RFFT", "IRFFT"), f"{op.kind!r} is no fft_type")
-    require(0 < len(op.lengths) <= x.rank, f"fft_length needs 1 to {x.rank} entries")
-    require(x.kind == ("float" if op.kind == "RFFT" else "complex"), f"it is not defined on {x}")
+    if op.kind not in ("FFT", "IFFT", "RFFT", "IRFFT"):
+        raise ArgumentError(f"{op.kind!r} is no fft_type")
+    if not 0 < len(op.lengths) <= x.rank:
+        raise ArgumentError(f"fft_length needs 1 to {x.rank} entries")
+    if x.kind != "float" if op.kind == "RFFT" else "complex":
+        raise ArgumentError(f"it is not defined on {x}")
     full = x.shape[: -len(op.lengths)] + op.lengths
     half = (*full[:-1], full[-1] and full[-1] // 2 + 1)
-    require(x.shape == (half if op.kind == "IRFFT" else full), f"fft_length does not fit {x}")
+    if x.shape != half if op.kind == "IRFFT" else full:
+        raise ArgumentError(f"fft_length does not fit {x}")
     return signature.accumulated(x, half if op.kind == "RFFT" else full)

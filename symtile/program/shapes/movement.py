@@ -4,6 +4,7 @@ import math
 from collections.abc import Sequence
 
 from symtile.arguments import Shape
+from symtile.errors import ArgumentError
 from symtile.indexing import Layout, physical_shape
 from symtile.program import operations as ops
 from symtile.program.shapes.signature import (
@@ -36,7 +37,8 @@ def _copy(op: ops.Copy, signature: Signature) -> Type:
 @infer.register
 def _reshape(op: ops.Reshape, signature: Signature) -> Type:
     (x,), result = signature.arrays(1), signature.stated_array
-    require(x.size == result.size, f"{x} has {x.size} elements, but {result} has {result.size}")
+    if x.size != result.size:
+        raise ArgumentError(f"{x} has {x.size} elements, but {result} has {result.size}")
     return x.with_shape(result.shape)
 
 
@@ -49,7 +51,8 @@ def bitcast_layouts(x: ArrayType, result: ArrayType) -> tuple[Layout, Layout]:
             return tiled
     narrow, wide = sorted((x.bits, result.bits))
     same_bits = x.size * x.bits == result.size * result.bits and narrow > 0 == wide % narrow
-    require(same_bits or x.size == result.size, f"{x} and {result} do not fill the same memory")
+    if not (same_bits or x.size == result.size):
+        raise ArgumentError(f"{x} and {result} do not fill the same memory")
     return Layout(tiled[0].minor_to_major), Layout(tiled[1].minor_to_major)
 
 
@@ -64,10 +67,12 @@ def _bitcast(op: ops.Bitcast, signature: Signature) -> Type:
 def _bitcast_convert(op: ops.BitcastConvert, signature: Signature) -> Type:
     (x,), result = signature.arrays(1), signature.stated_array
     narrow, wide = sorted((x, result), key=lambda array: array.bits)
-    require(narrow.bits > 0 and wide.bits % narrow.bits == 0, f"{x} cannot be read as {result}")
+    if not (narrow.bits > 0 and wide.bits % narrow.bits == 0):
+        raise ArgumentError(f"{x} cannot be read as {result}")
     parts = (wide.bits // narrow.bits,) if wide.bits > narrow.bits else ()
     expected = narrow.with_shape(wide.shape + parts)
-    require(narrow.shape == expected.shape, f"{wide} has the bits of {expected}, not of {narrow}")
+    if narrow.shape != expected.shape:
+        raise ArgumentError(f"{wide} has the bits of {expected}, not of {narrow}")
     return result
 
 
@@ -76,8 +81,9 @@ def _broadcast(op: ops.Broadcast, signature: Signature) -> Type:
     (x,), result = signature.arrays(1), signature.stated_array
     require_per_axis(op.axes, x, "dimensions")
     require_axes(op.axes, result.rank, "dimensions")
-    fits = x.shape == tuple(result.shape[axis] for axis in op.axes)
-    require(fits, f"{x} is not axes {list(op.axes)} of {result}")
+    fits = x.shape == tuple([result.shape[axis] for axis in op.axes])
+    if not fits:
+        raise ArgumentError(f"{x} is not axes {list(op.axes)} of {result}")
     return x.with_shape(result.shape)
 
 
@@ -86,7 +92,7 @@ def _transpose(op: ops.Transpose, signature: Signature) -> Type:
     (x,) = signature.arrays(1)
     require_per_axis(op.permutation, x, "dimensions")
     require_axes(op.permutation, x.rank, "dimensions")
-    return x.with_shape(tuple(x.shape[axis] for axis in op.permutation))
+    return x.with_shape(tuple([x.shape[axis] for axis in op.permutation]))
 
 
 @infer.register
@@ -103,7 +109,10 @@ def _slice(op: ops.Slice, signature: Signature) -> Type:
     shape = []
     for start, limit, stride, extent in zip(op.starts, op.limits, op.strides, x.shape, strict=True):
         fits = 0 <= start <= limit <= extent and stride > 0
-        require(fits, f"[{start}:{limit}:{stride}] is no slice of an axis of {extent} in {x}")
+        if not fits:
+            raise ArgumentError(
+                f"[{start}:{limit}:{stride}] is no slice of an axis of {extent} in {x}"
+            )
         shape.append(-((start - limit) // stride))
     return x.with_shape(tuple(shape))
 
@@ -115,7 +124,8 @@ def _concatenate(op: ops.Concatenate, signature: Signature) -> Type:
     shape = list(first.shape)
     for x in rest:
         fits = x.rank == first.rank and without(x.shape, [op.axis]) == without(shape, [op.axis])
-        require(fits and same_element(x, first), f"{first} and {x} do not join on axis {op.axis}")
+        if not (fits and same_element(x, first)):
+            raise ArgumentError(f"{first} and {x} do not join on axis {op.axis}")
         shape[op.axis] += x.shape[op.axis]
     return first.with_shape(tuple(shape))
 
@@ -123,27 +133,30 @@ def _concatenate(op: ops.Concatenate, signature: Signature) -> Type:
 @infer.register
 def _pad(op: ops.Pad, signature: Signature) -> Type:
     x, fill = signature.arrays(2)
-    require(agree(fill, x.with_shape(())), f"the padding value of {x} cannot be {fill}")
+    if not agree(fill, x.with_shape(())):
+        raise ArgumentError(f"the padding value of {x} cannot be {fill}")
     require_per_axis(op.padding, x, "padding")
-    require(all(pad.interior >= 0 for pad in op.padding), "interior padding cannot be negative")
-    shape = tuple(
-        pad.low + extent + pad.interior * max(extent - 1, 0) + pad.high
-        for pad, extent in zip(op.padding, x.shape, strict=True)
-    )
-    require(min(shape, default=0) >= 0, f"its padding removes more than all of {x}")
-    return x.with_shape(shape)
+    shape = []
+    for (low, high, interior), extent in zip(op.padding, x.shape, strict=True):
+        require(interior >= 0, "interior padding cannot be negative")
+        shape.append(low + extent + interior * max(extent - 1, 0) + high)
+    if shape and min(shape) < 0:
+        raise ArgumentError(f"its padding removes more than all of {x}")
+    return x.with_shape(tuple(shape))
 
 
 def _require_block(x: ArrayType, sizes: Shape) -> None:
     require_per_axis(sizes, x, "the slice")
     fits = all(0 <= size <= extent for size, extent in zip(sizes, x.shape, strict=True))
-    require(fits, f"a slice of {list(sizes)} does not fit in {x}")
+    if not fits:
+        raise ArgumentError(f"a slice of {list(sizes)} does not fit in {x}")
 
 
 def _require_starts(x: ArrayType, starts: Sequence[ArrayType]) -> None:
     shapes = [start.shape for start in starts]
     fits = shapes in ([()] * x.rank, [(x.rank,)])
-    require(fits, f"it needs one scalar start index for each axis of {x}")
+    if not fits:
+        raise ArgumentError(f"it needs one scalar start index for each axis of {x}")
     for start in starts:
         require_integers(start)
 
@@ -159,7 +172,8 @@ def _dynamic_slice(op: ops.DynamicSlice, signature: Signature) -> Type:
 @infer.register
 def _dynamic_update_slice(op: ops.DynamicUpdateSlice, signature: Signature) -> Type:
     x, update, *starts = signature.arrays(at_least=2)
-    require(same_element(x, update), f"{update} cannot update {x}")
+    if not same_element(x, update):
+        raise ArgumentError(f"{update} cannot update {x}")
     _require_block(x, update.shape)
     _require_starts(x, starts)
     return x
@@ -173,8 +187,10 @@ def gather_type(op: ops.Gather, signature: Signature) -> ArrayType:
     vector = op.index_vector_dim
     require_axes([vector], indices.rank + 1, "index_vector_dim")
     components = math.prod(indices.shape[vector : vector + 1])
-    problem = f"{indices} has {components} indices a slice, for axes {list(op.start_index_map)}"
-    require(components == len(op.start_index_map), problem)
+    if components != len(op.start_index_map):
+        raise ArgumentError(
+            f"{indices} has {components} indices a slice, for axes {list(op.start_index_map)}"
+        )
     dropped = op.collapsed_slice_dims + op.operand_batching_dims
     require_axes(op.start_index_map + op.operand_batching_dims, x.rank, "indexed and batching axes")
     require_axes(dropped, x.rank, "collapsed and batching axes")
@@ -187,10 +203,13 @@ def gather_type(op: ops.Gather, signature: Signature) -> ArrayType:
     window, batch = without(op.slice_sizes, dropped), without(indices.shape, [vector])
     require_axes(op.offset_dims, len(window) + len(batch), "the slice's axes")
     in_order = list(op.offset_dims) == sorted(op.offset_dims)
-    problem = f"it needs {len(window)} ascending axes for the slice, not {list(op.offset_dims)}"
-    require(in_order and len(window) == len(op.offset_dims), problem)
+    if not (in_order and len(window) == len(op.offset_dims)):
+        raise ArgumentError(
+            f"it needs {len(window)} ascending axes for the slice, not {list(op.offset_dims)}"
+        )
     shape = list(batch)
     for axis, size in zip(op.offset_dims, window, strict=True):
         shape.insert(axis, size)
-    require(0 in shape or 0 not in op.slice_sizes, f"it takes elements from empty slices of {x}")
+    if not (0 in shape or 0 not in op.slice_sizes):
+        raise ArgumentError(f"it takes elements from empty slices of {x}")
     return x.with_shape(tuple(shape))

@@ -1,7 +1,8 @@
 """What every shape rule shares: the types around an operation, and checks on them."""
 
 import functools
-from collections.abc import Sequence
+import math
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from symtile.arguments import Shape
@@ -11,7 +12,7 @@ from symtile.program.operations import Operation
 from symtile.program.types import MAX_ELEMENTS, MAX_RANK, ArrayType, TupleType, Type
 
 
-@dataclass
+@dataclass(slots=True)
 class Signature:
     """The operands' types, and the result's where the program states it."""
 
@@ -23,16 +24,14 @@ class Signature:
         found = len(self.operands)
         if count is None and found < at_least:
             raise ArgumentError(f"it takes at least {at_least} operands, not {found}")
-        if count not in (None, found):
+        if count is not None and count != found:
             raise ArgumentError(f"it takes {count} operand{'s' * (count != 1)}, not {found}")
         return [as_array(operand, "an operand") for operand in self.operands]
 
     @property
     def stated(self) -> Type:
         """The declared type, for an operation whose operands do not determine it."""
-        if self.declared is None:
-            raise ArgumentError("its type does not follow from its operands, so it must be written")
-        return self.declared
+        return _written(self.declared)
 
     @property
     def stated_array(self) -> ArrayType:
@@ -49,27 +48,49 @@ def infer(operation: Operation, signature: Signature) -> Type:
     return signature.stated
 
 
+@functools.cache
+def _rule_of(kind: type[Operation]) -> Callable[[Operation, Signature], Type]:
+    return infer.dispatch(kind)
+
+
 def result_type(operation: Operation, operands: Sequence[Type], declared: Type | None) -> Type:
     """The type of the result. Raises ArgumentError where it, or an operand, does not fit."""
-    inferred = infer(operation, Signature(operands, declared))
+    inferred = _rule_of(operation.__class__)(operation, Signature(operands, declared))
     result = declared or inferred
     if not agree(result, inferred):
         raise ArgumentError(f"it is declared as {result}, but gives {inferred}")
+    return _within_limits(result)
+
+
+def stated_type(declared: Type | None) -> Type:
+    """`result_type` of a parameter or a constant."""
+    return _within_limits(_written(declared))
+
+
+def _written(declared: Type | None) -> Type:
+    if declared is None:
+        raise ArgumentError("its type does not follow from its operands, so it must be written")
+    return declared
+
+
+def _within_limits(result: Type) -> Type:
     for leaf in result.leaves:
-        if leaf.rank > MAX_RANK or max((leaf.size, *leaf.shape)) > MAX_ELEMENTS:
+        shape = leaf.shape
+        if len(shape) > MAX_RANK or (math.prod(shape) or max(shape)) > MAX_ELEMENTS:
             raise LimitError(f"an array may have {MAX_RANK} axes and 2^63 - 1 elements")
     return result
 
 
 def require(condition: bool, problem: str) -> None:
+    """For a fixed message. One that needs formatting would cost more than its check."""
     if not condition:
         raise ArgumentError(problem)
 
 
 def as_array(given: Type, name: str) -> ArrayType:
-    if isinstance(given, TupleType):
-        raise ArgumentError(f"{name} must be an array, not the tuple {given}")
-    return given
+    if isinstance(given, ArrayType):
+        return given
+    raise ArgumentError(f"{name} must be an array, not the tuple {given}")
 
 
 def same_element(a: ArrayType, b: ArrayType) -> bool:
@@ -88,19 +109,25 @@ def agree(a: Type, b: Type) -> bool:
     return False
 
 
+@functools.lru_cache(maxsize=1024)
+def _are_axes(axes: tuple[int, ...], rank: int) -> bool:
+    return len(set(axes).intersection(range(rank))) == len(axes)
+
+
 def require_axes(axes: Sequence[int], rank: int, name: str) -> None:
-    if len(set(axes).intersection(range(rank))) != len(axes):
+    if not _are_axes(tuple(axes), rank):
         raise ArgumentError(f"{name} {list(axes)} must be distinct axes below {rank}")
 
 
 def require_per_axis(entries: Sequence[object], operand: ArrayType, name: str) -> None:
-    if len(entries) != operand.rank:
+    if len(entries) != len(operand.shape):
         count = len(entries)
         raise ArgumentError(f"{name} must have one entry for each axis of {operand}, not {count}")
 
 
 def require_integers(indices: ArrayType) -> None:
-    require(indices.kind in ("signed", "unsigned"), f"indices must be integers, not {indices}")
+    if indices.kind not in ("signed", "unsigned"):
+        raise ArgumentError(f"indices must be integers, not {indices}")
 
 
 def require_call(body: Computation, arguments: Sequence[Type], result: Type | None = None) -> Type:
@@ -119,8 +146,13 @@ def one_or_tuple(types: Sequence[ArrayType]) -> Type:
     return types[0] if len(types) == 1 else TupleType(tuple(types))
 
 
+@functools.cache
+def _scalar(element: str) -> ArrayType:
+    return ArrayType(element, ())
+
+
 def scalars(types: Sequence[ArrayType]) -> list[ArrayType]:
-    return [array.with_shape(()) for array in types]
+    return [_scalar(array.element) for array in types]
 
 
 def common_shape(types: Sequence[ArrayType]) -> Shape:
@@ -131,4 +163,4 @@ def common_shape(types: Sequence[ArrayType]) -> Shape:
 
 
 def without(shape: Sequence[int], axes: Sequence[int]) -> Shape:
-    return tuple(extent for axis, extent in enumerate(shape) if axis not in axes)
+    return tuple([extent for axis, extent in enumerate(shape) if axis not in axes])
