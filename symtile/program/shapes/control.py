@@ -77,7 +77,7 @@ def _top_k(op: ops.TopK, signature: Signature) -> Type:
     if x.kind in ("complex", "token"):
         raise ArgumentError(f"it is not defined on {x}")
     kept = [leaf.shape[-1:] for leaf in signature.stated.leaves]
-    if not (bool(kept) and () < kept[0] <= x.shape[-1:]):
+    if not (kept and () < kept[0] <= x.shape[-1:]):
         raise ArgumentError(f"it cannot take that many from {x}")
     shape = x.shape[:-1] + kept[0]
     return TupleType((x.with_shape(shape), ArrayType("s32", shape)))
@@ -116,10 +116,10 @@ def _fft(op: ops.Fft, signature: Signature) -> Type:
         raise ArgumentError(f"{op.kind!r} is no fft_type")
     if not 0 < len(op.lengths) <= x.rank:
         raise ArgumentError(f"fft_length needs 1 to {x.rank} entries")
-    if x.kind != "float" if op.kind == "RFFT" else "complex":
+    if x.kind != ("float" if op.kind == "RFFT" else "complex"):
         raise ArgumentError(f"it is not defined on {x}")
     full = x.shape[: -len(op.lengths)] + op.lengths
     half = (*full[:-1], full[-1] and full[-1] // 2 + 1)
-    if x.shape != half if op.kind == "IRFFT" else full:
+    if x.shape != (half if op.kind == "IRFFT" else full):
         raise ArgumentError(f"fft_length does not fit {x}")
     return signature.accumulated(x, half if op.kind == "RFFT" else full)

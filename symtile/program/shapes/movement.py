@@ -51,7 +51,7 @@ def bitcast_layouts(x: ArrayType, result: ArrayType) -> tuple[Layout, Layout]:
             return tiled
     narrow, wide = sorted((x.bits, result.bits))
     same_bits = x.size * x.bits == result.size * result.bits and narrow > 0 == wide % narrow
-    if not (same_bits or x.size == result.size):
+    if not same_bits and x.size != result.size:
         raise ArgumentError(f"{x} and {result} do not fill the same memory")
     return Layout(tiled[0].minor_to_major), Layout(tiled[1].minor_to_major)
 
@@ -67,7 +67,7 @@ def _bitcast(op: ops.Bitcast, signature: Signature) -> Type:
 def _bitcast_convert(op: ops.BitcastConvert, signature: Signature) -> Type:
     (x,), result = signature.arrays(1), signature.stated_array
     narrow, wide = sorted((x, result), key=lambda array: array.bits)
-    if not (narrow.bits > 0 and wide.bits % narrow.bits == 0):
+    if narrow.bits == 0 or wide.bits % narrow.bits:
         raise ArgumentError(f"{x} cannot be read as {result}")
     parts = (wide.bits // narrow.bits,) if wide.bits > narrow.bits else ()
     expected = narrow.with_shape(wide.shape + parts)
@@ -210,6 +210,6 @@ def gather_type(op: ops.Gather, signature: Signature) -> ArrayType:
     shape = list(batch)
     for axis, size in zip(op.offset_dims, window, strict=True):
         shape.insert(axis, size)
-    if not (0 in shape or 0 not in op.slice_sizes):
+    if 0 in op.slice_sizes and 0 not in shape:
         raise ArgumentError(f"it takes elements from empty slices of {x}")
     return x.with_shape(tuple(shape))
