@@ -105,6 +105,10 @@ def test_every_scheme_matches_numpy_and_stays_within_its_arrays(rng):
         ("iij,jk,kl->lii", [(20, 20, 300), (300, 200), (200, 100)], "i"),
         ("ij,ji->ij", [(700, 500), (500, 700)], BFLOAT16),
         ("ijk->j", [(70, 80, 90)], "?"),
+        ("ijkl->lj", [(21, 19, 23, 70)], "e"),
+        ("bhd,bkhd->bhk", [(3, 7, 100), (3, 301, 7, 100)], "f"),
+        ("hwc,c->hwc", [(300, 301, 3), (3,)], "f"),
+        ("ikl,ljk->ij", [(250, 21, 23), (23, 259, 21)], "f"),
     ],
 )
 def test_large_products_use_blocks(equation, shapes, dtype):

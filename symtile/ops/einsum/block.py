@@ -1,7 +1,7 @@
 """One block of a product: the tables that its kernel walks, and the copies around it."""
 
-import ctypes
 import math
+import struct
 from collections.abc import Mapping, Sequence
 
 import numpy as np
@@ -16,7 +16,9 @@ from symtile.runtime import Array, address, cache_bytes
 from symtile.runtime.compiler import kernel_for
 from symtile.runtime.memory import LINE
 
-_Words = ctypes.c_int64 * len(Call._fields)
+_LONG_SUM = 256
+"""With this many terms, streams within one sum are pages apart."""
+_pack_call = struct.Struct(f"{len(Call._fields)}q").pack
 
 
 class Block:
@@ -38,8 +40,9 @@ class Block:
             self._lines = _lines(arrays[scheme.prefetched])
         self._prepare_kernel()
 
-    def multiply(self, call: Call) -> None:
-        self._kernel.call(self._address, _Words(*call), 0, 0, 0)
+    def multiply(self, *call: int) -> None:
+        """Runs the kernel with the fields of a `Call`."""
+        self._kernel.call(self._address, _pack_call(*call), 0, 0, 0)
 
     def _count(self, labels: Sequence[str]) -> int:
         return math.prod([self._sizes[label] for label in labels])
@@ -72,8 +75,10 @@ class Block:
         outer, terms = self._table(walk.outer, 1), self._table(depth, 1)
         if walk.stretch:
             terms = _taking_turns(terms, STREAMS, walk.stretch)
+        elif len(terms) >= _LONG_SUM:
+            terms = _taking_turns(terms, STREAMS // 2, 1)  # Both operands may stream.
         elif depth:
-            outer = _taking_turns(outer, STREAMS // 2, 1)  # Both operands may stream.
+            outer = _taking_turns(outer, STREAMS // 2, 1)
         return [outer, self._table((), 1), self._table(walk.inner, 1), terms]
 
     def _hoisted(self) -> Labels:

@@ -11,7 +11,6 @@ import numpy as np
 from symtile.ops.einsum.block import Block
 from symtile.ops.einsum.blocking import choose_blocking
 from symtile.ops.einsum.equation import Labels
-from symtile.ops.einsum.kernel import Call
 from symtile.ops.einsum.steps import ProductStep, Step
 from symtile.ops.einsum.tensors import DType, Product, Tensor
 from symtile.plan.storage import BYTE
@@ -59,6 +58,16 @@ class _Visit(NamedTuple):
     share: int
     is_first: bool
     is_last: bool
+    upcoming: int = 0
+    """Where the next block of the prefetched operand starts."""
+
+
+class _Work(NamedTuple):
+    """What every call does. The first works it out, and compiles the kernels."""
+
+    tasks: list[list[_Visit]]
+    layout: list[int]
+    """Where a thread's three buffers and its panel start, and where they end."""
 
 
 class Blocked(ProductStep):
@@ -68,12 +77,13 @@ class Blocked(ProductStep):
         super().__init__(product)
         self._blocking = blocking = choose_blocking(product, dtype, threads)
         self._scheme = scheme = blocking.scheme
-        self._swaps = scheme.product is not product
+        self._swaps = scheme.product.right is not product.right
         self._results = _Grid(scheme.product, product.out.order, blocking.sizes)
         self._terms = _Grid(scheme.product, scheme.classes[3], blocking.sizes)
         self._parts = blocking.parts
         self._packed = (*scheme.packed[:2], scheme.packed[2] or self._parts > 1)
         self._blocks: dict[Labels, Block] = {}
+        self._work: _Work | None = None
         self.method = self._describe()
 
     def _describe(self) -> str:
@@ -94,35 +104,53 @@ class Blocked(ProductStep):
             self._blocks.setdefault(short, Block(self._scheme, sizes | ends, self._packed))
         return self._blocks[short]
 
+    def _prepare(self) -> _Work:
+        shares, threads = self._results.count * self._parts, self._blocking.threads
+        # Short tasks even out the threads, and let Ctrl-C stop them soon.
+        turns = shares * self._terms.count // (_BLOCKS_A_TASK * threads)
+        count = min(shares, max(self._blocking.tasks, turns * threads))
+        tasks, prefetched = [], self._scheme.prefetched or 0
+        for number in range(count):
+            # Threads that run at once write far apart, so they do not wait for one page fault.
+            turn, lane = divmod(number, threads)
+            place = lane * (count // threads) + min(lane, count % threads) + turn
+            visits = [*self._visits(range(shares * place // count, shares * (place + 1) // count))]
+            pairs = itertools.pairwise([*visits, visits[-1]])
+            tasks.append([a._replace(upcoming=b.starts[prefetched]) for a, b in pairs])
+        needs = [
+            [*(access.nbytes for access in block.accesses), block.panel_bytes]
+            for block in list(self._blocks.values())
+        ]
+        sizes = (size + -size % LINE for size in map(max, zip(*needs, strict=True)))
+        self._work = _Work(tasks, [0, *itertools.accumulate(sizes)])
+        return self._work
+
     def run(self, left: Array, right: Array, out: Array | None = None) -> Array:
         if out is None:
             out = self.allocate()
         arrays = [right, left, out] if self._swaps else [left, right, out]
+        (tasks, layout), threads = self._work or self._prepare(), self._blocking.threads
+        # One allocation, as malloc would hand several back to the system after each call.
+        scratch = np.empty(threads * layout[-1] + LINE, BYTE)
+        places = itertools.count(-address(scratch) % LINE, layout[-1])
         workers: dict[int, _Worker] = {}
         partial_sums: dict[int, Array] = {}
-        shares, threads = self._results.count * self._parts, self._blocking.threads
-        # Short tasks even out the threads, and let Ctrl-C stop them soon.
-        turns = shares * self._terms.count // (_BLOCKS_A_TASK * threads)
-        tasks = min(shares, max(self._blocking.tasks, turns * threads))
 
         def run_task(number: int) -> None:
             thread = threading.get_ident()
-            worker = workers.setdefault(thread, _Worker(arrays, self._scheme.prefetched))
-            # Threads that run at once write far apart, so they do not wait for one page fault.
-            turn, lane = divmod(number, threads)
-            task = lane * (tasks // threads) + min(lane, tasks % threads) + turn
-            visits = self._visits(range(shares * task // tasks, shares * (task + 1) // tasks))
-            visits, later = itertools.tee(visits)
-            for visit, upcoming in itertools.zip_longest(visits, itertools.islice(later, 1, None)):
-                worker.multiply(visit, upcoming or visit)
-                access, buffer = visit.block.accesses[2], worker.buffers[2]
-                if visit.is_last and self._parts > 1:
-                    partial_sums[visit.share] = buffer[: access.nbytes].copy()
-                elif visit.is_last:
-                    access.transfer(out, visit.starts[2], buffer)
+            if thread not in workers:
+                workers[thread] = _Worker(arrays, scratch[next(places) :], layout)
+            worker = workers[thread]
+            for visit in tasks[number]:
+                worker.multiply(visit, self._scheme.prefetched or 0)
+                if visit.is_last and self._packed[2]:
+                    access, buffer = visit.block.accesses[2], worker.buffer(2)
+                    if self._parts > 1:
+                        partial_sums[visit.share] = buffer[: access.nbytes].copy()
+                    else:
+                        access.transfer(out, visit.starts[2], buffer)
 
-        self._block(())  # Or else every thread would make one.
-        parallel(run_task, tasks, threads)
+        parallel(run_task, len(tasks), threads)
         self._add_up(partial_sums, out)
         return out
 
@@ -154,29 +182,27 @@ class Blocked(ProductStep):
 class _Worker:
     """One thread's buffers. It does not pack again what they hold already."""
 
-    def __init__(self, arrays: Sequence[Array], prefetched: int | None) -> None:
-        self.arrays, self.prefetched = arrays, prefetched or 0
-        self.buffers = [np.empty(0, BYTE)] * 4
-        """One for each array, and one for the kernel's panel."""
+    def __init__(self, arrays: Sequence[Array], scratch: Array, layout: Sequence[int]) -> None:
+        self.arrays, self.scratch, self.layout = arrays, scratch, layout
+        self.addresses, self.origin = list(map(address, arrays)), address(scratch)
         self.held: list[object] = [None] * 2
 
-    def multiply(self, visit: _Visit, upcoming: _Visit) -> None:
+    def buffer(self, position: int) -> Array:
+        return self.scratch[self.layout[position] : self.layout[position + 1]]
+
+    def multiply(self, visit: _Visit, prefetched: int) -> None:
         addresses = []
         for n, access in enumerate(visit.block.accesses):
-            array, start, buffer = self.arrays[n], visit.starts[n], self._buffer(n, access.nbytes)
+            start = visit.starts[n]
+            if not access.nbytes:
+                addresses.append(self.addresses[n] + start)
+                continue
+            addresses.append(self.origin + self.layout[n])
             if n < 2 and self.held[n] != (start, access):
-                access.transfer(array, start, buffer)
+                access.transfer(self.arrays[n], start, self.buffer(n))
                 self.held[n] = start, access
-            addresses.append(address(buffer) if access.nbytes else address(array) + start)
-        addresses.append(address(self._buffer(3, visit.block.panel_bytes)))
-        addresses.append(address(self.arrays[self.prefetched]) + upcoming.starts[self.prefetched])
-        visit.block.multiply(Call._make([*addresses, not visit.is_first]))
-
-    def _buffer(self, number: int, size: int) -> Array:
-        if self.buffers[number].size < size:
-            memory = np.empty(size + LINE, BYTE)
-            self.buffers[number] = memory[-address(memory) % LINE :][:size]
-        return self.buffers[number]
+        panel, upcoming = self.origin + self.layout[3], self.addresses[prefetched] + visit.upcoming
+        visit.block.multiply(*addresses, panel, upcoming, not visit.is_first)
 
 
 class BlockedUnary(Step):

@@ -79,7 +79,8 @@ def choose_blocking(product: Product, dtype: DType, threads: int) -> Blocking:
     tasks = threads = max(1, min(threads, worthwhile))
     buffers = [_BUFFER_CACHES]
     if ranked[0].scheme.is_gemm_bound:
-        buffers = [costs.CACHED_BUFFER, _GEMM_CACHES]
+        could_spill = product.nbytes > costs.CACHED_BUFFER * cache_bytes(2)
+        buffers = [costs.CACHED_BUFFER, *[_GEMM_CACHES] * could_spill]
     elif threads > 1:
         tasks *= min(_MAX_TASKS_A_THREAD, 1 + worthwhile // (4 * threads))
     options = (

@@ -200,9 +200,9 @@ class _Writer:
 
     def strip(self, panel: _Span, columns: Sequence[Int]) -> Int:
         """Where the copy of a panel holds the vectors of a tile's columns, step after step."""
-        steps: Int = self.parameters.depth_chunk | 1  # Odd, to spread strips over the cache.
-        pitch = steps * self.vector_bytes
-        return (columns[0] - panel.start) // ENTRY_BYTES * pitch + self.call.panel
+        pitch = (self.parameters.depth_chunk | 1) * self.vector_bytes  # Odd, to spread over sets.
+        strip: Int = self.call.panel + (columns[0] - panel.start) // ENTRY_BYTES * pitch
+        return strip
 
     def vectors_at(self, start: Int) -> list[str]:
         return [(start + n * self.vector_bytes).pointer() for n in range(self.tile.columns)]

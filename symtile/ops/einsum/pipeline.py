@@ -30,6 +30,7 @@ class Pipeline:
         self.stages: list[Stage] = []
         if all(operand.size for operand in operands):
             self.stages = Lowering(operands, self.view.result, threads).stages
+        self._earlier = list(enumerate(self.stages[:-1], len(operands)))
         self.needs_zeros = bool(self.view.diagonals) or not self.stages
         self.run: Callable[..., Array] = self._run_into_view
         if self.view.is_identity and self.stages:
@@ -38,7 +39,7 @@ class Pipeline:
     def _run_stages(self, *arrays: Array, out: Array | None = None) -> Array:
         # Each value is read once, and freed then.
         values = dict(enumerate(arrays))
-        for number, (step, sources) in enumerate(self.stages[:-1], len(arrays)):
+        for number, (step, sources) in self._earlier:
             values[number] = step.run(*map(values.pop, sources))
         step, sources = self.stages[-1]
         return step.run(*map(values.pop, sources), out=out)

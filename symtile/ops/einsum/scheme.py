@@ -303,9 +303,26 @@ def schemes(product: Product, dtype: DType) -> list[Scheme]:
     registers = host_registers()
     return [
         Scheme(oriented, run, dtype, registers)
-        for oriented in (product, product.swapped())
+        for oriented in _forms(product, registers)
         for run in dict.fromkeys(_runs(oriented))
     ]
+
+
+def _forms(product: Product, registers: Registers) -> Iterator[Product]:
+    for form in (product, product.swapped()):
+        yield form
+        # A factor for each of a few channels is repeated along the next label, to fill vectors.
+        left, right, out = form.tensors
+        channels = _trailing(right.order, form.batch)
+        rest = right.order[: -len(channels)] if channels else ()
+        if (
+            rest
+            and not form.depth
+            and form.count(channels) * right.dtype.itemsize < registers.bytes
+        ):
+            shape = (right.extents[rest[-1]], *left.shape)
+            repeated = Tensor((rest[-1], *left.labels), shape, (0, *left.strides), left.dtype)
+            yield Product(repeated, right, out)
 
 
 def _runs(product: Product) -> Iterator[Labels]:

@@ -2,6 +2,7 @@
 
 import functools
 import math
+import string
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
@@ -95,14 +96,17 @@ class Reduce(Step):
 
     def __init__(self, source: Tensor, result: Tensor) -> None:
         super().__init__([source], result)
-        self.axes = tuple([n for n, x in enumerate(source.labels) if x not in result.labels])
-        self.perm = [result.labels.index(x) for x in source.labels if x in result.labels]
+        letters = dict(zip(source.labels, string.ascii_letters, strict=False))
+        self.equation = "->".join(
+            "".join(map(letters.__getitem__, x.labels)) for x in (source, result)
+        )
         self.flops = source.size
 
     def run(self, x: Array, out: Array | None = None) -> Array:
         if out is None:
             out = self.allocate()
-        np.add.reduce(x, self.axes, out.dtype, out=out.transpose(self.perm))
+        # On short axes, this is up to four times as fast as `np.add.reduce`.
+        np.einsum(self.equation, x, out=out)
         return out
 
 
