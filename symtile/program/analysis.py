@@ -24,6 +24,7 @@ from symtile.program.types import Array
 from symtile.program.verdicts import ProgramVerdict, clauses_of
 from symtile.program.verification import Comparison, verify
 from symtile.tiling import Clause, Constraint, Tile, judge
+from symtile.tiling.box import as_cell
 
 if TYPE_CHECKING:
     from symtile.plan import Plan
@@ -120,13 +121,7 @@ class Analysis:
         Under valid sizes they are the symbolic tiles' boxes, so one at an edge may reach past its
         array. Under others they are covers. `args` are needed only for runtime offsets.
         """
-        grid = self.grid(sizes)
-        cell = as_ints(index, "the tile's index", length=len(grid))
-        if not all(0 <= k < count for k, count in zip(cell, grid, strict=True)):
-            raise ArgumentError(
-                f"tile {cell} is outside the grid {grid}",
-                fix="give the tile's place in the grid, not its first element",
-            )
+        cell = as_cell(index, self.grid(sizes))
         cutter = self._cutter(sizes, bind(self.inputs, args) if args else {})
         boxes = (
             dict.fromkeys(cutter.boxes(node.access, cell).single() for node in nodes)

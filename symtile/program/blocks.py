@@ -55,17 +55,22 @@ class Block:
         grid = () if self.is_whole else self.data.shape[: self.lead]
         extents = self.data.shape[len(grid) :]
         terms = [extended(np.arange(math.prod(grid)).reshape(grid) * math.prod(extents), rank)]
-        tests = [extended(self.boxes.present, rank)]
+        outside = [] if np.all(self.boxes.present) else [~extended(self.boxes.present, rank)]
         for axis, (i, progression) in enumerate(zip(index, self.boxes.axes, strict=True)):
-            offset, size, stride = (extended(part, rank) for part in progression)
-            position, rest = np.divmod(i - offset, stride)
-            tests.append((position >= 0) & (position < size) & (rest == 0))
+            offset, size, stride = [extended(part, rank) for part in progression]
+            position = i - offset
+            if (stride != 1).any():
+                position, rest = np.divmod(position, stride)
+                position = np.where(rest, -1, position)
+            slot = i if self.is_whole else position
+            if (misses := (position < 0) | (position >= size)).any():
+                outside.append(misses)
+                slot = np.where(misses, 0, slot)
             if extents[axis] > 1:
-                slot = np.clip(i if self.is_whole else position, 0, extents[axis] - 1)
-                terms.append(slot * math.prod(extents[axis + 1 :]))
+                step = math.prod(extents[axis + 1 :])
+                terms.append(slot * step if step > 1 else slot)
         # Small terms first, so that only the last sum has the full size.
         values = np.asarray(self.data.take(sum(sorted(terms, key=np.size))))
-        outside = [~test for test in tests if not test.all()]
         for where in outside:
             values = np.where(where, poison(values.dtype), values)
         return values

@@ -2,7 +2,7 @@
 
 import functools
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple, TypeAlias
 
@@ -31,13 +31,21 @@ class Progression(NamedTuple):
     size: PerTile
     stride: PerTile
 
+    @property
+    def varying(self) -> frozenset[int]:
+        """The leading axes along which the tiles differ in this."""
+        return _varying(self)
+
     def inside(self, extent: int) -> "Progression":
         """The elements that lie on an axis of `extent`, in ascending order."""
-        stride = abs(self.stride)
-        lowest = np.minimum(self.offset, self.offset + (self.size - 1) * self.stride)
+        offset, size, stride = map(_shared, self)
+        lowest = offset + np.minimum((size - 1) * stride, 0)
+        stride = abs(stride)
+        if np.min(lowest) >= 0 and np.max(lowest + (size - 1) * stride) < extent:
+            return Progression(lowest, size, stride)
         first = np.maximum(-(lowest // stride), 0)
-        end = np.minimum((extent - 1 - lowest) // stride + 1, self.size)
-        return Progression(lowest + first * stride, np.maximum(end - first, 0), stride)
+        end = np.minimum((extent - 1 - lowest) // stride + 1, size)
+        return Progression(lowest + first * stride, _shared(np.maximum(end - first, 0)), stride)
 
 
 class Boxes(NamedTuple):
@@ -51,6 +59,20 @@ class Boxes(NamedTuple):
         """The greatest size on each axis."""
         return [int(np.max(axis.size)) for axis in self.axes]
 
+    @property
+    def varying(self) -> frozenset[int]:
+        """The leading axes along which the boxes differ."""
+        return _varying([self.present]).union(*[axis.varying for axis in self.axes])
+
+    def volumes(self, lead: int) -> Array:
+        """The number of elements in each box, with `lead` axes."""
+        return np.asarray(math.prod([axis.size for axis in self.axes], start=np.ones((1,) * lead)))
+
+    def inside(self, shape: Shape) -> "Boxes":
+        """The elements that lie in an array of `shape`, with all that tiles share held once."""
+        axes = [axis.inside(extent) for axis, extent in zip(self.axes, shape, strict=True)]
+        return Boxes(_shared(self.present), axes)
+
     def split(self, axis: int, count: int) -> Iterator["Boxes"]:
         """The boxes in about `count` slabs along `axis`."""
         offset, size, stride = self.axes[axis]
@@ -63,6 +85,19 @@ class Boxes(NamedTuple):
         """The box, where there is only one tile."""
         offsets, sizes, strides = (tuple(int(axis[n]) for axis in self.axes) for n in range(3))
         return Tile(offsets, sizes, strides) if self.present else None
+
+
+def _shared(x: PerTile) -> PerTile:
+    """x, with size 1 on each axis along which it does not change."""
+    for axis, count in enumerate(getattr(x, "shape", ())):
+        if count > 1 and (x == (first := x.take([0], axis))).all():
+            x = first
+    return x
+
+
+def _varying(arrays: Iterable[PerTile]) -> frozenset[int]:
+    shapes = [getattr(x, "shape", ()) for x in arrays]
+    return frozenset([axis for shape in shapes for axis, count in enumerate(shape) if count > 1])
 
 
 class Cutter:

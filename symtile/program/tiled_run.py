@@ -1,13 +1,13 @@
 """Computes an output tile by tile. Each value exists only on its box, as it would in a kernel.
 
-Many tiles go through each numpy call together. An array here has one leading axis for each axis
+Many tiles go through each numpy call together. An array here has one leading axis for each digit
 of the grid, of size 1 where its tiles are all alike, so what tiles share is computed once.
 """
 
 import collections
 import math
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import Any, TypeAlias
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -15,6 +15,7 @@ from symtile.arguments import Shape
 from symtile.program import operations as ops
 from symtile.program.blocks import Block, points
 from symtile.program.boxes import Boxes, Cutter, PerTile
+from symtile.program.cells import MAX_DIGITS, Digit, digits_of, with_values
 from symtile.program.evaluate import along, apply, computing
 from symtile.program.inline import Value
 from symtile.program.nodes import Access, Node
@@ -25,7 +26,6 @@ Progress: TypeAlias = Callable[[int, int], None]
 
 _BATCH_ELEMENTS = 1 << 21
 _BATCH_TILES = 1 << 18
-_BATCH_AXES = 8
 
 
 class TiledRun:
@@ -46,79 +46,134 @@ class TiledRun:
         self._root = nodes[0].value.type
 
     def output(self, progress: Progress | None) -> Array:
-        extents = self.nodes[0].access.extents
-        grid = [range(-(-n // size)) for n, size in zip(extents, self.cutter.sizes, strict=True)]
-        done, total = 0, math.prod(map(len, grid[: self._root.rank]))
+        extents, sizes = self.nodes[0].access.extents, self.cutter.sizes
+        grid = tuple(-(-n // size) for n, size in zip(extents, sizes, strict=True))
+        digits = digits_of({node.access for node in self.nodes}, sizes, grid, self._root.rank)
+        done, total = 0, math.prod(grid[: self._root.rank])
         with computing():
             result = np.empty(self._root.shape, self._root.dtype)
-            for batch in self._batches(grid):
+            for batch in self._batches(digits):
                 batch.write(result)
                 done += batch.count
                 if progress:
                     progress(done, total)
         return result
 
-    def _batches(self, cells: list[range]) -> Iterator["_Batch"]:
+    def _batches(self, digits: list[Digit]) -> Iterator["_Batch"]:
         """Cuts the grid until each part's arrays are small, or no longer shrink."""
-        long = [axis for axis in range(self._root.rank) if len(cells[axis]) > 1]
-        counts = {axis: len(cells[axis]) for axis in long}
-        excess = max(math.prod(counts.values()) / _BATCH_TILES, 2 * (len(long) > _BATCH_AXES))
-        if excess <= 1:
-            batch = _Batch(self, cells)
-            largest = max(self.nodes, key=lambda node: batch.work(node, long))
-            excess = batch.work(largest, long) / _BATCH_ELEMENTS
-            if excess <= 1:
+        counts = {
+            place: len(values)
+            for place, (axis, values) in enumerate(digits)
+            if len(values) > 1 and axis < self._root.rank
+        }
+        excess = max(math.prod(counts.values()) / _BATCH_TILES, 2 * (len(counts) > MAX_DIGITS))
+        if excess > 1:
+            place = max(counts, key=counts.__getitem__)
+            parts = _pieces(digits[place].values, excess ** (1 / len(counts)))
+        else:
+            batch = _Batch(self, digits)
+            if (cut := batch.cut()) is None:
                 yield batch
                 return
-            long = [axis for axis in long if axis in largest.access.axes]
-        axis = max(long, key=counts.__getitem__)
-        # Other axes take their share of the cuts: square batches repeat the least work.
-        pieces = math.ceil(excess ** (1 / len(long)))
-        step = -(-counts[axis] // max(pieces, 2))
-        for start in range(0, counts[axis], step):
-            part = cells[axis][start : start + step]
-            yield from self._batches([*cells[:axis], part, *cells[axis + 1 :]])
+            place, parts = cut
+        for values in parts:
+            yield from self._batches(with_values(digits, place, values))
+
+
+class _Load(NamedTuple):
+    """About the size of one of a node's arrays, and the leading axes along which it varies."""
+
+    node: Node
+    elements: int
+    axes: frozenset[int]
+
+
+class _Cut(NamedTuple):
+    """The values of the digit at `place`, in parts."""
+
+    place: int
+    parts: list[Array]
 
 
 class _Batch:
-    """A block of the grid."""
+    """A part of the grid."""
 
-    def __init__(self, run: TiledRun, cells: list[range]) -> None:
+    def __init__(self, run: TiledRun, digits: list[Digit]) -> None:
         self._run = run
-        self._cells = cells
-        self._active = [axis for axis, span in enumerate(cells) if len(span) > 1]
-        self._lead = len(self._active)
+        self._places = [place for place, digit in enumerate(digits) if len(digit.values) > 1]
+        self._digits = [digits[place] for place in self._places]
+        self._lead = len(self._digits)
         self._boxes: dict[tuple[Access, Shape], Boxes] = {}
-        self._index: list[PerTile] = [span.start for span in cells]
-        self.count = math.prod(map(len, cells[: run.nodes[0].value.type.rank]))
-        for position, axis in enumerate(self._active):
-            self._index[axis] = along(position, self._lead, np.array(cells[axis]))
+        self._index: list[PerTile] = [0] * len(run.cutter.sizes)
+        for place, (axis, values) in enumerate(digits):
+            is_long = len(values) > 1
+            step = (
+                along(self._places.index(place), self._lead, values) if is_long else int(values[0])
+            )
+            self._index[axis] = self._index[axis] + step
+        rank = run.nodes[0].value.type.rank
+        self._output_axes = {n for n, digit in enumerate(self._digits) if digit.axis < rank}
+        self.count = self._tiles(self._output_axes)
+        self._loads = sorted(self._find_loads(), key=lambda load: load.elements)
+        self._largest = {load.node: load.elements for load in self._loads}
+
+    def _tiles(self, axes: Iterable[int]) -> int:
+        return math.prod([len(self._digits[axis].values) for axis in axes])
 
     def boxes(self, node: Node) -> Boxes:
         """The node's boxes, less what lies outside its array."""
         shape = node.value.type.shape
         if (node.access, shape) not in self._boxes:
-            present, axes = self._run.cutter.boxes(node.access, self._index)
-            inside = [axis.inside(extent) for axis, extent in zip(axes, shape, strict=True)]
-            self._boxes[node.access, shape] = Boxes(present, inside)
+            boxes = self._run.cutter.boxes(node.access, self._index)
+            self._boxes[node.access, shape] = boxes.inside(shape)
         return self._boxes[node.access, shape]
 
-    def work(self, node: Node, long: Sequence[int]) -> int:
-        """About the size of the node's largest array, or 0 if no cut along `long` shrinks it."""
-        if node.access.axes.isdisjoint(long) or not node.operands:
-            return 0
-        return self._elements(node)
+    def cut(self) -> _Cut | None:
+        """How to cut the batch, if that would shrink large arrays."""
+        shrinkable = [load for load in self._loads if load.axes & self._output_axes]
+        if not shrinkable or shrinkable[-1].elements <= _BATCH_ELEMENTS // 8:
+            return None
+        largest = shrinkable[-1]
+        axes = sorted(largest.axes & self._output_axes)
+        # Every box is padded to the longest, so a few long ones go in a batch of their own.
+        volumes = self.boxes(largest.node).volumes(self._lead)
+        for axis in axes:
+            worst = volumes.max(tuple(n for n in range(self._lead) if n != axis))
+            is_short = worst * 4 <= worst.max()
+            if is_short.mean() >= 0.5:
+                values = self._digits[axis].values
+                return _Cut(self._places[axis], [values[is_short], values[~is_short]])
+        if largest.elements <= _BATCH_ELEMENTS:
+            return None
 
-    def _elements(self, node: Node) -> int:
-        tiles = math.prod(len(self._cells[axis]) for axis in node.access.axes)
-        sizes = self.boxes(node).longest
-        points = math.prod(sizes)
-        for m in node.step.maps:
-            if m.ranges:
-                used = m.used_variables
-                spans = [n for d, n in zip(m.dims, sizes, strict=True) if d in used]
-                points = max(points, math.prod(spans) * math.prod(s.extent for s in m.ranges))
-        return tiles * points
+        def repeated(axis: int) -> tuple[int, int]:
+            shared = sum(load.elements for load in self._loads if axis not in load.axes)
+            return shared // self._tiles([axis]), axis
+
+        # Other axes take their share of the cuts: square batches repeat the least work.
+        axis = min(axes, key=repeated)
+        count = (largest.elements / _BATCH_ELEMENTS) ** (1 / len(axes))
+        return _Cut(self._places[axis], _pieces(self._digits[axis].values, count))
+
+    def _find_loads(self) -> Iterator[_Load]:
+        """Each value on its boxes, and each operand that is read along range variables."""
+        varying: dict[Node | None, frozenset[int]] = {None: frozenset()}
+        for node in reversed(self._run.nodes):
+            boxes = self.boxes(node)
+            varying[node] = boxes.varying.union(*[varying[x] for x in node.operands])
+            if not node.operands:
+                continue
+            sizes = boxes.longest
+            yield _Load(node, self._tiles(varying[node]) * math.prod(sizes), varying[node])
+            for operand, m in zip(node.operands, node.step.maps, strict=True):
+                if m.ranges:
+                    used = [d.index for d in m.dims if d in m.used_variables]
+                    axes = varying[operand].union(*[boxes.axes[n].varying for n in used])
+                    axes = varying[node] if m.runtime else axes
+                    spans = [sizes[n] for n in used] + [s.extent for s in m.ranges]
+                    yield _Load(
+                        node, self._tiles(axes & self._output_axes) * math.prod(spans), axes
+                    )
 
     def write(self, result: Array) -> None:
         """Computes this batch's tiles of the output."""
@@ -152,13 +207,14 @@ class _Batch:
 
     def _computed(self, node: Node, blocks: list[Block | None]) -> Array:
         value, boxes, sizes = node.value, self.boxes(node), self._run.cutter.sizes
+        leading = {digit.axis: position for position, digit in enumerate(self._digits)}
         strides = [
-            Stride(self._active.index(axis), sizes[axis]) if axis in self._active else None
+            Stride(leading[axis], sizes[axis]) if axis in leading else None
             for axis in self._run.tiled.get(value, ())
         ]
         # The windows of even one tile can be huge, so they are taken in slabs.
         has_windows = isinstance(value.operation, ops.ReduceWindow | ops.Convolution)
-        count = self._elements(node) // _BATCH_ELEMENTS if has_windows and value.type.rank else 0
+        count = self._largest[node] // _BATCH_ELEMENTS if has_windows and value.type.rank else 0
         if count <= 1:
             return compute(Operands(node, blocks, boxes, self._lead, strides))
         longest = int(np.argmax(boxes.longest))
@@ -167,6 +223,11 @@ class _Batch:
             x = compute(Operands(node, blocks, part, self._lead, strides))
             slabs.append(x.repeat(part.longest[longest] // x.shape[axis], axis))
         return np.concatenate(slabs, axis)
+
+
+def _pieces(values: Array, count: float) -> list[Array]:
+    """`values` in at least `count` parts, and at least two, if there are that many."""
+    return np.array_split(values, min(max(math.ceil(count), 2), len(values)))
 
 
 def _whole(value: Value, block: Block | None) -> Array:

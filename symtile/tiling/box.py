@@ -1,8 +1,11 @@
-"""`Tile`: a strided box of an operand."""
+"""`Tile`, a strided box of an operand, and a tile's place in its grid."""
 
 from collections.abc import Sequence
 from math import prod
 from typing import NamedTuple
+
+from symtile.arguments import Ints, Shape, as_ints
+from symtile.errors import ArgumentError
 
 
 class Tile(NamedTuple):
@@ -40,6 +43,17 @@ def tile_of(axes: Sequence[range]) -> Tile:
     sizes = tuple(-((axis.start - axis.stop) // axis.step) for axis in axes)
     strides = tuple(axis.step if n > 1 else 1 for axis, n in zip(axes, sizes, strict=True))
     return Tile(tuple(axis.start for axis in axes), sizes, strides)
+
+
+def as_cell(index: Ints, grid: Shape) -> Shape:
+    """`index` as the place of a tile in `grid`."""
+    cell = as_ints(index, "the tile's index", length=len(grid))
+    if not all(0 <= k < count for k, count in zip(cell, grid, strict=True)):
+        raise ArgumentError(
+            f"tile {cell} is outside the grid {grid}",
+            fix="give the tile's place in the grid, not its first element",
+        )
+    return cell
 
 
 def _slice_text(axis: range) -> str:

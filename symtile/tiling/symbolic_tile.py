@@ -18,7 +18,7 @@ from symtile.affine import Expr, IndexingMap, Var, as_map, dims_of, simplify, su
 from symtile.affine.solve import Budget
 from symtile.arguments import Ints, Shape, as_ints, as_shape
 from symtile.errors import ArgumentError, UndecidedError
-from symtile.tiling.box import Tile, tile_of
+from symtile.tiling.box import Tile, as_cell, tile_of
 from symtile.tiling.constraint import Constraint
 from symtile.tiling.cover import narrowed, smallest_box
 from symtile.tiling.formulas import Span
@@ -144,13 +144,8 @@ class SymbolicTile:
 
     def _locate(self, sizes: Shape, index: Ints, runtime: Ints) -> tuple[Shape, Shape]:
         """A tile's corner in the output, and the runtime values, both checked."""
-        index = as_ints(index, "the tile's index", length=len(sizes))
-        corner = tuple([k * t for k, t in zip(index, sizes, strict=True)])
-        if not all(0 <= o < n for o, n in zip(corner, self.constraints.extents, strict=True)):
-            raise ArgumentError(
-                f"tile {index} is outside the grid {self.grid(sizes)}",
-                fix="give the tile's place in the grid, not its first element",
-            )
+        grid = tuple([-(-n // t) for n, t in zip(self.constraints.extents, sizes, strict=True)])
+        corner = tuple([k * t for k, t in zip(as_cell(index, grid), sizes, strict=True)])
         runtime = as_ints(runtime, "runtime", length=len(self.map.runtime))
         for r, value in zip(self._unmasked.runtime, runtime, strict=True):
             if not r.lower <= value <= r.upper:

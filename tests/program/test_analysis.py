@@ -177,6 +177,24 @@ def test_small_batches_give_the_same_output_and_report_progress(monkeypatch):
     assert longest > 3
 
 
+FLAT_PRODUCT = """
+    x = f32[200,100] parameter(0)
+    y = f32[100,300] parameter(1)
+    product = dot(x, y), lhs_contracting_dims={1}, rhs_contracting_dims={0}
+    flat = f32[60000] reshape(product)
+"""
+
+
+@pytest.mark.parametrize(("size", "most_batches"), [(1, 1), (3, 1), (7, 8)])
+def test_tiles_share_equal_boxes_and_are_not_padded_to_rare_long_ones(size, most_batches):
+    rng, steps = np.random.default_rng(0), {}
+    x, y = rng.integers(0, 9, (200, 100)), rng.integers(0, 9, (100, 300))
+    args = x.astype(np.float32), y.astype(np.float32)
+    result = load_hlo(FLAT_PRODUCT).analyze().run([size], *args, progress=steps.__setitem__)
+    np.testing.assert_array_equal(result, (x @ y).ravel())
+    assert len(steps) <= most_batches
+
+
 @pytest.mark.parametrize("name", ["cumsum", "max_pool", "conv_strided", "conv_dilated"])
 def test_windows_in_slabs(name, monkeypatch):
     monkeypatch.setattr(tiled_run, "_BATCH_ELEMENTS", 400)

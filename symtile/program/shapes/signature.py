@@ -48,14 +48,12 @@ def infer(operation: Operation, signature: Signature) -> Type:
     return signature.stated
 
 
-@functools.cache
-def _rule_of(kind: type[Operation]) -> Callable[[Operation, Signature], Type]:
-    return infer.dispatch(kind)
+_rule_of: Callable[[type], Callable[[Operation, Signature], Type]] = functools.cache(infer.dispatch)
 
 
 def result_type(operation: Operation, operands: Sequence[Type], declared: Type | None) -> Type:
     """The type of the result. Raises ArgumentError where it, or an operand, does not fit."""
-    inferred = _rule_of(operation.__class__)(operation, Signature(operands, declared))
+    inferred = _rule_of(type(operation))(operation, Signature(operands, declared))
     result = declared or inferred
     if not agree(result, inferred):
         raise ArgumentError(f"it is declared as {result}, but gives {inferred}")
