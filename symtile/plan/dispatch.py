@@ -71,7 +71,7 @@ class Dispatcher:
             index = index.substitute(values, runtime=(), names=())
         lowering = gather_steps if runtime is None else lower_steps
         steps = lowering(index, *strides, self.transfer) if self.transfer.bits else []
-        return Schedule([*self.target.slack(), *steps], threads=self.threads, engine=self.engine)
+        return Schedule([*steps, *self.target.slack()], threads=self.threads, engine=self.engine)
 
     def _kept(self, source: Shape, target: Shape, runtime: Shape | None) -> Schedule:
         schedule = self._schedules.get((source, target, runtime))

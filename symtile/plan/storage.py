@@ -254,8 +254,8 @@ class Bits(Storage):
         return as_packed_element(value, self.bits, name)
 
     def slack(self) -> list[Fill]:
-        rows = (Loop(self.rows, 0, 8 * self.pitch),)
-        return [Fill(rows, 8, b"\0", self.row_bits // 8 * 8)] if self.row_bits % 8 else []
+        spare = Loop(-self.row_bits % 8 // self.bits, 0, self.bits)
+        return [Fill((Loop(self.rows, 0, 8 * self.pitch), spare), self.bits, b"\0", self.row_bits)]
 
     def __str__(self) -> str:
         return f"packed{self.bits}{list(self.shape)}"

@@ -1,7 +1,7 @@
 """Cuts a panel into blocks: runs long enough for memory, in all small enough for the cache."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from symtile.runtime.codegen.buffered import Buffered
 from symtile.runtime.codegen.kernel import CopyKernel
@@ -29,6 +29,14 @@ class Blocks:
     """If over 1, blocks overlap, so that each can store just whole granules of this many bits."""
     overlap: int
     """The rows that a block shares with the next."""
+    row_lead: bool
+    """Whether a short first block brings the others on to lines of the target."""
+    column_lead: bool = False
+    """The same, for a narrow first block and lines of the source."""
+
+    @property
+    def row_advance(self) -> int:
+        return self.rows - self.overlap
 
 
 @dataclass(frozen=True)
@@ -40,58 +48,82 @@ class _Aim:
 
 
 def choose_blocks(panel: Panel, kernel: CopyKernel) -> Blocks:
-    tile, aim = panel.tile, _aim(panel, kernel)
-    element = max(panel.element_bits, tile.form.target_bits)
+    if isinstance(panel.tile, Buffered):
+        return _buffered_blocks(panel, kernel, panel.tile)
+    tile, element, aim = panel.tile, _element(panel), _aim(panel, kernel)
     step = abs(panel.column_step) or element
     room = 8 * (cache_bytes(1) // 2) // element
     least_columns = min(panel.column_count, max(tile.columns, 8 * aim.span // step))
-
     most_rows = 8 * aim.run // element
     if least_columns == panel.column_count:
         most_rows = max(most_rows, room // least_columns)
-    if panel.runs_adjoin and panel.row_count <= 2 * most_rows:
-        most_rows = panel.row_count
-    if not panel.has_pitch:
-        most_rows = min(most_rows, _LONGEST_TABLE)
-    if isinstance(tile, Buffered):
-        most_rows = min(most_rows, _buffer_bits() // (2 * tile.chunk_columns * element))
-    granule = _granule(panel, kernel)
-    overlap = -(-granule // element) if granule > 1 else 0
-    multiple = _line_multiple(tile.rows, element)
-    rows = _even_block(panel.row_count, max(most_rows, 4 * overlap, 1), multiple, overlap)
-    if rows == panel.row_count:
-        granule, overlap = 1, 0
-        if kernel.staged and tile.form.splits_target_bytes:
-            rows -= rows % tile.rows  # A tile that moved back would start within a staged byte.
+    blocks = _cut_rows(panel, kernel, most_rows, None if panel.has_pitch else _LONGEST_TABLE)
+    rows = blocks.rows
+    if rows == panel.row_count and kernel.staged and tile.form.splits_target_bytes:
+        rows -= rows % tile.rows  # A tile that moved back would start within a staged byte.
 
-    if isinstance(tile, Buffered):
-        chunk, fitting = tile.chunk_columns, _buffer_bits() // (rows * element)
-        columns = max(chunk, min(_even_block(panel.column_count, least_columns, chunk), fitting))
-        return Blocks(rows, columns - columns % chunk, 1, max(tile.columns, 16), granule, overlap)
     most_columns = min(max(least_columns, room // rows), _LONGEST_TABLE // 4)
     columns = _even_block(panel.column_count, most_columns, _line_multiple(tile.columns, step))
     is_whole = rows == panel.row_count and columns == panel.column_count
     batch = max(1, min(panel.batch.extent, room // (rows * columns))) if is_whole else 1
     strip = columns
     if kernel.streaming and kernel.along_runs and batch == 1:
-        strip = min(columns, tile.columns * max(1, 8 * _STRIP // (rows * element * tile.columns)))
-    return Blocks(rows, columns, batch, strip, granule, overlap)
+        strip = _strip(panel, rows, columns)
+    # Matrices that share a block need not start at the same place in a line.
+    row_lead = blocks.row_lead and batch == 1
+    return replace(blocks, rows=rows, columns=columns, batch=batch, strip=strip, row_lead=row_lead)
+
+
+def _buffered_blocks(panel: Panel, kernel: CopyKernel, tile: Buffered) -> Blocks:
+    """The narrower the elements, the larger a block that spans whole lines on both sides."""
+    form, chunk, element = tile.form, tile.chunk_columns, _element(panel)
+    lines = 8
+    if form.target_bits < 8 and not kernel.streaming:
+        lines = 16
+    elif form.target_bits < 4 and panel.leads:
+        lines = 4
+    level_2 = 8 * min(cache_bytes(2), _LARGEST_BUFFER)
+    blocks = _cut_rows(panel, kernel, lines * LINE_BITS // element, level_2 // (chunk * element))
+    fitting = level_2 // (blocks.rows * element)
+    wanted = min(max(2 * chunk, fitting // 8), _LONGEST_TABLE)
+    columns = min(_even_block(panel.column_count, wanted, chunk), fitting)
+    columns = max(chunk, columns - columns % chunk)
+    return replace(
+        blocks,
+        columns=columns,
+        strip=_strip(panel, blocks.rows, columns),
+        row_lead=blocks.row_lead and kernel.streaming,
+        column_lead=panel.columns_lead,
+    )
+
+
+def _cut_rows(panel: Panel, kernel: CopyKernel, wanted: int, limit: int | None) -> Blocks:
+    """Blocks of one column, with about `wanted` rows or else the `limit`."""
+    element, granule = _element(panel), _granule(panel, kernel)
+    if panel.runs_adjoin and panel.row_count <= 2 * wanted:
+        wanted = panel.row_count
+    overlap = -(-granule // element) if granule > 1 else 0
+    wanted = max(min(wanted, limit or wanted), 4 * overlap, 1)
+    rows = _even_block(panel.row_count, wanted, _line_multiple(panel.tile.rows, element), overlap)
+    if rows == panel.row_count:
+        granule, overlap = 1, 0
+    return Blocks(rows, 1, 1, 1, granule, overlap, panel.leads)
+
+
+def _element(panel: Panel) -> int:
+    return max(panel.element_bits, panel.tile.form.target_bits)
+
+
+def _strip(panel: Panel, rows: int, columns: int) -> int:
+    tiles = max(1, 8 * _STRIP // (rows * _element(panel) * panel.tile.columns))
+    return min(columns, tiles * panel.tile.columns)
 
 
 def _aim(panel: Panel, kernel: CopyKernel) -> _Aim:
-    tile = panel.tile
-    if isinstance(tile, Buffered):
-        if not kernel.streaming:
-            return _Aim(run=16 * LINE, span=4 * LINE)
-        return _Aim(run=(4 if tile.form.target_bits < 4 else 8) * LINE, span=8 * LINE)
     if not kernel.streaming:
         return _Aim(run=8 * LINE, span=4 * LINE)
     # The source is prefetched, so one line of a row will do. Each row is a page to keep track of.
-    return _Aim(run=(16 if tile.columns <= 8 else 8) * LINE, span=LINE)
-
-
-def _buffer_bits() -> int:
-    return 8 * min(cache_bytes(2), _LARGEST_BUFFER)
+    return _Aim(run=(16 if panel.tile.columns <= 8 else 8) * LINE, span=LINE)
 
 
 def _granule(panel: Panel, kernel: CopyKernel) -> int:

@@ -1,5 +1,6 @@
 """Turns a copy into a kernel and the parameters with which that kernel runs it."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -11,8 +12,9 @@ from symtile.runtime.codegen.kernel import CopyKernel
 from symtile.runtime.codegen.move import Move
 from symtile.runtime.codegen.parameters import Parameters
 from symtile.runtime.codegen.shuffle import Shuffle
-from symtile.runtime.memory import LINE, Array, address
+from symtile.runtime.memory import LINE, LINE_BITS, Array, address
 from symtile.runtime.nest import extent_of
+from symtile.runtime.numbering import number_blocks
 from symtile.runtime.panel import Panel
 from symtile.runtime.steps import Copy, Loop
 from symtile.runtime.stores import choose_kernel, stream_alignment
@@ -55,56 +57,53 @@ def plan_launch(step: Copy, panel: Panel, vector: int, threads: int) -> Launch:
     kernel = choose_kernel(panel, vector)
     blocks = choose_blocks(panel, kernel)
     scratch = _lay_out_scratch(panel, kernel, blocks)
-    tile, form, batch, lead = panel.tile, panel.tile.form, panel.batch, panel.leads
-
-    row_advance = blocks.rows - blocks.overlap
-    row_blocks = -(-(panel.row_count - blocks.overlap) // row_advance) + lead
-    column_blocks = -(-panel.column_count // blocks.columns)
-    batch_blocks = -(-batch.extent // blocks.batch)
-    count = row_blocks * column_blocks * batch_blocks * extent_of(panel.outer)
+    tile, form, batch = panel.tile, panel.tile.form, panel.batch
+    digits = number_blocks(panel, blocks, bands=1 if kernel.streaming else threads)
+    count = math.prod(digit.extent for digit in digits)
     claims_a_thread = min(_MOST_CLAIMS, 1 + panel.target_bytes // (threads * _CLAIM_BYTES))
 
     row_strides = [loop.source_stride for loop in panel.rows]
     column_strides = [loop.target_stride for loop in panel.columns]
-    row_table = _table(panel.rows, row_strides, 1 if panel.has_pitch else blocks.rows) // form.unit
-    column_table = _table(panel.columns, column_strides, blocks.columns) // form.unit
-    outer = np.array([(x.extent, x.source_stride, x.target_stride) for x in panel.outer], np.int64)
-    parts = np.array(panel.parts, np.int64) // form.unit
-    stage_table = np.arange(blocks.strip * kernel.staged) * (scratch.stage_pitch // form.unit)
+    listed_rows = 1 if panel.has_pitch else blocks.rows + 7  # A buffer finishes a run's last byte.
+    row_table = _table(panel.rows, row_strides, listed_rows) // form.source_unit
+    column_table = _table(panel.columns, column_strides, blocks.columns) // form.target_unit
+    digit_table = np.array(digits, np.int64)
+    parts = np.array(panel.parts, np.int64) // form.source_unit
+    stage_table = np.arange(blocks.strip * kernel.staged) * (scratch.stage_pitch // 8)
+    zeros = np.zeros(blocks.columns * form.slot + 1, np.uint8)
     runs_adjoin = panel.runs_adjoin and blocks.rows == panel.row_count
     parameters = Parameters(
         blocks=count,
+        digit_count=len(digits),
+        digits=address(digit_table),
         claim=-(-count // (threads * claims_a_thread)),
         lookahead=_lookahead(panel, blocks),
         source_offset=step.source_offset,
         target_offset=step.target_offset,
         columns=panel.column_count,
         column_block=blocks.columns,
-        column_blocks=column_blocks,
         column_step=panel.column_step,
         column_period=extent_of(panel.columns[:-1]),
         column_period_stride=column_strides[-1],
         column_table=address(column_table),
         rows=panel.row_count,
         row_block=blocks.rows,
-        row_blocks=row_blocks,
-        row_advance=row_advance,
+        row_advance=blocks.row_advance,
         row_step=panel.rows[0].target_stride,
         row_period=extent_of(panel.rows[:-1]),
         row_period_stride=row_strides[-1],
         row_table=address(row_table),
         batch=batch.extent,
         batch_block=blocks.batch,
-        batch_blocks=batch_blocks,
         batch_source_stride=batch.source_stride,
         batch_target_stride=batch.target_stride,
-        outer_rank=len(panel.outer),
-        outer_table=address(outer),
         parts=address(parts),
         element_bytes=panel.element_bits // 8,
         pair_stride=step.pair_stride // 8,
-        lead=lead,
+        column_lead=blocks.column_lead,
+        row_lead=blocks.row_lead,
         stream_mask=_stream_mask(panel, kernel, blocks),
+        run_phase=any(loop.target_stride % LINE_BITS for loop in _within(panel, blocks)),
         strip=blocks.strip,
         stage_pitch=scratch.stage_pitch,
         stage_table=address(stage_table),
@@ -112,16 +111,19 @@ def plan_launch(step: Copy, panel: Panel, vector: int, threads: int) -> Launch:
         granule=blocks.granule,
         buffer_offset=scratch.buffer_offset,
         buffer_pitch=scratch.buffer_pitch,
-        rows_ahead=1 + 8 * _PREFETCH_BYTES // (blocks.columns * form.source_bits),
+        real_rows=panel.row_count - panel.zero_rows,
+        zeros=address(zeros),
+        row_phase=any(stride % 8 for stride in row_strides),
+        rows_ahead=4 * _PREFETCH_BYTES // min(blocks.columns * form.source_bits, 16 * LINE_BITS),
     )
     # Elements that are stored one by one share their bytes with others, wherever they are.
     shares_bytes = isinstance(tile, Move) and form.splits_target_bytes
     return Launch(
         kernel,
         np.array(parameters, np.int64),
-        (row_table, column_table, outer, parts, stage_table),
+        (row_table, column_table, digit_table, parts, stage_table, zeros),
         scratch.size,
-        pads=isinstance(tile, Shuffle) and bool(tile.fill),
+        pads=panel.zero_rows > 0 or (isinstance(tile, Shuffle) and bool(tile.fill)),
         threads=1 if shares_bytes else min(threads, count),
     )
 
@@ -135,8 +137,13 @@ def _lookahead(panel: Panel, blocks: Blocks) -> int:
 
 def _stream_mask(panel: Panel, kernel: CopyKernel, blocks: Blocks) -> int:
     alignment = stream_alignment(panel, kernel)
-    loops = (*panel.columns, panel.batch) if blocks.batch > 1 else panel.columns
-    return -1 if any(loop.target_stride % alignment for loop in loops) else alignment - 1
+    is_aligned = not any(loop.target_stride % alignment for loop in _within(panel, blocks))
+    return alignment - 1 if is_aligned else -1
+
+
+def _within(panel: Panel, blocks: Blocks) -> tuple[Loop, ...]:
+    """The loops that lead from one run of a block to another."""
+    return (*panel.columns, panel.batch) if blocks.batch > 1 else panel.columns
 
 
 def _lay_out_scratch(panel: Panel, kernel: CopyKernel, blocks: Blocks) -> _Scratch:
@@ -145,8 +152,9 @@ def _lay_out_scratch(panel: Panel, kernel: CopyKernel, blocks: Blocks) -> _Scrat
     if not isinstance(tile, Buffered):
         return _Scratch(8 * pitch, stage, 0, stage)
     # Planes are an odd number of lines apart, so that they do not compete for the cache.
-    plane = (-(-blocks.rows * tile.chunk // (tile.rows_in_byte * LINE)) | 1) * LINE
-    planes = blocks.columns // tile.chunk_columns * tile.fields
+    entries = -(-blocks.rows // tile.rows) * tile.entries
+    plane = (-(-entries * tile.width // LINE) | 1) * LINE
+    planes = blocks.columns * tile.form.source_bits // (8 * tile.width) * tile.depth
     return _Scratch(8 * pitch, stage, plane, stage + planes * plane)
 
 

@@ -7,13 +7,13 @@ from dataclasses import replace
 
 from symtile.runtime.codegen.access import Form
 from symtile.runtime.codegen.buffered import Buffered
-from symtile.runtime.codegen.kernel import Tile
 from symtile.runtime.codegen.network import LANE
 from symtile.runtime.codegen.shuffle import Cell, Pick, Shuffle
 from symtile.runtime.memory import LINE, LINE_BITS
 from symtile.runtime.nest import Padding, extent_of
 from symtile.runtime.panel import ONCE, Panel, grow, offsets_of
 from symtile.runtime.steps import Loop
+from symtile.runtime.stores import is_large
 
 _SPARSEST = 4
 """Vectors are loaded from strided input if at least one element in this many is wanted."""
@@ -98,19 +98,26 @@ class Offers:
         height, width = extent_of(rows), extent_of(columns)
         if min(height, width) < least:
             return
-        step, tiles = column.source_stride // form.source_bits, list[Tile]()
-        if form.is_packed and step == 1:
-            for lanes, chunk in itertools.product((self.lanes, 1), (LINE, LANE)):
-                if 8 * chunk <= width * form.source_bits:
-                    tiles.append(Buffered(form, chunk, lanes, 1))
+        step = column.source_stride // form.source_bits
         cell = tuple((Pick(0, i * step),) for i in range(min(width, self.length)))
-        tiles += self._shuffles(cell, None, min(height, self.length))
-        for tile in tiles:
+        for tile in self._shuffles(cell, None, min(height, self.length)):
             panel = Panel(tile, rows, columns, others, form.target_bits, column.source_stride)
             if _needs_buffer(panel):
-                groups = LINE // (LANE * self.lanes)
-                yield replace(panel, tile=Buffered(form, LINE, self.lanes, groups))
+                yield from self._buffered(panel)
             yield panel
+
+    def _buffered(self, panel: Panel) -> Iterator[Panel]:
+        """The same transpose through a buffer, which can also pad long runs with zeros."""
+        if padding := self.padding:
+            if any(padding.value):
+                return
+            rows, others = panel.rows[:1], panel.others + panel.rows[1:]
+            panel = replace(panel, rows=rows, others=others, zero_rows=padding.added)
+        form = self.form
+        in_phase = len(panel.rows) == 1 and form.source_bits == form.target_bits < 8
+        for lanes, chunk in itertools.product((self.lanes, 1), (LINE, LANE)):
+            if 8 * chunk <= panel.column_count * panel.column_step:
+                yield replace(panel, tile=Buffered(form, chunk, lanes, in_phase, bool(padding)))
 
     def _pitched(self, least_run: int) -> Iterator[Panel]:
         """Tiles along a loop that is nearly innermost on both sides, and gives long enough runs."""
@@ -215,14 +222,18 @@ class Offers:
 
 
 def _needs_buffer(panel: Panel) -> bool:
-    """Whether a tile's rows would push each other out of the cache before their lines are used."""
+    """Whether a square tile does better in two halves."""
     form = panel.tile.form
-    return (
-        panel.column_step == form.source_bits == form.target_bits == 8 * form.slot
-        and not form.ef57
-        and panel.column_step * panel.column_count >= LINE_BITS
-        and panel.rivals_of_a_row >= (16 if panel.runs_compete else 32)
-    )
+    if form.ef57 or panel.column_step != form.source_bits:
+        return False
+    if form.is_packed:
+        return True
+    if form.source_bits != 8 * form.slot or panel.column_step * panel.column_count < LINE_BITS:
+        return False
+    # Rows that compete for the cache evict each other's lines before those are used up.
+    if is_large(panel):
+        return form.slot <= 2 or panel.rivals_of_a_row >= 8
+    return panel.rivals_of_a_row >= 16
 
 
 def _without(loops: Sequence[Loop], removed: Sequence[Loop]) -> list[Loop]:

@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from symtile.runtime.codegen.buffered import Buffered
 from symtile.runtime.codegen.kernel import Tile, has_pitch
 from symtile.runtime.memory import LINE_BITS
 from symtile.runtime.nest import extent_of
@@ -37,6 +38,8 @@ class Panel:
     cell: tuple[Loop, ...] = ()
     parts: tuple[int, ...] = (0,)
     """Where in the source the parts of a row start."""
+    zero_rows: int = 0
+    """How many of the last rows are padding."""
 
     @property
     def row_count(self) -> int:
@@ -93,12 +96,23 @@ class Panel:
     @property
     def leads(self) -> bool:
         """Whether a short first block can bring the others on to lines, and is worth its cost."""
+        form, is_buffered = self.tile.form, isinstance(self.tile, Buffered)
         return (
             self.runs_in_phase
             and self.is_contiguous
-            and self.run_bits >= 64 * LINE_BITS
+            and self.run_bits >= (12 if is_buffered else 64) * LINE_BITS
             and LINE_BITS % self.element_bits == 0
-            and not self.tile.form.is_packed
+            and (is_buffered or not form.is_packed)
+            and not form.splits_target_bytes
+        )
+
+    @property
+    def columns_lead(self) -> bool:
+        """Whether a narrow first block can bring the others on to lines of the source."""
+        return (
+            all(loop.source_stride % LINE_BITS == 0 for loop in self.rows)
+            and self.column_count * self.column_step >= 12 * LINE_BITS
+            and not self.tile.form.splits_source_bytes
         )
 
     @property

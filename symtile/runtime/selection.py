@@ -25,12 +25,12 @@ def choose_panel(step: Copy, vector: int) -> Panel:
 
 
 def choose_padded_panel(step: Copy, padding: Padding, vector: int) -> Panel | None:
-    """A view whose tile also stores `padding`, if runs are short enough for there to be one."""
+    """A view whose tile also stores `padding`, if there is one."""
     loops, form = list(reversed(step.loops)), Form(source_bits(step), target_bits(step))
     stride = loops.pop(0).source_stride if padding.kept > 1 else 0
     run = Loop(padding.kept + padding.added, stride, form.target_bits)
     offers = Offers(form, [run, *loops], vector, padding)
-    panel = next((panel for panel in offers if run in panel.cell), None)
+    panel = next((panel for panel in offers if run in panel.cell or panel.zero_rows), None)
     return panel and _shifted_if_needed(step, panel)
 
 
@@ -51,19 +51,28 @@ def _moves(form: Form, loops: list[Loop], vector: int) -> Panel:
 
 def _shifted_if_needed(step: Copy, panel: Panel) -> Panel:
     form = panel.tile.form
-    if not form.is_packed or _starts_on_bytes(step, panel):
+    if not form.is_packed:
         return panel
-    return replace(panel, tile=replace(panel.tile, form=replace(form, shifted=True)))
+    is_move = isinstance(panel.tile, Move)
+    form = replace(
+        form,
+        splits_source_bytes=form.source_bits < 8 and (is_move or _splits_source(step, panel)),
+        splits_target_bytes=form.target_bits < 8 and (is_move or _splits_target(step, panel)),
+    )
+    return replace(panel, tile=replace(panel.tile, form=form))
 
 
-def _starts_on_bytes(step: Copy, panel: Panel) -> bool:
-    """Whether every tile does, even one that moves back from an edge."""
-    starts = [step.source_offset, step.target_offset, panel.run_bits, *panel.parts]
-    starts += [loop.source_stride for loop in panel.others]
-    starts += [loop.target_stride for loop in panel.others + panel.columns]
+def _splits_source(step: Copy, panel: Panel) -> bool:
+    """Whether a tile may start within a byte, if only when it moves back from an edge."""
+    starts = [step.source_offset, *panel.parts, *(loop.source_stride for loop in panel.others)]
     starts += [panel.column_step * count for count in (panel.column_count, panel.tile.columns)]
     if panel.has_pitch:
         starts.append(panel.row_count * panel.rows[0].source_stride)
     else:
         starts += [loop.source_stride for loop in panel.rows]
-    return not isinstance(panel.tile, Move) and not any(start % 8 for start in starts)
+    return any(start % 8 for start in starts)
+
+
+def _splits_target(step: Copy, panel: Panel) -> bool:
+    strides = [loop.target_stride for loop in panel.others + panel.columns]
+    return any(start % 8 for start in (step.target_offset, panel.run_bits, *strides))

@@ -6,6 +6,7 @@ cache. The processor gathers them in a few open lines, and a line that is sent u
 
 import math
 
+from symtile.runtime.codegen.buffered import Buffered
 from symtile.runtime.codegen.kernel import CopyKernel
 from symtile.runtime.codegen.move import Move
 from symtile.runtime.codegen.network import LANE
@@ -23,24 +24,37 @@ _OPEN_LINES = 4
 def choose_kernel(panel: Panel, vector: int) -> CopyKernel:
     """The kernel for `panel`, with vectors of `vector` bytes."""
     tile, form = panel.tile, panel.tile.form
-    is_large = panel.target_bytes >= min(cache_bytes(3), _LARGEST_SHARE) // 3
-    is_move = isinstance(tile, Move)
-    if is_move and (form.shifted or not panel.is_contiguous):
-        return CopyKernel(tile, vector, prefetch=is_large, along_runs=True)
-    width = _stream_width(panel, vector)
-    if not is_large or _stretch(panel) < (4 if width else 16) * LINE_BITS:
-        along_runs = is_move or panel.has_pitch
-        return CopyKernel(tile, vector, is_large, along_runs, staged=form.splits_target_bytes)
+    prefetch = is_large(panel)
+    if isinstance(tile, Move) and (form.is_packed or not panel.is_contiguous):
+        return CopyKernel(tile, vector, prefetch, along_runs=True)
+    if isinstance(tile, Buffered):
+        # Filling the buffer prefetches far enough for a source that is in the last cache.
+        prefetch = panel.target_bytes >= 2 * _last_cache() // 3
+    width, along_runs = (
+        _stream_width(panel, vector),
+        not isinstance(tile, Shuffle) or panel.has_pitch,
+    )
+    if not is_large(panel) or _stretch(panel) < (4 if width else 16) * LINE_BITS:
+        return CopyKernel(tile, vector, prefetch, along_runs, staged=form.splits_target_bytes)
     return CopyKernel(
         tile,
         vector,
-        prefetch=True,
+        prefetch,
         # Going along runs comes back to each source line later, when rivals have evicted it.
-        along_runs=is_move or panel.has_pitch or panel.rivals_of_a_row < 16,
+        along_runs=along_runs or panel.rivals_of_a_row < 16,
         staged=True,
         streaming=True,
         stream_width=width,
     )
+
+
+def is_large(panel: Panel) -> bool:
+    """Whether the source and the target are too large to stay in the cache together."""
+    return panel.target_bytes >= _last_cache() // 3
+
+
+def _last_cache() -> int:
+    return min(cache_bytes(3), _LARGEST_SHARE)
 
 
 def stream_alignment(panel: Panel, kernel: CopyKernel) -> int:
@@ -76,8 +90,9 @@ def _stream_width(panel: Panel, vector: int) -> int:
     if isinstance(tile, Move):
         stores_lanes = not form.ef57 and panel.element_bits % (8 * LANE) == 0
     else:
-        is_ragged = isinstance(tile, Shuffle) and not tile.stores_whole_lanes
-        stores_lanes = form.target_bits >= 8 and not is_ragged
+        stores_lanes = (
+            isinstance(tile, Shuffle) and tile.stores_whole_lanes and form.target_bits >= 8
+        )
     # A last tile that moves back would store its lines twice.
     is_wasteful = panel.row_count % tile.rows and panel.row_count < 8 * tile.rows
     if not stores_lanes or is_wasteful:

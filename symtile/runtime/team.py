@@ -13,7 +13,7 @@ import time
 import numpy as np
 
 from symtile.runtime import pool
-from symtile.runtime.codegen.team import Board, Helper, Leader
+from symtile.runtime.codegen.team import SEAT_BYTES, Board, Helper, Leader
 from symtile.runtime.compiler import Kernel, kernel_for
 from symtile.runtime.memory import LINE, Array, address
 
@@ -30,9 +30,9 @@ class Job:
         """`is_brief` means that the job would be over before a sleeping thread could join it."""
         self._kernel, self._parameters, self._is_brief = kernel, parameters, is_brief
         self._helpers = threads - 1
-        scratch_bytes = -(-scratch_bytes // LINE) * LINE
-        self._scratch_bytes = threads * scratch_bytes
         self._is_simple = threads == 1 and not scratch_bytes
+        scratch_bytes = -(-scratch_bytes // LINE) * LINE + SEAT_BYTES
+        self._scratch_bytes = threads * scratch_bytes
         self._table = address(parameters)
         self._words = np.array(
             [kernel.address, self._table, self._helpers, scratch_bytes], np.int64

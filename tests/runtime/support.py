@@ -212,6 +212,36 @@ def check_random(seed, engine="native"):
         check(*case, rng, engine)
 
 
+def check_random_matrix(seed):
+    """A few matrices of many blocks, whose rows and runs may be whole bytes or lines apart."""
+    rng = np.random.default_rng(seed)
+    kinds = [kind for kind in KINDS if kind[0] <= 64 and kind[1] is not Conversion.EF57]
+    bits, conversion = kinds[rng.integers(len(kinds))]
+    read_bits, written_bits = widths(Copy((), bits, conversion=conversion))
+    most = 2_000_000 // max(1, bits // 8)
+    rows = int(2 ** rng.uniform(2, 14))
+    columns = int(np.clip(2 ** rng.uniform(0, 14), 1, most // rows))
+    count = int(np.clip(rng.integers(-2, 5), 1, most // (rows * columns)))
+
+    def rounded(size):
+        return size + -size % int(rng.choice([1, 1, 8, 512, 512, 4096]))
+
+    pitch, run = rounded(columns * read_bits), rounded(rows * written_bits)
+    batch = Loop(count, rows * pitch + 8 * int(rng.integers(3)), rounded(columns * run))
+    if rng.random() < 0.3:
+        batch = Loop(count, batch.source_stride, batch.target_stride + 8 * int(rng.integers(40)))
+    outer = (batch, Loop(columns, read_bits, run))
+    steps = [Copy((*outer, Loop(rows, pitch, written_bits)), bits, conversion=conversion)]
+    if (spare := run // written_bits - rows) and rng.random() < 0.7:
+        gaps, zero = (*outer, Loop(spare, 0, written_bits)), bytes(-(-written_bits // 8))
+        steps.append(Fill(gaps, written_bits, zero, rows * written_bits))
+    last_row = (count - 1) * batch.source_stride + (rows - 1) * pitch
+    sizes = (last_row + columns * read_bits, (count - 1) * batch.target_stride + columns * run)
+    cpu = SSE2 if runs_here(SSE2) and rng.random() < 0.15 else None
+    with small_machine(cpu, cache=1 if rng.random() < 0.6 else 1 << 30):
+        check(steps, *(-(-size // 8) for size in sizes), rng, slack=int(rng.choice([0, 0, 16, 37])))
+
+
 def runs_here(cpu):
     offered = compiler.host_cpu().features.split(",")
     return all(feature in offered for feature in cpu.features.split(","))

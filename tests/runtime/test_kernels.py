@@ -32,10 +32,12 @@ def ef57(rows, columns, pair_first):
 # Each case names the tile that it is there to reach, with 32-byte vectors.
 CASES = {
     "float32": (transposition(32, (1104, 37), (1, 0)), "shuffle 16x4"),
-    "bytes": (transposition(8, (1201, 83), (1, 0)), "shuffle 64x16"),
+    "bytes": (transposition(8, (1201, 53), (1, 0)), "shuffle 64x16"),
+    "wide bytes": (transposition(8, (1201, 283), (1, 0)), "buffered shuffle 32x4"),
+    "whole lines": (transposition(4, (1536, 1536), (1, 0)), "buffered shuffle 64x8"),
     "odd float64": (transposition(64, (301, 29), (1, 0)), "shuffle 8x2"),
     "short axes": (transposition(32, (6, 5, 7, 3, 5, 6), (5, 4, 3, 2, 1, 0)), "shuffle 16x4"),
-    "rows a page apart": (transposition(16, (70, 2048), (1, 0)), "buffered shuffle 32x8"),
+    "rows a page apart": (transposition(16, (70, 2048), (1, 0)), "buffered shuffle 16x4"),
     "channels first": (transposition(8, (3, 700, 3), (0, 2, 1)), "shuffle 64x3"),
     "channels last": (transposition(16, (2, 5, 333), (0, 2, 1)), "shuffle 160x1"),
     "small matrices": (transposition(32, (301, 3, 4), (0, 2, 1)), "shuffle 48x1"),
@@ -44,11 +46,11 @@ CASES = {
     "runs of 16 bytes": (transposition(32, (90, 21, 4), (1, 0, 2)), "move 4x4"),
     "runs of 200 bytes": (transposition(8, (17, 9, 200), (1, 0, 2)), "move 1x1"),
     "huge elements": (transposition(80_008, (3, 2), (1, 0)), "shuffle 64x1"),
-    "nibbles": (transposition(4, (1400, 130), (1, 0)), "buffered shuffle 64x32"),
-    "odd bits": (transposition(1, (3501, 531), (1, 0)), "buffered shuffle 256x128"),
-    "odd crumbs": (transposition(2, (3, 777, 81), (0, 2, 1)), "buffered shuffle 128x64"),
+    "nibbles": (transposition(4, (1400, 130), (1, 0)), "buffered shuffle 64x8"),
+    "odd bits": (transposition(1, (3501, 531), (1, 0)), "buffered shuffle 256x16"),
+    "odd crumbs": (transposition(2, (3, 777, 81), (0, 2, 1)), "buffered shuffle 128x8"),
     "interleaved nibbles": (transposition(4, (2, 1001), (1, 0)), "shuffle 128x1"),
-    "narrowing": (transposition(4, (333, 70), (1, 0), NARROW), "buffered shuffle 64x16"),
+    "narrowing": (transposition(4, (333, 70), (1, 0), NARROW), "buffered shuffle 64x4"),
     "widening": (transposition(1, (5003,), (0,), WIDEN), "shuffle 64x1"),
     "few packed": (transposition(2, (5, 7), (1, 0)), "move 4x4"),
     "ef57": (ef57(70, 33, pair_first=False), "shuffle 8x2"),
@@ -114,6 +116,21 @@ def test_padding_is_stored_with_the_copy(bits, conversion):
     )
     schedule = check([copy, fill], 240 * read, 320 * written, np.random.default_rng(0))
     assert str(schedule).count("kernel: shuffle") == str(schedule).count("kernel") == 1
+
+
+@pytest.mark.parametrize(("bits", "conversion"), [(1, None), (4, None), (2, NARROW)])
+def test_long_runs_are_padded_in_the_buffer(bits, conversion):
+    read, _ = support.widths(Copy((), bits, conversion=conversion))
+    run, pitch = 304 * bits, 536 * read
+    copy = Copy((Loop(531, read, run), Loop(301, pitch, bits)), bits, conversion=conversion)
+    fill = Fill((Loop(531, 0, run), Loop(3, 0, bits)), bits, b"\0", 301 * bits)
+    schedule = check([copy, fill], 301 * pitch // 8, 531 * run // 8, np.random.default_rng(0))
+    assert str(schedule).count("kernel: buffered") == str(schedule).count("kernel") == 1
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_random_matrices_of_many_blocks(seed):
+    support.check_random_matrix(seed)
 
 
 def test_ef57_of_special_values():

@@ -1,5 +1,6 @@
 """Loads and stores that touch exactly the bytes asked for, and conversions on the way."""
 
+import functools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
@@ -11,13 +12,16 @@ from symtile.runtime.codegen.network import LANE, Network
 class Form:
     """How elements lie in memory. In registers each takes a whole `slot`.
 
-    Positions in generated code are byte addresses, or bit addresses if `shifted`.
+    Positions in generated code are byte addresses, or bit addresses where bytes are split.
     """
 
     source_bits: int
     target_bits: int
     ef57: bool = False
-    shifted: bool = False
+    splits_source_bytes: bool = False
+    """Whether a row may start within a byte."""
+    splits_target_bytes: bool = False
+    """Whether a run may start or end within a byte."""
 
     @property
     def slot(self) -> int:
@@ -30,27 +34,26 @@ class Form:
         return LANE // self.slot
 
     @property
-    def unit(self) -> int:
-        """The bits in one step of a position."""
-        return 1 if self.shifted else 8
+    def source_unit(self) -> int:
+        """The bits in one step of a position in the source."""
+        return 1 if self.splits_source_bytes else 8
+
+    @property
+    def target_unit(self) -> int:
+        return 1 if self.splits_target_bytes else 8
 
     @property
     def is_packed(self) -> bool:
         """Whether either side has several elements in a byte."""
         return min(self.source_bits, self.target_bits) < 8
 
-    @property
-    def splits_target_bytes(self) -> bool:
-        """Whether a run may start or end within a byte."""
-        return self.shifted and self.target_bits < 8
-
     def address(self, position: Int) -> Int:
-        """The byte that holds `position`."""
-        return position >> 3 if self.shifted else position
+        """The byte of the source that holds `position`."""
+        return position >> 3 if self.splits_source_bytes else position
 
     def load(self, position: Int, size: int, offset: IntLike = 0) -> Vector:
         """`size` bytes' worth of the source, from `offset` bytes after `position`."""
-        if self.shifted and self.source_bits < 8:
+        if self.splits_source_bytes:
             return load_shifted(position, size, offset)
         return position.function.load(self.address(position) + offset, size)
 
@@ -137,19 +140,6 @@ def store_field(position: Int, value: Int, bits: int) -> None:
     address.store(value if bits == 8 else (address.load(8) & (mask ^ 255)) | value << shift, 8)
 
 
-def share_field(position: Int, value: Int, bits: IntLike) -> None:
-    """Stores part of a byte whose other bits another thread may be storing."""
-    function, shift = position.function, position & 7
-    mask = ((function.constant(1) << bits) - 1) << shift
-    pointer = (position >> 3).pointer()
-    for operation, operand in (
-        ("and", (value << shift) | (mask ^ 255)),
-        ("or", value << shift & mask),
-    ):
-        byte = function.value(f"trunc i64 {operand} to i8")
-        function.value(f"atomicrmw {operation} ptr {pointer}, i8 {byte} monotonic")
-
-
 def field_mask(bits: int, period: int) -> int:
     """A 16-bit mask of the low `bits` in every `period`."""
     return sum((1 << bits) - 1 << start for start in range(0, 16, period))
@@ -176,6 +166,26 @@ def narrow(vector: Vector, bits: int) -> Vector:
         words = vector.view(16) & field_mask(half, 8)
         vector = (words | words >> 8 - half).resize(8)
     return vector
+
+
+def trade(form: Form, vectors: Sequence[Vector]) -> list[Vector]:
+    """For each field of a source byte, that field of each of the rows, as a target byte."""
+    source_bits, target_bits = form.source_bits, form.target_bits
+    rows = [vector.view(16) for vector in vectors]
+    if source_bits < target_bits:
+        mask = field_mask(source_bits, 8)
+        return [rows[0] >> shift & mask for shift in range(0, 8, source_bits)]
+    if source_bits > target_bits:
+        mask = field_mask(target_bits, 8)
+        moved = [(row & mask) << i * target_bits for i, row in enumerate(rows)]
+        return [functools.reduce(Vector.__or__, moved)]
+    # Swap the off-diagonal blocks of the matrix of fields, at every scale.
+    for level in range(len(rows).bit_length() - 1):
+        distance, shift = 1 << level, source_bits << level
+        for i in (i for i in range(len(rows)) if not i & distance):
+            change = (rows[i] >> shift ^ rows[i + distance]) & field_mask(shift, 2 * shift)
+            rows[i], rows[i + distance] = rows[i] ^ change << shift, rows[i + distance] ^ change
+    return rows
 
 
 def split_floats(vector: Vector) -> Vector:

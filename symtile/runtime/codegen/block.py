@@ -2,8 +2,8 @@
 
 from dataclasses import dataclass
 
-from symtile.runtime.codegen.ir import Int
-from symtile.runtime.codegen.parameters import Parameters
+from symtile.runtime.codegen.ir import Int, IntLike
+from symtile.runtime.codegen.parameters import Digit, Parameters
 from symtile.runtime.memory import LINE_BITS
 
 
@@ -33,25 +33,24 @@ class Block:
 def locate(
     p: Parameters[Int], number: Int, source: Int, target: Int, tile_rows: int, tile_columns: int
 ) -> Block:
-    """Block `number` of a copy between two bit addresses. Columns vary fastest."""
-    function = number.function
-    column_number, number = number % p.column_blocks, number // p.column_blocks
-    row_number, number = number % p.row_blocks, number // p.row_blocks
-    item, number = number % p.batch_blocks * p.batch_block, number // p.batch_blocks
-    read = function.variable(source + item * p.batch_source_stride)
-    written = function.variable(target + item * p.batch_target_stride)
-    rest = function.variable(number)
-    with function.loop(0, p.outer_rank * 3, 3) as entry:
-        extent, remaining = p.outer_table.item(entry), rest.load()
-        index = remaining % extent
-        rest.store(remaining // extent)
-        read.store(read.load() + index * p.outer_table.item(entry + 1))
-        written.store(written.load() + index * p.outer_table.item(entry + 2))
-    source, target = read.load(), written.load()
+    """Block `number` of a copy between two bit addresses."""
+    function, words = number.function, len(Digit._fields)
+    # The first variable is what is left of the number.
+    sums = Digit(*map(function.variable, Digit[IntLike](number, 0, 0, 0, source, target)))
+    with function.loop(0, p.digit_count * words, words) as entry:
+        extent, *steps = (p.digits.item(entry + word) for word in range(words))
+        rest = sums.extent.load()
+        sums.extent.store(rest // extent)
+        for total, step in zip(sums[1:], steps, strict=True):
+            total.store(total.load() + rest % extent * step)
+    column, row, item = sums.column.load(), sums.row.load(), sums.item.load()
+    source = sums.source.load() + item * p.batch_source_stride
+    target = sums.target.load() + item * p.batch_target_stride
 
-    first_row = row_number * p.row_advance - _lag(p, target)
+    first_row = row - _lag(p.row_lead, target, p.row_step, p.row_advance)
     rows = whole_tiles(first_row, p.row_block, p.rows, tile_rows)
-    columns = whole_tiles(column_number * p.column_block, p.column_block, p.columns, tile_columns)
+    lag = _lag(p.column_lead, source, p.column_step, p.column_block)
+    columns = whole_tiles(column - lag, p.column_block, p.columns, tile_columns)
     source += rows.start // p.row_period * p.row_period_stride
     target += columns.start // p.column_period * p.column_period_stride
     return Block(
@@ -75,7 +74,7 @@ def whole_tiles(start: Int, size: Int, extent: Int, tile: int) -> Span:
     return Span(start.at_most(extent - size), size)
 
 
-def _lag(p: Parameters[Int], target: Int) -> Int:
-    """How many rows before row 0 the first block starts, so that the next starts a line."""
-    rows_to_line = (-target & LINE_BITS - 1) // p.row_step.at_least(1)
-    return (p.lead & (rows_to_line > 0)).choose(p.row_advance - rows_to_line, 0)
+def _lag(lead: Int, position: Int, step: Int, advance: Int) -> Int:
+    """How many steps before `position` the first block starts, so that the next starts a line."""
+    steps_to_line = (-position & LINE_BITS - 1) // step.at_least(1)
+    return (lead & (steps_to_line > 0)).choose(advance - steps_to_line, 0)

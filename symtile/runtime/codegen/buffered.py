@@ -1,26 +1,27 @@
-"""A transpose whose source goes through a buffer, block by block.
+"""A transpose in two halves, with a buffer between them.
 
-The buffer serves two ends. Rows that are a multiple of a page apart compete for the same few places
-in the cache, so each of their lines is read just once. And packed elements are never spread out:
-on the way in, as many rows as a target byte has elements trade fields until each of their bytes is
-a target byte. What is left is a transpose of bytes.
+The first half zips a few rows into *words*, each a short piece of one column. The second transposes
+the words. Neither runs out of registers, and each line of the source is read just once, even if its
+rows are a multiple of a page apart and compete for the same few places in the cache.
+
+Packed elements are never spread out. They move as bytes, and as many rows as a target byte has
+elements trade fields, in whichever half has fewer bytes to move.
 """
 
-import functools
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from symtile.runtime.codegen import access
 from symtile.runtime.codegen.access import Form
-from symtile.runtime.codegen.ir import Int, Vector
-from symtile.runtime.codegen.network import LANE
+from symtile.runtime.codegen.ir import Int, IntLike, Vector
+from symtile.runtime.codegen.network import LANE, interleave
 from symtile.runtime.codegen.place import Place
-from symtile.runtime.codegen.shuffle import Pick, Shuffle
+from symtile.runtime.memory import LINE
 
 
 @dataclass(frozen=True, slots=True)
 class Buffer:
-    """Planes that are `pitch` bytes apart: one for each field of each chunk of columns."""
+    """Planes that are `pitch` bytes apart. Each holds the words of a few columns, for all rows."""
 
     address: Int
     pitch: Int
@@ -28,99 +29,90 @@ class Buffer:
 
 @dataclass(frozen=True)
 class Buffered:
-    """A square tile that reads the buffer. A block is a whole number of chunks wide."""
+    """The tile of the second half, which reads the buffer. A block is whole chunks wide."""
 
     form: Form
     chunk: int
-    """The bytes that a plane holds of each row."""
+    """The bytes that are read from each row at a time."""
     lanes: int
-    groups: int
+    in_phase: bool
+    """Whether the rows of a word start at the same place in their source bytes."""
+    pads: bool
+    """Whether the last rows are not in the source, and are stored as zeros."""
 
     @property
-    def fields(self) -> int:
-        """The elements in a source byte."""
-        return -(-8 // self.form.source_bits)
+    def rows(self) -> int:
+        return self.lanes * self.form.lane_length * self.rows_in_byte
+
+    @property
+    def columns(self) -> int:
+        return self._lane_words * -(-8 // self.form.source_bits)
+
+    @property
+    def chunk_columns(self) -> int:
+        return self.chunk * 8 // self.form.source_bits
 
     @property
     def rows_in_byte(self) -> int:
         return -(-8 // self.form.target_bits)
 
     @property
-    def rows(self) -> int:
-        return self.lanes * self.groups * self.form.lane_length * self.rows_in_byte
+    def late_trade(self) -> int:
+        """The rows that trade fields after the buffer. Those that are narrowed do so before it."""
+        return self.rows_in_byte if self.form.source_bits < 8 else 1
 
     @property
-    def columns(self) -> int:
-        return self.form.lane_length * self.fields
+    def depth(self) -> int:
+        """The slots in a word. A long word leaves the second half registers for a wide trade."""
+        return max(1, (8 if self.late_trade > 2 else 4) // self.form.slot)
 
     @property
-    def chunk_columns(self) -> int:
-        return self.chunk * 8 // self.form.source_bits
+    def width(self) -> int:
+        """The bytes of each load from the source, and so of each entry of a plane."""
+        return min(self.chunk, self.lanes * LANE)
+
+    @property
+    def entries(self) -> int:
+        """What one tile's rows add to each plane."""
+        return self.lanes * self._lane_words * self.late_trade
+
+    @property
+    def _lane_words(self) -> int:
+        return self.form.lane_length // self.depth
 
     def __str__(self) -> str:
         return f"buffered shuffle {self.rows}x{self.columns}"
 
-    def fill(
-        self,
-        buffer: Buffer,
-        rows: Int,
-        columns: Int,
-        source: Callable[[Int], Int],
-        ahead: Callable[[Int], Int],
-    ) -> None:
-        """Buffers a block. `source` gives a row's position, and `ahead` a later row's."""
-        form, function = self.form, rows.function
-        width = min(self.chunk, self.lanes * LANE)
-        with function.loop(0, rows // self.rows_in_byte) as byte_row:
-            group = [byte_row * self.rows_in_byte + i for i in range(self.rows_in_byte)]
-            starts = [source(row) for row in group]
-            later = [form.address(ahead(row)) for row in group]
-            with function.loop(0, columns // self.chunk_columns) as chunk:
-                offset = chunk * self.chunk
-                plane = (
-                    buffer.address + byte_row * self.chunk + chunk * (buffer.pitch * self.fields)
-                )
-                for address in later:
-                    (address + offset).prefetch()
-                for at in range(0, self.chunk, width):
-                    loaded = [form.load(start, width, offset + at).view(16) for start in starts]
-                    for field, vector in enumerate(self._trade(loaded)):
-                        vector.store(plane + buffer.pitch * field + at)
+    def entry(self, buffer: Buffer, row: Int, number: IntLike = 0) -> Int:
+        """An entry of the tile at `row`, in plane 0. A tile that has moved back has its own."""
+        tile = (row + self.rows - 1) // self.rows
+        return buffer.address + tile * (self.entries * self.width) + number * self.width
 
     def emit(self, place: Place, buffer: Buffer, row: Int) -> None:
         """The tile at `row` of the buffered block."""
-        form, whole = self.form, Form(8 * self.form.slot, 8 * self.form.slot)
-        cell = tuple((Pick(0, column),) for column in range(form.lane_length))
-        transpose = Shuffle(whole, cell, None, form.lane_length, self.lanes, self.groups)
+        form, late, count = self.form, self.late_trade, self._lane_words
         at = place.column * form.source_bits // 8
-        plane = buffer.address + at // self.chunk * self.fields * buffer.pitch + at % self.chunk
-        with row.function.loop(0, self.fields) as field:
-            corner = plane + row // self.rows_in_byte * self.chunk + field * buffer.pitch
-            transpose.emit(
-                replace(
-                    place,
-                    source=lambda byte_row: corner + byte_row * self.chunk,
-                    target=lambda byte: form.address(place.target(field + byte * self.fields)),
-                    ahead=None,
-                )
-            )
+        plane = at // self.width * self.depth + at % LANE * self.depth // LANE
+        corner = self.entry(buffer, row) + (plane * buffer.pitch + (at % self.width & -LANE))
+        if place.ahead:
+            self._prefetch(place.ahead, at)
 
-    def _trade(self, rows: list[Vector]) -> list[Vector]:
-        """For each field of a source byte, that field of each row, as a target byte."""
-        source_bits, target_bits = self.form.source_bits, self.form.target_bits
-        if source_bits < target_bits:
-            mask = access.field_mask(source_bits, 8)
-            return [rows[0] >> shift & mask for shift in range(0, 8, source_bits)]
-        if source_bits > target_bits:
-            mask = access.field_mask(target_bits, 8)
-            moved = [(row & mask) << i * target_bits for i, row in enumerate(rows)]
-            return [functools.reduce(Vector.__or__, moved)]
-        # Swap the off-diagonal blocks of the matrix of fields, at every scale.
-        for level in range(len(rows).bit_length() - 1):
-            distance, shift = 1 << level, source_bits << level
-            for i in (i for i in range(len(rows)) if not i & distance):
-                change = (rows[i] >> shift ^ rows[i + distance]) & access.field_mask(
-                    shift, 2 * shift
-                )
-                rows[i], rows[i + distance] = rows[i] ^ change << shift, rows[i + distance] ^ change
-        return rows
+        def load(entry: int) -> Vector:
+            entries = range(entry, self.entries, count * late)
+            return access.join([row.function.load(corner + i * self.width, LANE) for i in entries])
+
+        word = self.depth * form.slot
+        runs = [interleave([load(i * late + j) for i in range(count)], word) for j in range(late)]
+        for number, rows in enumerate(zip(*runs, strict=True)):
+            columns = access.trade(form, rows) if form.source_bits < 8 else rows
+            for column, vector in enumerate(columns, number * len(columns)):
+                vector.store(place.target(column))
+
+    def _prefetch(self, ahead: Callable[[IntLike], Int], at: Int) -> None:
+        """The tiles that cross a pair of lines take turns to ask for both, for a few rows each."""
+        turns, offset = 2 * LINE * self.depth // LANE, at % (2 * LINE)
+        first = offset * self.rows // (2 * LINE)
+        for row in range(-(-self.rows // turns)):
+            pair = self.form.address(ahead(first + row)) - offset
+            for byte in (0, LINE, 2 * LINE - 1):
+                (pair + byte).prefetch()

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import enum
 import itertools
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -14,6 +15,15 @@ _DECLARATIONS = """
 declare void @llvm.prefetch.p0(ptr, i32, i32, i32)
 !0 = !{i32 1}
 """
+
+
+class Seat(enum.IntEnum):
+    """The words that tell one of a kernel's threads about its share of the work."""
+
+    CLAIMED = 0  # how many of this seat's items have been taken
+    NUMBER = 1
+    COUNT = 2
+    SPACING = 3  # the bytes from one seat to the next
 
 
 class Int:
@@ -111,11 +121,11 @@ class Int:
     def load(self, bits: int = 64) -> Int:
         """The unsigned integer at this address."""
         loaded = self.function.integer(f"load i{bits}, ptr {self.pointer()}, align 1")
-        return loaded if bits == 64 else self.function.integer(f"zext i{bits} {loaded} to i64")
+        return self._whole(loaded, bits)
 
     def store(self, value: IntLike, bits: int = 64) -> None:
         """Stores the low bits of `value` at this address."""
-        low = value if bits == 64 else self.function.value(f"trunc i64 {value} to i{bits}")
+        low = self._low(value, bits)
         self.function.statement(f"store i{bits} {low}, ptr {self.pointer()}, align 1")
 
     def item(self, index: IntLike) -> Int:
@@ -126,20 +136,27 @@ class Int:
         """The integer at this address, which other threads change."""
         return self.function.integer(f"load atomic i64, ptr {self.pointer()} acquire, align 8")
 
-    def update(self, operation: str, operand: IntLike) -> Int:
+    def update(self, operation: str, operand: IntLike, bits: int = 64) -> Int:
         """Changes the integer at this address in one atomic step, and gives what it was."""
-        pointer = self.pointer()
-        return self.function.integer(f"atomicrmw {operation} ptr {pointer}, i64 {operand} acq_rel")
+        low, pointer = self._low(operand, bits), self.pointer()
+        old = self.function.integer(f"atomicrmw {operation} ptr {pointer}, i{bits} {low} acq_rel")
+        return self._whole(old, bits)
+
+    def _low(self, value: IntLike, bits: int) -> IntLike:
+        return value if bits == 64 else self.function.integer(f"trunc i64 {value} to i{bits}")
+
+    def _whole(self, value: Int, bits: int) -> Int:
+        return value if bits == 64 else self.function.integer(f"zext i{bits} {value} to i64")
 
     def call(self, *arguments: Int) -> Int:
         """Calls the function at this address."""
         listed = ", ".join(f"i64 {argument}" for argument in arguments)
         return self.function.integer(f"call i64 {self.pointer()}({listed})")
 
-    def prefetch(self) -> None:
-        """Asks for the line at this address, which need not be valid, in the level 2 cache."""
+    def prefetch(self, level: int = 2) -> None:
+        """Asks for the line at this address, which need not be valid, in a cache."""
         self.function.statement(
-            f"call void @llvm.prefetch.p0(ptr {self.pointer()}, i32 0, i32 2, i32 1)"
+            f"call void @llvm.prefetch.p0(ptr {self.pointer()}, i32 0, i32 {4 - level}, i32 1)"
         )
 
 
@@ -259,9 +276,12 @@ class Function:
         return Vector(self, loaded, size, 8)
 
     def splat(self, number: Int, count: int, bits: int) -> Vector:
-        whole = self.value(f"bitcast i64 {number} to <{64 // bits} x i{bits}>")
-        parts = Vector(self, whole, 64 // bits, bits)
-        return parts.shuffle(parts, [0] * count)
+        """The low `bits` of `number`, `count` times."""
+        parts = f"<{64 // bits} x i{bits}>"
+        whole = self.pure(f"bitcast i64 {number} to {parts}", number)
+        mask = f"<{count} x i32> zeroinitializer"
+        copies = self.pure(f"shufflevector {parts} {whole}, {parts} poison, {mask}", whole)
+        return Vector(self, copies.name, count, bits)
 
     def stack(self, size: int) -> Int:
         """The address of `size` bytes that last for the call."""
@@ -289,25 +309,32 @@ class Function:
                 self.statement(f"%{latch}.index = add nsw i64 {index}, {step}")
 
     @contextmanager
-    def claims(self, counter: Int, size: IntLike, total: IntLike) -> Iterator[Int]:
+    def claims(self, seat: Int, size: IntLike, total: IntLike) -> Iterator[Int]:
         """A loop over the items up to `total` that this thread claims, `size` at a time.
 
-        Threads share the integer at `counter`. If that address is 0, this thread has every item.
+        `seat` is the address of the thread's `Seat`, or 0 if it is alone. Each seat has a stretch
+        of the items, which keeps a thread's data together, and in its cache if the job comes
+        again. A thread that finishes its stretch helps with the others.
         """
-        alone = counter.equals(0)
-        counter = alone.choose(self.variable(0), counter)
-        size = alone.choose(total, size)
-        first = self.variable(0)
+        alone, own = seat.equals(0), self.stack(8 * len(Seat))
+        for word in Seat:
+            (own + 8 * word).store(int(word is Seat.COUNT))
+        seat, size = alone.choose(own, seat), alone.choose(total, size)
+        number, count, first = seat.item(Seat.NUMBER), seat.item(Seat.COUNT), self.variable(0)
+        with self.loop(number, number + count) as turn:
+            other = (turn < count).choose(turn, turn - count)
+            claimed = seat + (other - number) * seat.item(Seat.SPACING) + 8 * Seat.CLAIMED
+            start, stop = other * total // count, (other + 1) * total // count
 
-        def claim() -> Int:
-            first.store(start := counter.update("add", size))
-            return start < total
+            def claim() -> Int:
+                first.store(begun := start + claimed.update("add", size))
+                return begun < stop
 
-        with (
-            self.repeat(claim),
-            self.loop(first.load(), (first.load() + size).at_most(total)) as item,
-        ):
-            yield item
+            with (
+                self.repeat(claim),
+                self.loop(first.load(), (first.load() + size).at_most(stop)) as item,
+            ):
+                yield item
 
     @contextmanager
     def repeat(self, condition: Callable[[], Int]) -> Iterator[None]:

@@ -8,9 +8,11 @@ from typing import TypeAlias
 from symtile.runtime.codegen.block import Block, Span, locate, whole_tiles
 from symtile.runtime.codegen.buffered import Buffer, Buffered
 from symtile.runtime.codegen.ir import Function, Int, IntLike
+from symtile.runtime.codegen.loader import Loader
 from symtile.runtime.codegen.move import Move
 from symtile.runtime.codegen.parameters import Parameters
 from symtile.runtime.codegen.place import Place
+from symtile.runtime.codegen.sharing import SharedBytes
 from symtile.runtime.codegen.shuffle import Shuffle
 from symtile.runtime.codegen.stage import Stage
 
@@ -26,8 +28,8 @@ def has_pitch(tile: Tile) -> bool:
 class CopyKernel:
     """Everything that a copy kernel's code depends on.
 
-    Its arguments are the addresses of its `Parameters`, the source, the target, the counter that
-    its threads share, and this thread's scratch memory.
+    Its arguments are the addresses of its `Parameters`, the source, the target, and this
+    thread's `Seat` and scratch memory.
     """
 
     tile: Tile
@@ -65,24 +67,26 @@ class _Destination:
 class _Writer:
     def __init__(self, kernel: CopyKernel) -> None:
         self.kernel, self.tile, self.form = kernel, kernel.tile, kernel.tile.form
-        self.function = Function("parameters", "source", "target", "counter", "scratch")
-        table, self.source, self.target, self.counter, self.scratch = self.function.arguments
+        self.function = Function("parameters", "source", "target", "seat", "scratch")
+        table, self.source, self.target, self.seat, self.scratch = self.function.arguments
         self.p = Parameters(*map(table.item, range(len(Parameters._fields))))
         self.buffer = Buffer(self.scratch + self.p.buffer_offset, self.p.buffer_pitch)
+        shares_bytes = kernel.staged and self.form.splits_target_bytes
+        self.shared = SharedBytes(self.function) if shares_bytes else None
 
     def write(self) -> str:
         p, function, tile = self.p, self.function, self.tile
-        with function.claims(self.counter, p.claim, p.blocks) as number:
+        with function.claims(self.seat, p.claim, p.blocks) as number:
             block, later = self.locate(number), (number + p.lookahead).at_most(p.blocks - 1)
-            with function.when(block.rows.size > 0):
-                ahead = None
+            with function.when((block.rows.size > 0) & (block.columns.size > 0)):
+                ahead = self.locate(later) if self.kernel.prefetch else None
                 if isinstance(tile, Buffered):
-                    self.fill_buffer(tile, block, self.locate(later))
-                elif self.kernel.prefetch:
-                    ahead = self.locate(later)
+                    Loader(tile, self.buffer, p, block, self.rows_in(block)).fill()
                 with function.loop(0, block.columns.size, p.strip) as column:
                     strip = whole_tiles(column, p.strip, block.columns.size, tile.columns)
                     self.copy_strip(block, strip, ahead)
+        if self.shared:
+            self.shared.finish()
         if self.kernel.streaming:
             function.statement("fence seq_cst")
         return function.finish()
@@ -93,19 +97,11 @@ class _Writer:
         columns = tile.chunk_columns if isinstance(tile, Buffered) else tile.columns
         return locate(p, number, source, target, tile.rows, columns)
 
-    def fill_buffer(self, tile: Buffered, block: Block, following: Block) -> None:
-        unit, rows = self.form.unit, block.rows.size
-
-        def source(row: Int) -> Int:
-            return block.source // unit + block.row_table.item(row)
-
-        def ahead(row: Int) -> Int:
-            row += self.p.rows_ahead.at_most(rows)
-            within = row < rows
-            table = within.choose(block.row_table, following.row_table - rows * 8)
-            return within.choose(block.source // unit, following.source // unit) + table.item(row)
-
-        tile.fill(self.buffer, rows, block.columns.size, source, ahead)
+    def rows_in(self, block: Block) -> Int:
+        """The rows that tiles cover: in the buffer, enough to finish each run's last byte."""
+        if isinstance(self.tile, Buffered) and self.form.splits_target_bytes:
+            return block.rows.size + self.tile.rows_in_byte - 1 & -self.tile.rows_in_byte
+        return block.rows.size
 
     def copy_strip(self, block: Block, strip: Span, ahead: Block | None) -> None:
         p, kernel, function = self.p, self.kernel, self.function
@@ -115,7 +111,16 @@ class _Writer:
                 block, strip, ahead, _Destination(block.target, p.batch_target_stride, runs)
             )
             return
-        stage = Stage(self.scratch * 8, p, block, strip, self.form, kernel.vector, kernel.streaming)
+        stage = Stage(
+            self.scratch * 8,
+            p,
+            block,
+            strip,
+            self.form,
+            kernel.vector,
+            kernel.streaming,
+            self.shared,
+        )
         direct = function.constant(0)
         if kernel.stream_width:
             direct = ((block.target | block.rows.size * p.row_step) & p.stream_mask).equals(0)
@@ -135,7 +140,8 @@ class _Writer:
         self, block: Block, strip: Span, ahead: Block | None, destination: _Destination
     ) -> None:
         """Runs the tile all over a strip. A last tile that would not fit moves back."""
-        p, tile, unit = self.p, self.tile, self.form.unit
+        p, tile, rows = self.p, self.tile, self.rows_in(block)
+        unit = 8 if self.kernel.staged else self.form.target_unit
         with ExitStack() as loops:
 
             def across(size: Int, step: int) -> Int:
@@ -143,9 +149,9 @@ class _Writer:
 
             item = loops.enter_context(self.function.loop(0, block.batch))
             if self.kernel.along_runs:
-                column, row = across(strip.size, tile.columns), across(block.rows.size, tile.rows)
+                column, row = across(strip.size, tile.columns), across(rows, tile.rows)
             else:
-                row, column = across(block.rows.size, tile.rows), across(strip.size, tile.columns)
+                row, column = across(rows, tile.rows), across(strip.size, tile.columns)
             target = (
                 destination.origin + item * destination.batch_stride + row * p.row_step
             ) // unit
@@ -166,7 +172,7 @@ class _Writer:
 
     def rows_of(self, block: Block, item: Int, row: Int, column: Int) -> Callable[[IntLike], Int]:
         """The position of each row of the tile whose corner is at `row` and `column`."""
-        p, unit = self.p, self.form.unit
+        p, unit = self.p, self.form.source_unit
         corner = block.source + item * p.batch_source_stride + column * p.column_step
         if has_pitch(self.tile):
             return lambda index: (corner + (row + index) * p.row_period_stride) // unit

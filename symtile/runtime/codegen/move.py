@@ -34,10 +34,11 @@ class Move:
         if place.ahead:
             for row in range(self.rows):
                 form.address(place.ahead(row)).prefetch()
-        if form.shifted:
+        if form.is_packed:
+            bits = min(form.source_bits, form.target_bits)
             for source, target in self._elements(place):
-                value = access.load_field(source, min(form.source_bits, form.target_bits))
-                access.store_field(target, value, form.target_bits)
+                value = access.load_field(source * form.source_unit, bits)
+                access.store_field(target * form.target_unit, value, form.target_bits)
         elif form.ef57:
             for source, target in self._elements(place):
                 pair = access.split_floats(source.function.load(source, 8))
@@ -48,8 +49,8 @@ class Move:
 
     def _elements(self, place: Place) -> Iterator[tuple[Int, Int]]:
         """The two positions of each element, in the target's order."""
-        along = place.parameters.row_step // self.form.unit
-        across = place.parameters.column_step >> (0 if self.form.shifted else 3)
+        along = place.parameters.row_step // self.form.target_unit
+        across = place.parameters.column_step >> (0 if self.form.splits_source_bytes else 3)
         sources = [place.source(row) for row in range(self.rows)]
         for column in range(self.columns):
             run = place.target(column)

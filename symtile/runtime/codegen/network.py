@@ -42,7 +42,7 @@ class Network:
         """The outputs, given a way to load each input."""
         numbers = {node: number for number, node in enumerate(self._inputs)}
         vectors: dict[_Node, Vector] = {}
-        for node in _in_order(self._outputs):
+        for node in _frugal_order(self._outputs):
             if node.operands:
                 left, right = (vectors[operand] for operand in node.operands)
                 vectors[node] = left.shuffle(right, self._on_each_lane(node.picks, left.count))
@@ -105,6 +105,15 @@ class Network:
         return merged
 
 
+def interleave(rows: Sequence[Vector], size: int) -> list[Vector]:
+    """In each lane, the first element of `size` bytes of every row, then the second, and so on."""
+    n = LANE // size
+    held = [tuple((row, i) for i in range(n)) for row in range(len(rows))]
+    wanted = [(row, i) for i in range(n) for row in range(len(rows))]
+    lanes = [tuple(wanted[start : start + n]) for start in range(0, len(wanted), n)]
+    return Network(held, lanes).emit(rows.__getitem__)
+
+
 def _shuffle(left: _Node, right: _Node, picks: Picks, cost: int) -> _Node:
     both = left.labels + right.labels
     return _Node(tuple(None if i is None else both[i] for i in picks), (left, right), picks, cost)
@@ -137,6 +146,14 @@ def _in_order(outputs: list[_Node]) -> list[_Node]:
     for output in outputs:
         visit(output)
     return list(seen)
+
+
+def _frugal_order(outputs: list[_Node]) -> list[_Node]:
+    """Those nodes, with all shuffles of two operands together, which frees their registers."""
+    siblings: dict[tuple[_Node, ...], list[_Node]] = {}
+    for node in _in_order(outputs):
+        siblings.setdefault(node.operands or (node,), []).append(node)
+    return [node for nodes in siblings.values() for node in nodes]
 
 
 def _total_cost(outputs: list[_Node]) -> int:

@@ -5,6 +5,17 @@ from typing import Generic, NamedTuple, TypeVar
 T = TypeVar("T")
 
 
+class Digit(NamedTuple, Generic[T]):
+    """One digit of a block's number, and how far each of its steps moves the block."""
+
+    extent: T
+    column: T
+    row: T
+    item: T
+    source: T
+    target: T
+
+
 class Parameters(NamedTuple, Generic[T]):
     """Integers when a kernel is launched, and their generated values within it.
 
@@ -17,6 +28,9 @@ class Parameters(NamedTuple, Generic[T]):
     """
 
     blocks: T
+    digit_count: T
+    digits: T
+    """A table of the `Digit`s of a block's number, fastest first."""
     claim: T
     """How many blocks a thread takes at a time."""
     lookahead: T
@@ -26,7 +40,6 @@ class Parameters(NamedTuple, Generic[T]):
 
     columns: T
     column_block: T
-    column_blocks: T
     column_step: T
     """The distance between columns in the source."""
     column_period: T
@@ -35,7 +48,6 @@ class Parameters(NamedTuple, Generic[T]):
 
     rows: T
     row_block: T
-    row_blocks: T
     row_advance: T
     """The rows from one block to the next: fewer than `row_block` if blocks overlap."""
     row_step: T
@@ -46,22 +58,22 @@ class Parameters(NamedTuple, Generic[T]):
 
     batch: T
     batch_block: T
-    batch_blocks: T
     batch_source_stride: T
     batch_target_stride: T
 
-    outer_rank: T
-    outer_table: T
-    """The extent, source stride and target stride of each other loop, innermost first."""
     parts: T
     """A table of where the parts of a row start."""
     element_bytes: T
     pair_stride: T
 
-    lead: T
+    column_lead: T
+    """1 to start with a narrow block, so that the others start on a line of the source."""
+    row_lead: T
     """1 to start with a short block, so that the others start on a line of the target."""
     stream_mask: T
     """A block streams from registers if its position and length have none of these bits."""
+    run_phase: T
+    """0 if all runs of a block start at the same place in a line."""
     strip: T
     """How many of a block's columns are staged at a time."""
     stage_pitch: T
@@ -75,5 +87,10 @@ class Parameters(NamedTuple, Generic[T]):
     buffer_offset: T
     """The bytes from the stage to the buffer of the source."""
     buffer_pitch: T
+    real_rows: T
+    """The rows that are in the source. The buffer takes any others from `zeros`."""
+    zeros: T
+    row_phase: T
+    """0 if all rows start at the same place in a byte."""
     rows_ahead: T
     """How many rows ahead to prefetch while filling the buffer."""

@@ -162,7 +162,7 @@ class Shuffle:
         if load.part:
             start += place.parameters.parts.item(load.part)
         offset = load.offsets[0] + first * (self.pitch or 0)
-        return start + offset * self.form.source_bits // self.form.unit
+        return start + offset * self.form.source_bits // self.form.source_unit
 
     def _load(self, place: Place, group: int, number: int) -> Vector:
         if number >= len(self.loads):
@@ -215,7 +215,7 @@ class Shuffle:
     ) -> Iterator[tuple[Vector, Int]]:
         n, bits = self.form.lane_length, self.form.target_bits
         for column in range(self.columns):
-            address = self.form.address(place.target(column))
+            address = place.target(column)
             pieces = self._pieces(groups, column)
             for number in range(0, len(pieces), self.lanes):
                 joined = pieces[number : number + self.lanes]
@@ -230,7 +230,7 @@ class Shuffle:
 
     def _store_pieces(self, place: Place, groups: list[list[Vector]]) -> None:
         for column in range(self.columns):
-            address = self.form.address(place.target(column))
+            address = place.target(column)
             for vector, lane, count in self._pieces(groups, column):
                 access.store_elements(self.form, vector, lane, count, address)
                 address += count * self.form.target_bits // 8

@@ -1,13 +1,16 @@
 """Native code that hands a kernel to other threads, with no Python between them.
 
 A leader posts a job on its board and offers seats. Helpers that are watching the board take a seat
-each and run the same kernel, which shares out its blocks through the board's counter.
+each and run the same kernel, which shares out its blocks among the seats.
 """
 
 import enum
 from dataclasses import dataclass
 
-from symtile.runtime.codegen.ir import Function, Int
+from symtile.runtime.codegen.ir import Function, Int, Seat
+
+SEAT_BYTES = 128
+"""What a seat takes of a thread's scratch memory: lines are fetched in pairs."""
 
 _PATIENCE = 400
 """How often a helper yields the CPU before it stops watching: about 0.1 ms."""
@@ -25,10 +28,9 @@ class Board(enum.IntEnum):
     SOURCE = 10
     TARGET = 11
     SCRATCH = 12
-    COUNTER = 16
-    FINISHED = 24
-    FAULTS = 25
-    SIZE = 32
+    FINISHED = 16
+    FAULTS = 17
+    SIZE = 24
 
 
 class Job(enum.IntEnum):
@@ -55,9 +57,15 @@ class Leader:
         }
         for word, value in posted.items():
             _word(board, word).store(value)
-        for word in (Board.COUNTER, Board.FINISHED, Board.FAULTS):
+        for word in (Board.FINISHED, Board.FAULTS):
             _word(board, word).store(0)
-        offered = job.item(Job.HELPERS)
+        offered, spacing = job.item(Job.HELPERS), job.item(Job.SCRATCH_BYTES)
+        with function.loop(0, offered + 1) as number:
+            seat = scratch + number * spacing
+            (seat + 8 * Seat.CLAIMED).store(0)
+            (seat + 8 * Seat.NUMBER).store(number)
+            (seat + 8 * Seat.COUNT).store(offered + 1)
+            (seat + 8 * Seat.SPACING).store(spacing)
         _word(board, Board.SEATS).update("xchg", offered)
         _take_part(board, function.constant(0))
         taken = offered - _word(board, Board.SEATS).update("xchg", 0).at_least(0)
@@ -98,12 +106,13 @@ def _word(board: Int, word: Board) -> Int:
 
 def _take_part(board: Int, seat: Int) -> None:
     job = board.item(Board.JOB)
+    memory = board.item(Board.SCRATCH) + seat * job.item(Job.SCRATCH_BYTES)
     fault = job.item(Job.KERNEL).call(
         job.item(Job.PARAMETERS),
         board.item(Board.SOURCE),
         board.item(Board.TARGET),
-        _word(board, Board.COUNTER),
-        board.item(Board.SCRATCH) + seat * job.item(Job.SCRATCH_BYTES),
+        memory,
+        memory + SEAT_BYTES,
     )
     _word(board, Board.FAULTS).update("or", fault)
     _word(board, Board.FINISHED).update("add", 1)

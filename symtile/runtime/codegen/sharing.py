@@ -1,0 +1,34 @@
+"""Stores into bytes whose other bits another thread may be storing."""
+
+from symtile.runtime.codegen.ir import Function, Int
+
+_ENTRY = 16
+"""The bytes of a waiting store: an address, and then the bits to set and those to keep."""
+_CAPACITY = 512 * _ENTRY
+
+
+class SharedBytes:
+    """A queue of such stores. An atomic one waits for all before it, so they are made together."""
+
+    def __init__(self, function: Function) -> None:
+        self._function = function
+        self._entries, self._used = function.stack(_CAPACITY), function.variable(0)
+
+    def add(self, position: Int, value: Int, bits: Int) -> None:
+        """Queues the low `bits` of `value` for a bit address."""
+        function, shift, used = self._function, position & 7, self._used.load()
+        mask = ((function.constant(1) << bits) - 1) << shift
+        (self._entries + used).store(position >> 3)
+        (self._entries + used + 8).store(value << shift & mask | (mask ^ 255) << 8)
+        self._used.store(used + _ENTRY)
+        with function.when(used.equals(_CAPACITY - _ENTRY)):
+            self.finish()
+
+    def finish(self) -> None:
+        """Makes the stores that are waiting."""
+        with self._function.loop(self._entries, self._entries + self._used.load(), _ENTRY) as entry:
+            address, bits = entry.item(0), entry.item(1)
+            # Neither step undoes the same store made by another thread.
+            address.update("and", bits | bits >> 8, 8)
+            address.update("or", bits, 8)
+        self._used.store(0)
