@@ -9,7 +9,14 @@ import numpy as np
 from symtile.ops.einsum.arithmetic import lane_bytes
 from symtile.ops.einsum.buffers import Access, Converted, Rearranged
 from symtile.ops.einsum.equation import Labels
-from symtile.ops.einsum.kernel import PACE_BITS, Call, Entry, Parameters, ProductKernel
+from symtile.ops.einsum.kernel import (
+    OFFSET_BYTES,
+    PACE_BITS,
+    Call,
+    Entry,
+    Parameters,
+    ProductKernel,
+)
 from symtile.ops.einsum.scheme import RIGHT_READS, STREAMS, Scheme
 from symtile.ops.einsum.tensors import Tensor
 from symtile.runtime import Array, address, cache_bytes
@@ -131,8 +138,10 @@ class Block:
         depth_chunk, strips = _even_chunk(depth, scheme.depth_chunk), columns // tile.columns
         strip_bytes = (depth_chunk | 1) * tile.columns * tile.lanes * lane_bytes(scheme.dtype)
         if scheme.reuses_right and not scheme.is_untiled:
-            strips = _even_chunk(strips, max(1, scheme.panel_bytes // strip_bytes))
-        self.panel_bytes = strips * strip_bytes if self._copies_panels() else 0
+            strips = _panel_width(strips, max(1, scheme.panel_bytes // strip_bytes), tile.rows)
+        self.panel_bytes = 0
+        if self._copies_panels():
+            self.panel_bytes = strips * strip_bytes + depth_chunk * OFFSET_BYTES
         steps = math.prod(map(len, self._tables)) // (tile.rows * tile.columns)
         # Prefetching needs enough arithmetic to hide behind.
         pace = (lines << PACE_BITS) // steps if lines <= steps else 0
@@ -161,6 +170,12 @@ def _fills(count: int, tile: int) -> bool:
 
 def _even_chunk(count: int, most: int) -> int:
     return -(-count // -(-count // most))
+
+
+def _panel_width(count: int, about: int, least: int) -> int:
+    """A width near `about` that leaves the last panel of `count` at least `least`, if any does."""
+    widths = [about + n for n in (0, -1, 1, -2) if 4 * abs(n) <= about]
+    return min(count, max(widths, key=lambda n: min(count % n or n, least)))
 
 
 def _taking_turns(table: Array, streams: int, multiple: int) -> Array:

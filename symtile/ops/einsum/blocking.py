@@ -145,10 +145,12 @@ def _excesses(blocking: Blocking, buffer_caches: int) -> Iterator[Labels]:
 
 
 def _scratch_labels(blocking: Blocking) -> Labels:
-    """The labels that save scratch memory if they are halved."""
-    sizes = blocking.sizes
-    cuts = {x: replace(blocking, sizes=sizes | {x: 1}) for x in sizes}
-    return tuple([x for x, cut in cuts.items() if cut.scratch_bytes < blocking.scratch_bytes])
+    """The labels that save nearly the most scratch memory if they are halved."""
+    scheme, sizes, before = blocking.scheme, blocking.sizes, blocking.scratch_bytes
+    cuts = {x: replace(blocking, sizes=sizes | {x: _halved(scheme, x, sizes[x])}) for x in sizes}
+    savings = {label: before - cut.scratch_bytes for label, cut in cuts.items()}
+    least = max(1, max(savings.values()) // 2)
+    return tuple([label for label, saving in savings.items() if saving >= least])
 
 
 def _halved(scheme: Scheme, label: str, size: int) -> int:
@@ -159,6 +161,8 @@ def _halved(scheme: Scheme, label: str, size: int) -> int:
         return size  # The result is rounded when it is stored, which must happen once.
     if label == scheme.run[-1]:
         unit = tile.lanes * (tile.columns if scheme.is_outer_product else 1)
+        if scheme.is_gemm_bound and size < 8 * unit:
+            unit = tile.lanes  # Few blocks share the work, so they must be nearly equal.
     elif label in scheme.classes[1][-1:] and size >= 4 * tile.rows:
         # With many other rows, one partial tile costs less than unequal blocks.
         unit = tile.rows if product.count(product.rows) < 8 * extent else 1

@@ -37,7 +37,8 @@ class Entry(enum.IntEnum):
     """How many leading lanes an earlier entry has covered already."""
 
 
-ENTRY_BYTES = 8 * len(Entry)
+OFFSET_BYTES = 8
+ENTRY_BYTES = OFFSET_BYTES * len(Entry)
 
 
 class Parameters(NamedTuple):
@@ -198,11 +199,16 @@ class _Writer:
         with self.function.when(is_open.load()):
             yield
 
-    def strip(self, panel: _Span, columns: Sequence[Int]) -> Int:
-        """Where the copy of a panel holds the vectors of a tile's columns, step after step."""
+    def strip(self, columns: Int) -> Int:
+        """Where a panel's copy holds the vectors of the tile after `columns`, step after step."""
         pitch = (self.parameters.depth_chunk | 1) * self.vector_bytes  # Odd, to spread over sets.
-        strip: Int = self.call.panel + (columns[0] - panel.start) // ENTRY_BYTES * pitch
+        strip: Int = self.call.panel + columns * pitch
         return strip
+
+    def left_offsets(self, steps: _Span) -> _Span:
+        """A copy ends with all that tiles need of the entries of `steps`, in less of the cache."""
+        start = self.strip(self.parameters.column_chunk)
+        return _Span(start, start + (steps.stop - steps.start) // len(Entry))
 
     def vectors_at(self, start: Int) -> list[str]:
         return [(start + n * self.vector_bytes).pointer() for n in range(self.tile.columns)]
@@ -211,9 +217,11 @@ class _Writer:
         right = self.call.right + base.item(Entry.RIGHT)
         with self.function.loop(*steps, ENTRY_BYTES) as step:
             source = right + step.item(Entry.RIGHT)
-            offset = (step - steps.start) // ENTRY_BYTES * (self.tile.columns * self.vector_bytes)
+            number = (step - steps.start) // ENTRY_BYTES
+            (self.left_offsets(steps).start + number * OFFSET_BYTES).store(step.item(Entry.LEFT))
             with self.groups(panel, self.tile.columns) as columns:
-                targets = self.vectors_at(self.strip(panel, columns) + offset)
+                strip = self.strip((columns[0] - panel.start) // ENTRY_BYTES)
+                targets = self.vectors_at(strip + number * (len(columns) * self.vector_bytes))
                 for column, target in zip(columns, targets, strict=True):
                     self.load_right((source + column.item(Entry.RIGHT)).pointer()).store(target)
 
@@ -254,10 +262,12 @@ class _Writer:
             left += columns[0].item(Entry.LEFT)
         if kernel.copies_panels:
             self.prefetch_results(place)
+            steps = self.left_offsets(steps)
         lefts = [(left + row.item(Entry.LEFT)).pointer() for row in rows]
         rights = [(right + column.item(Entry.RIGHT)).pointer() for column in columns]
         next_row = left + self.next_row(place).item(Entry.LEFT)
-        counters = [steps.start, self.cursor.load(), self.strip(panel, columns)]
+        strip = self.strip((columns[0] - panel.start) // ENTRY_BYTES)
+        counters = [steps.start, self.cursor.load(), strip]
         zeros = [self.arithmetic.zero(self.tile.lanes)] * len(rows) * len(columns)
         loop = _SumLoop(self.function, counters, zeros * self.arithmetic.parts)
         step, cursor, strip = loop.counters
@@ -274,7 +284,7 @@ class _Writer:
         if kernel.copies_panels:
             (next_row + left_offset).prefetch()
         sums = self.add_products(self.moved(lefts, left_offset), ys, step, loop.sums)
-        step += ENTRY_BYTES
+        step += OFFSET_BYTES if kernel.copies_panels else ENTRY_BYTES
         loop.repeat_if(step < steps.stop, [step, cursor, strip], sums)
         if kernel.prefetches:
             self.cursor.store(cursor)

@@ -186,8 +186,7 @@ class Scheme:
 
     @property
     def panel_bytes(self) -> int:
-        """A panel leaves most of the level 2 cache to the rows and results that pass by."""
-        return min(cache_bytes(2) * 3 // 8, self.product.nbytes // 8)
+        return min(_largest_panel(), self.product.nbytes // 8)
 
     @cached_property
     def reuses_left(self) -> bool:
@@ -213,7 +212,10 @@ class Scheme:
             return STREAMS * (self.walk.stretch or 4 * _MAX_DEPTH)
         if self.run[0] in depth:
             return _MAX_DEPTH
-        limits = [_PANEL_DEPTH if self.copies_panels else _MAX_DEPTH]
+        limits = [_MAX_DEPTH]
+        if self.copies_panels:  # Each tile across a panel prefetches one row, so it needs as many.
+            strips = (self.tile.rows + 1) * self.tile.columns * self.lanes * lane_bytes(self.dtype)
+            limits = [max(1, min(_PANEL_DEPTH, _largest_panel() // strips))]
         if self.dtype.kind == "b":
             limits.append(_BOOLEAN_DEPTH)
         for n, tensor in enumerate(product.tensors[:2]):
@@ -282,16 +284,23 @@ class Scheme:
         sums = tile.rows * tile.columns * width
         loads = (self._parts * tile.rows + tile.columns) * width + 2
         is_dot = self.run[0] not in self.product.out.labels
-        # Vectors come from farther off than broadcast elements do, so fewer of them are better.
-        vectors = tile.columns if self.is_outer_product else 8 * loads
-        step = max(self._parts * sums / 2, loads / 2, _CYCLES_OF_LATENCY) + vectors / 16
-        if self.is_outer_product and self.is_gemm_bound:
-            step = max(step, 2 * tile.columns) + 0.5  # The level 2 cache and the loop show.
-        elif self.is_outer_product and self.product.count(self.run) % (tile.columns * tile.lanes):
-            step += 0.25  # A tile that straddles two runs writes twice as many streams.
+        step = max(self._parts * sums / 2, loads / 2, _CYCLES_OF_LATENCY)
+        if not self.is_outer_product:
+            step += loads / 2
+        elif self.is_gemm_bound:  # Vectors stream from the level 2 cache, and each load shows.
+            step = max(step, 2 * tile.columns) + loads / 8
+        else:
+            step += tile.columns / 16  # Vectors come from farther off than broadcast elements do.
+            if self.product.count(self.run) % (tile.columns * tile.lanes):
+                step += 0.25  # A tile that straddles two runs writes twice as many streams.
         tiles = counts.batch * -(-counts.rows // tile.rows) * -(-counts.columns // tile.columns)
         ending = sums * (4 if is_dot else 1) + loads + 2 * tile.rows
         return tiles * (counts.depth * step + (2 * chunks - 1) * ending)
+
+
+def _largest_panel() -> int:
+    """A panel leaves most of the level 2 cache to the rows and results that pass by."""
+    return cache_bytes(2) * 3 // 8
 
 
 def _trailing(labels: Sequence[str], among: Labels) -> Labels:
