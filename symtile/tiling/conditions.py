@@ -46,6 +46,11 @@ class Condition(ABC):
     @abstractmethod
     def to_sympy(self) -> Any: ...
 
+    def given(self, box: Box) -> Condition | bool:
+        """What is left to decide for the sizes in `box`, or the answer for all of them."""
+        value = self.over(box)
+        return self if value is None else value
+
     def formula(self) -> Condition:
         """The part that has a closed form. It implies this condition."""
         return self
@@ -123,11 +128,8 @@ class Divides(Condition):
             if multiple.upper // n * n < multiple.lower:
                 return False
             return True if multiple.size == 1 or n == 1 else None
-        if multiple.size == 1 and multiple.lower > 0:
-            candidates = _divisors(multiple.lower)
-            at = bisect_left(candidates, divisor.lower)
-            if at == len(candidates) or candidates[at] > divisor.upper:
-                return False
+        if multiple.size == 1 and multiple.lower > 0 and not has_divisor(multiple.lower, divisor):
+            return False
         return None
 
     def rewrite(self, rewriter: Rewriter) -> Condition:
@@ -164,14 +166,20 @@ class Junction(Condition):
         return not decisive
 
     def over(self, box: Box) -> bool | None:
-        result: bool | None = not self.decisive
+        left = self.given(box)
+        return left if isinstance(left, bool) else None
+
+    def given(self, box: Box) -> Condition | bool:
+        parts = []
         for part in self.parts:
-            value = part.over(box)
-            if value is self.decisive:
-                return value
-            if value is None:
-                result = None
-        return result
+            left = part.given(box)
+            if left is self.decisive:
+                return left
+            if not isinstance(left, bool):
+                parts.append(left)
+        if len(parts) > 1:
+            return type(self)(tuple(parts))
+        return parts[0] if parts else not self.decisive
 
     def join(self, parts: Iterable[Condition]) -> Condition:
         """The same kind of junction, of other parts."""
@@ -278,6 +286,13 @@ def _union(a: Condition, b: Condition) -> Condition | None:
 
 def _flatten(conditions: Iterable[Condition], kind: type[Junction]) -> list[Condition]:
     return [part for c in conditions for part in (c.parts if isinstance(c, kind) else (c,))]
+
+
+def has_divisor(n: int, interval: Interval) -> bool:
+    """Whether a divisor of `n`, which is positive, lies in `interval`."""
+    candidates = _divisors(n)
+    at = bisect_left(candidates, interval.lower)
+    return at < len(candidates) and candidates[at] <= interval.upper
 
 
 @lru_cache(maxsize=1024)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from contextlib import suppress
 from dataclasses import dataclass
+from math import prod
 from typing import Any
 
 import numpy as np
@@ -13,6 +14,9 @@ from symtile.errors import UndecidedError
 from symtile.tiling.conditions import NEVER, Box, Condition, Rewriter
 from symtile.tiling.formulas import Span
 from symtile.tiling.pattern import Pattern, decide, drifts_along, first_cover
+from symtile.tiling.refutation import refuter_of
+
+_FEW_SIZES = 4
 
 
 @dataclass(frozen=True)
@@ -34,6 +38,10 @@ class Decided(Condition):
         known = {d: b.lower for d, b in zip(self.pattern.dims, bounds, strict=True) if b.size == 1}
         if len(known) == len(bounds):
             return decide(self.pattern, tuple(known.values())) is not None
+        if prod([b.size for b in bounds]) > _FEW_SIZES:
+            least, most = zip(*bounds, strict=True)
+            if refuter_of(self.pattern).refutes(least, most):
+                return False
         # Test 1 must hold along the settled axes alone, which rules out most sizes of each.
         return False if drifts_along(self.pattern, tuple(known.items())) else None
 

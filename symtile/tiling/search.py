@@ -10,7 +10,7 @@ from collections.abc import Iterable, Iterator, Sequence
 
 from symtile.affine import Interval, Var
 from symtile.affine.solve import Budget
-from symtile.tiling.conditions import Box, Condition
+from symtile.tiling.conditions import AllOf, Box, Condition, Within
 
 
 def whole_box(conditions: Iterable[Condition]) -> Box:
@@ -19,21 +19,27 @@ def whole_box(conditions: Iterable[Condition]) -> Box:
 
 
 def undecided(conditions: Sequence[Condition], box: Box) -> list[Condition] | None:
-    """The conditions that `box` leaves open, or None if it breaks one."""
-    scratch, remaining = dict(box), []
+    """What `box` leaves open of the conditions, or None if it breaks one."""
+    scratch = dict(box)
+    remaining: list[Condition] = []
     for condition in conditions:
-        value = condition.over(scratch)
-        if value is False:
+        left = condition.given(scratch)
+        if left is False:
             return None
-        if value is None:
-            remaining.append(condition)
+        if left is not True:
+            remaining += left.parts if isinstance(left, AllOf) else [left]
     return remaining
 
 
-def _halves(box: Box, v: Var) -> tuple[Box, Box]:
+def _halves(box: Box, v: Var, conditions: Sequence[Condition]) -> tuple[Box, Box]:
+    """The box, cut in two along `v`: at a bound that must hold, if there is one."""
     lower, upper = box[v]
     # Small sizes are the likely ones, so the first cuts are by magnitude.
     middle = min((lower + upper) // 2, 16 * lower)
+    for condition in conditions:
+        if isinstance(condition, Within) and condition.expr is v:
+            least, most = condition.interval
+            middle = least - 1 if lower < least else most
     return box | {v: Interval(lower, middle)}, box | {v: Interval(middle + 1, upper)}
 
 
@@ -42,26 +48,37 @@ def _open_variables(conditions: Sequence[Condition], box: Box) -> list[Var]:
     return [v for v, interval in box.items() if interval.size > 1 and v in used]
 
 
+def _next_cut(conditions: Sequence[Condition], box: Box) -> Var:
+    """The size to bisect. A clash shows soonest in the condition with the fewest left to choose."""
+    fewest = min([_open_variables([c], box) for c in conditions], key=len)
+    # Tiles of similar sizes behave alike, so the magnitudes are settled first.
+    return min(fewest, key=lambda v: (box[v].upper < 4 * box[v].lower, box[v].size))
+
+
 def is_feasible(conditions: Sequence[Condition], box: Box, budget: Budget) -> bool:
     """Whether some sizes in `box` satisfy all of `conditions`."""
+    return _solutions(conditions, box, budget) is not None
+
+
+def _solutions(conditions: Sequence[Condition], box: Box, budget: Budget) -> Box | None:
+    """A part of `box` in which all sizes satisfy `conditions`, or None if none do."""
     pending = [(conditions, box)]
     while pending:
         budget.check()
         conditions, box = pending.pop()
         remaining = undecided(conditions, box)
         if remaining == []:
-            return True
+            return box
         if remaining:
-            # A clash shows soonest in the condition with the fewest sizes left to choose.
-            fewest = min([_open_variables([c], box) for c in remaining], key=len)
-            v = min(fewest, key=lambda v: box[v].size)
-            pending += [(remaining, half) for half in reversed(_halves(box, v))]
-    return False
+            v = _next_cut(remaining, box)
+            pending += [(remaining, half) for half in reversed(_halves(box, v, remaining))]
+    return None
 
 
 def feasible_values(conditions: Sequence[Condition], box: Box, v: Var) -> Iterator[int]:
     """The values of `v`, ascending, that some sizes in `box` complete to a solution."""
     pending, budget = [(conditions, box)], Budget()
+    known: Box | None = None
     while pending:
         budget.check()
         conditions, box = pending.pop()
@@ -69,10 +86,14 @@ def feasible_values(conditions: Sequence[Condition], box: Box, v: Var) -> Iterat
         if remaining is None:
             continue
         still_open = _open_variables(remaining, box)
+        is_known = known is not None and (known[v] & box[v]).size > 0
+        if still_open != [v] and not is_known:
+            if (found := _solutions(remaining, box, budget)) is None:
+                continue
+            known = found
         if v in still_open:
-            if len(still_open) == 1 or is_feasible(remaining, box, budget):
-                pending += [(remaining, half) for half in reversed(_halves(box, v))]
-        elif is_feasible(remaining, box, budget):
+            pending += [(remaining, half) for half in reversed(_halves(box, v, remaining))]
+        else:
             yield from range(box[v].lower, box[v].upper + 1)
             budget = Budget()
 
@@ -97,9 +118,10 @@ def closest(
         if remaining is None:
             continue
         values = dict(zip(box, point, strict=True))
-        if all(condition.holds(dict(values)) for condition in remaining):
+        broken = next((c for c in remaining if not c.holds(dict(values))), None)
+        if broken is None:
             return values
-        v = max(_open_variables(remaining, box), key=lambda v: box[v].size)
-        for half in _halves(box, v):
+        v = _next_cut([broken], box)
+        for half in _halves(box, v, remaining):
             heapq.heappush(heap, entry(remaining, half))
     return None

@@ -9,6 +9,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from symtile import IndexingMap, SymbolicTile, lower
+from symtile.tiling.group import groups_of, unmasked
+from symtile.tiling.refutation import refuter_of
 from tests.tiling import random_maps
 from tests.tiling.compare import compare_with_brute_force
 from tests.tiling.oracle import Oracle
@@ -52,6 +54,31 @@ def test_verdicts_boxes_witnesses_and_nearest_sizes(family, seed):
     compare(family, seed)
 
 
+def check_refutations(family, seed):
+    """Returns how many random boxes of sizes were ruled out. None may hold valid sizes."""
+    rng, count = random.Random(seed), 0
+    m, shape, text = FAMILIES[family](rng)
+    oracle = Oracle(text or str(m), shape)
+    valid = [sizes for sizes in oracle.all_sizes() if oracle.is_valid(sizes)]
+    for group in groups_of(unmasked(m, oracle.shape)):
+        axes = [d.index for d in group.pattern.dims]
+        for _ in range(20):
+            ends = [sorted(rng.choices(range(1, oracle.shape[axis] + 1), k=2)) for axis in axes]
+            if ends and refuter_of(group.pattern).refutes(*zip(*ends, strict=True)):
+                count += 1
+                for sizes in valid:
+                    inside = [
+                        a <= sizes[axis] <= b for axis, (a, b) in zip(axes, ends, strict=True)
+                    ]
+                    assert not all(inside), (m, ends, sizes)
+    return count
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+def test_boxes_that_are_ruled_out_hold_no_valid_sizes(family):
+    assert sum(check_refutations(family, seed) for seed in range(40)) > 20
+
+
 def check_every_valid_tiling_runs(m, shape, rng):
     oracle = Oracle(str(m), shape)
     reads = oracle.reads[oracle.inside]
@@ -90,6 +117,7 @@ if __name__ == "__main__":
     for seed in range(first, first + count):
         for family in FAMILIES:
             tile, _ = compare(family, seed)
+            check_refutations(family, seed)
             maps, sizes = maps + 1, sizes + np.prod(tile.out_shape)
             if family == "masked":
                 runs += check_every_valid_tiling_runs(tile.map, tile.out_shape, random.Random(seed))

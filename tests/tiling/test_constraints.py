@@ -7,7 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import symtile
-from symtile import Constraint, SymbolicTile, require
+from symtile import Constraint, IndexingMap, SymbolicTile, require
 from symtile.tiling import judge
 from tests.tiling.random_maps import random_chain
 from tests.tiling.test_symbolic_tile import digits, spell, tile_of
@@ -110,3 +110,23 @@ def test_enumeration_skips_over_huge_gaps():
 def test_bad_requirements(text):
     with pytest.raises(symtile.ArgumentError):
         require.parse(text, rank=2)
+
+
+@pytest.mark.parametrize("n", [7, 10**9])
+def test_sizes_are_searched_at_any_extent_without_a_closed_form(n):
+    # The offset moves the place where a window wraps, and some tile holds that place.
+    domain = f"d in [0, {3 * n - 3}], s in [0, 1], r in [0, 1]"
+    wrapping = IndexingMap.parse(f"(d)[s]{{r}} -> ((d + s + r) mod {n}), domain: {domain}")
+    # The second tile of any other size meets the clamp, unless it is a single element.
+    clamp = IndexingMap.parse(f"(d) -> (min(d, {n})), domain: d in [0, {2 * n}]")
+    for m, valid in ((wrapping, []), (clamp, [(1,), (2 * n,), (2 * n + 1,)])):
+        tile = SymbolicTile.from_indexing_map(m)
+        assert not tile.closed_form
+        assert (list(tile.valid_sizes()), tile.is_satisfiable) == (valid, bool(valid))
+
+
+def test_the_nearest_sizes_may_be_far_along_a_long_axis():
+    n = 9 << 45
+    text = f"(d0, d1) -> (d0 * {n} + d1), domain: d0 in [0, 2559], d1 in [0, {n - 1}]"
+    tile = SymbolicTile.from_indexing_map(IndexingMap.parse(text))
+    assert tile.check([16, 505]).nearest == [(1, 505), (16, n)]
