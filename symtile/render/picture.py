@@ -7,9 +7,9 @@ from dataclasses import dataclass
 from enum import Enum
 from itertools import pairwise, product
 
-from symtile.affine import Bound, IndexingMap, Interval, simplify
-from symtile.affine.solve import find_point
+from symtile.affine import IndexingMap, Interval, simplify
 from symtile.arguments import Shape
+from symtile.render.read_set import ReadSet
 from symtile.tiling import Witness
 from symtile.tiling.cover import narrowed
 from symtile.tiling.witness import point_text
@@ -131,17 +131,10 @@ class _Cell:
         self.last = tuple(
             min(o + t, n) - 1 for o, t, n in zip(self.corner, sizes, out_shape, strict=True)
         )
-        self.map = narrowed(m, self.corner, self.last, runtime)
-        self.results = list(map(simplify, self.map.results))
+        self.reads = ReadSet(narrowed(m, self.corner, self.last, runtime)).holds
 
     def contains(self, point: Shape) -> bool:
         return all(a <= i <= b for a, i, b in zip(self.corner, point, self.last, strict=True))
-
-    def reads(self, element: Shape) -> bool:
-        equal = [Bound(e, Interval(i, i)) for e, i in zip(self.results, element, strict=True)]
-        if self.map.is_known_empty or any(bound.never for bound in equal):
-            return False
-        return find_point([*equal, *self.map.constraints]) is not None
 
 
 def _axes(shape: Shape) -> list[Interval]:

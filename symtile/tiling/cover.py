@@ -8,7 +8,14 @@ import numpy as np
 
 from symtile.affine import Bound, Expr, IndexingMap, Interval
 from symtile.affine.grid import connected, count_points, evaluate_box, variables_of
-from symtile.affine.solve import MAX_ENUMERATION, Budget, find_nonzero, find_point, tight_bounds
+from symtile.affine.solve import (
+    MAX_ENUMERATION,
+    Budget,
+    find_nonzero,
+    find_point,
+    find_violation,
+    tight_bounds,
+)
 from symtile.arguments import Shape
 from symtile.errors import UndecidedError
 from symtile.tiling.box import tile_of
@@ -86,12 +93,23 @@ def missing_element(
             if find_point(reads_it, must_finish) is None:
                 return guess
     if points > 4 * MAX_ENUMERATION:
+        if len(results) == 1 and _skips_nothing(results[0], axes[0].step, budget):
+            return None
         raise UndecidedError(
             "it is unknown whether the first tile is a strided box",
             cause=f"no formula covers it, and its {points:,} points are too many to list",
             fix="try a smaller tile, or the same map on smaller extents",
         )
     return _first_unread(results, axes)
+
+
+def _skips_nothing(e: Expr, stride: int, budget: Budget) -> bool:
+    """Whether no step of a variable moves `e` by more than `stride`, as under a clamp."""
+    for v in e.variables:
+        short = Bound(e.substitute({v: v + 1}) - e, Interval(-stride, stride))
+        if find_violation([short], [Bound(v, Interval(v.lower, v.upper - 1))], budget) is not None:
+            return False
+    return True
 
 
 def _likely_gaps(results: Sequence[Expr], axes: Sequence[range]) -> Iterator[tuple[int, ...]]:
