@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 
 from symtile.affine.domain import Bound, assume, simplify_domain
-from symtile.affine.expr import Atom, Division, Expr, ExprLike, Kind, Var, substitution
+from symtile.affine.expr import Atom, Division, Expr, ExprLike, Interval, Kind, Var, substitution
 from symtile.affine.grid import all_within, safe_dtype, sparse_grid, variables_of
 from symtile.affine.normal import normal_form
 from symtile.affine.periods import Drift, drift, probe_values, steps_to_wrap
@@ -107,10 +107,31 @@ class Case(NamedTuple):
             if normal_form(goal) == 0:
                 return None
             case = Case(goal, constraints, case.origin)
-            shorter = {v: w for v in case.variables if (w := case._one_period(v)) is not v}
+            shorter = case._implied_bounds() or {
+                v: w for v in case.variables if (w := case._one_period(v)) is not v
+            }
             if not shorter:
                 return case
+            if not all(v.extent for v in shorter.values()):
+                return None
             case = case.substitute(shorter)
+
+    def _implied_bounds(self) -> dict[Var, Var]:
+        """Variables cut to what a constrained sum allows, whatever its other terms are.
+
+        Only a cut by half or more counts: two sums could trim each other one value at a time.
+        """
+        narrowed = {}
+        for e, (lower, upper) in self.constraints:
+            for v, k in e.terms:
+                if isinstance(v, Var):
+                    least, most = sorted((k * v.lower, k * v.upper))
+                    ends = lower - (e.upper - most), upper - (e.lower - least)
+                    first, last = ends if k > 0 else reversed(ends)
+                    allowed = v.bounds & Interval(-(-first // k), last // k)
+                    if 2 * allowed.size <= v.extent:
+                        narrowed[v] = v.within(*allowed)
+        return narrowed
 
     def _one_period(self, v: Var) -> Var:
         """`v` cut to the values after which the case repeats."""
