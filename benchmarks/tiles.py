@@ -14,7 +14,7 @@ import islpy as isl
 
 from benchmarks.harness import Row, Target, best_time, main
 from symtile import SymbolicTile
-from symtile.affine import Division, FloorDiv
+from symtile.affine import Division, FloorDiv, simplify
 from tests.tiling.random_maps import random_chain
 
 ELEMENTS = {
@@ -27,7 +27,7 @@ ELEMENTS = {
 def run(seed: int, quick: bool) -> list[Row]:
     rng, rows = random.Random(seed), []
     caches = [item for item in gc.get_objects() if isinstance(item, _lru_cache_wrapper)]
-    caches = [cache for cache in caches if cache.__module__.startswith("symtile")]
+    caches = [cache for cache in caches if cache.__module__.startswith("symtile")] + [simplify]
 
     def cold(call, *arguments):
         for cache in caches:

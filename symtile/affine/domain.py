@@ -35,7 +35,8 @@ class Bound(NamedTuple):
     @property
     def never(self) -> bool:
         """Whether the expression's own bounds show that this fails."""
-        return not (self.interval & self.expr.bounds).size
+        e, (lower, upper) = self
+        return lower > upper or lower > e.upper or e.lower > upper or e.lower > e.upper
 
     def __str__(self) -> str:
         return f"{self.expr} in {self.interval}"

@@ -82,6 +82,8 @@ class Expr:
 
     @property
     def variables(self) -> frozenset[Var]:
+        if len(self.terms) == 1:
+            return self.terms[0][0].inputs
         return frozenset().union(*[atom.inputs for atom, _ in self.terms])
 
     @property
@@ -135,16 +137,16 @@ class Expr:
         return substitution(replacements)(self)
 
     def __add__(self, other: ExprLike) -> Expr:
-        if isinstance(other, Expr):
-            return weighted_sum(((self, 1), (other, 1)))
-        return from_terms(self.terms, self.constant + _as_constant(other))
+        if type(other) is not int:
+            if isinstance(other, Expr):
+                return weighted_sum(((self, 1), (other, 1)))
+            other = _as_constant(other)
+        return from_terms(self.terms, self.constant + other) if other else self
 
     def __sub__(self, other: ExprLike) -> Expr:
-        return (
-            weighted_sum(((self, 1), (other, -1)))
-            if isinstance(other, Expr)
-            else self + -_as_constant(other)
-        )
+        if isinstance(other, Expr):
+            return weighted_sum(((self, 1), (other, -1)))
+        return self + -_as_constant(other)
 
     def __rsub__(self, other: int) -> Expr:
         return -self + other
@@ -156,6 +158,8 @@ class Expr:
         if isinstance(other, Expr):
             return Product.build(self, other)
         factor = _as_constant(other)
+        if factor == 1:
+            return self
         terms = tuple([(atom, k * factor) for atom, k in self.terms]) if factor else ()
         return from_terms(terms, self.constant * factor)
 
@@ -244,14 +248,19 @@ class Atom(Expr):
 
     def _describe(self) -> None:
         self.operands = operands = tuple([a for a in self.arguments if isinstance(a, Expr)])
-        inner = [atom for operand in operands for atom, _ in operand.terms]
-        self.inputs = frozenset().union(*[atom.inputs for atom in inner])
-        self.cost = 1 + sum([atom.cost for atom in inner])
-        self.depth = 1 + max([atom.depth for atom in inner], default=0)
+        inputs: frozenset[Var] = frozenset()
+        cost = depth = 0
+        firsts = []
+        for operand in operands:
+            cost += operand.cost
+            for atom, _ in operand.terms:
+                inputs |= atom.inputs
+                depth = atom.depth if atom.depth > depth else depth
+                firsts.append(atom.key[0])
+        self.inputs, self.cost, self.depth = inputs, cost + 1, depth + 1
         self.lower, self.upper = self.bound(*[operand.bounds for operand in operands])
-        first = min([atom.key[0] for atom in inner], default=0)
         structure = [sort_key(a) if isinstance(a, Expr) else a for a in self.arguments]
-        self.key = (first, self.depth, self.name, structure)
+        self.key = (min(firsts, default=0), self.depth, self.name, structure)
 
     def compute(self, *values: Any) -> Any:
         """The operation on its operands' values, which may be integers or arrays."""

@@ -71,6 +71,10 @@ class Simplifier:
 
         return apply
 
+    def cache_clear(self) -> None:
+        """Forgets the results so far."""
+        self._known.clear()
+
     def record(self, rule: str, before: Traced, after: Traced) -> None:
         if self.trace is not None:
             self.trace.append(Rewrite(rule, self._text(before), self._text(after)))

@@ -11,11 +11,11 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import Enum, auto
 from itertools import count, permutations
+from typing import Any
 
 from symtile.affine import (
     Division,
     Expr,
-    ExprLike,
     FloorDiv,
     Kind,
     Var,
@@ -23,7 +23,6 @@ from symtile.affine import (
     ceildiv,
     minimum,
     simplify,
-    substitution,
     weighted_sum,
 )
 from symtile.affine.grid import variables_of
@@ -102,17 +101,21 @@ class _Changer:
     def new_var(self, extent: int) -> Var:
         return Var(Kind.DIM, next(self.indices), 0, extent - 1)
 
-    def rewritten(self, replacements: Mapping[Expr, ExprLike]) -> tuple[list[Expr], set[Var]]:
-        apply = substitution(replacements)
-        results = [simplify(apply(e)) for e in self.digits.results]
-        return results, {v for e in results for v in e.variables}
+    def rewritten(self, replacements: Mapping[Any, Expr]) -> tuple[list[Expr], set[Var]]:
+        results = list(map(simplify.substitution(replacements), self.digits.results))
+        return results, {v for e in results for atom, _ in e.terms for v in atom.inputs}
 
     def split(self, axis: Axis, width: int, phase: int) -> None:
         row_var, column_var = (
             self.new_var((axis.var.upper + phase) // width + 1),
             self.new_var(width),
         )
-        results, used = self.rewritten({axis.var: row_var * width + column_var - phase})
+        replacements: dict[Expr, Expr] = {
+            axis.var: weighted_sum([(row_var, width), (column_var, 1)], -phase)
+        }
+        if not phase:  # the usual digits, which the simplifier would take long to find
+            replacements |= {axis.var // width: row_var, axis.var % width: column_var}
+        results, used = self.rewritten(replacements)
         start = axis.start + phase
         row = Axis(row_var, as_expr(1), as_expr(1), simplify(start // width))
         column = Axis(column_var, axis.size, axis.size, simplify(start % width), axis.parts)
@@ -133,7 +136,7 @@ class _Changer:
         """Makes the whole of a dividend one axis, if its variables occur nowhere else."""
         linear = reference.dividend - reference.dividend.constant
         var = self.new_var(linear.bounds.size)
-        replacements: dict[Expr, ExprLike] = {
+        replacements: dict[Expr, Expr] = {
             division: _in_terms_of(division, reference, var + linear.lower)
             for division in self.innermost()
         }

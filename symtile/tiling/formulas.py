@@ -6,8 +6,9 @@ necessary, and when all are, the formulas are exact. The arguments stand beside 
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property, partial
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -39,8 +40,13 @@ class Span(NamedTuple):
 @dataclass(frozen=True)
 class Formulas:
     requirements: list[Requirement]
-    spans: list[Span]
     is_exact: bool
+    _find_spans: Callable[[], list[Span]]
+
+    @cached_property
+    def spans(self) -> list[Span]:
+        """Found when asked for, as checking sizes does not need them."""
+        return self._find_spans()
 
     @property
     def condition(self) -> Condition:
@@ -49,10 +55,10 @@ class Formulas:
 
 def derive_formulas(results: Sequence[Expr], sizes: Mapping[Var, Expr]) -> Formulas | None:
     """Exact formulas if some can be found, else sufficient ones, else None."""
-    best, origin = None, dict.fromkeys(sizes, 0)
+    best = None
     for digits in find_digits(results, sizes):
         try:
-            formulas = _Deriver(digits).formulas([e.evaluate(origin) for e in results])
+            formulas = _Deriver(digits).formulas(results)
         except UndecidedError:
             continue
         if formulas.is_exact:
@@ -75,13 +81,13 @@ class _Deriver:
             for axis, _ in axes:
                 self.feeds[axis] = self.feeds.get(axis, frozenset()) | {position}
 
-    def formulas(self, first_reads: list[int]) -> Formulas:
+    def formulas(self, results: Sequence[Expr]) -> Formulas:
         moves = self.digits.moves
         found = [self.for_split(m) if isinstance(m, Split) else self.for_merge(m) for m in moves]
-        for axis, results in self.feeds.items():
-            if len(results) > 1:
+        for axis, fed in self.feeds.items():
+            if len(fed) > 1:
                 why = "a step that moves two results at once reads a diagonal, not a box"
-                found += [Requirement(equals(a.size, 1), why, results) for a, _ in axis.movers]
+                found += [Requirement(equals(a.size, 1), why, fed) for a, _ in axis.movers]
         for position, terms in enumerate(self.terms):
             for k in range(1, len(terms)):
                 why = f"shorter steps must fill the gaps that steps of {terms[k].stride} leave"
@@ -92,8 +98,7 @@ class _Deriver:
         is_exact = all(r.is_necessary for r in requirements) and all(
             move.merged.is_full for move in moves if isinstance(move, Merge)
         )
-        spans = [self.span(position, read) for position, read in enumerate(first_reads)]
-        return Formulas(requirements, spans, is_exact)
+        return Formulas(requirements, is_exact, partial(self.spans, results))
 
     def for_split(self, split: Split) -> Requirement:
         axis, width, results = split.axis, split.width, self.reaches(split.axis)
@@ -160,11 +165,15 @@ class _Deriver:
         )
         return Requirement(condition, why, self.reaches(merged), is_necessary)
 
-    def span(self, position: int, first_read: int) -> Span:
+    def spans(self, results: Sequence[Expr]) -> list[Span]:
+        return [self.span(position, result) for position, result in enumerate(results)]
+
+    def span(self, position: int, result: Expr) -> Span:
         terms = self.terms[position]
         if not self.digits.moves and len({term.ascends for term in terms}) <= 1:
             sign = 1 if not terms or terms[0].ascends else -1
             return Span(as_expr(0), progressions.size(terms), progressions.stride(terms, sign))
+        first_read = result.evaluate(dict.fromkeys(result.variables, 0))
         starts = {v: axis.start for v, axis in self.digits.axes.items()}
         corner = self.digits.results[position].substitute(starts) - first_read
         lowest = corner - progressions.reach([term for term in terms if not term.ascends])

@@ -35,21 +35,18 @@ def choose(test: Expr, a: Expr, b: Expr) -> Expr:
     if not isinstance(t, Var) or lower > t.lower:
         return simplify(select(test, a, b))
 
-    def given(e: Expr, known: Var) -> Expr:
-        return (
-            simplify(e.substitute({t: known})).substitute({known: t})
-            if t in e.variables
-            else simplify(e)
-        )
+    def given(e: Expr, least: int, most: int) -> Expr:
+        if t not in e.variables:
+            return simplify(e)
+        known = t.within(least, most)
+        return simplify.substitution({t: known})(e).substitute({known: t})
 
-    return select(
-        t - upper, given(a, t.within(lower, upper)), given(b, t.within(upper + 1, t.upper))
-    )
+    return select(t - upper, given(a, lower, upper), given(b, upper + 1, t.upper))
 
 
 def reach(terms: Sequence[Term]) -> Expr:
     """From the lowest value of the sum to its highest."""
-    return weighted_sum([(term.axis.size - 1, term.stride) for term in terms])
+    return weighted_sum([(t.axis.size, t.stride) for t in terms], -sum([t.stride for t in terms]))
 
 
 def stride(terms: Sequence[Term], sign: int) -> Expr:
