@@ -53,8 +53,8 @@ class Dispatcher:
                 self._gathers = True
             self._kept(*strides, None).run(source, target, runtime)
 
-    def bind(self, source: Array, target: Array) -> Callable[[Array, Array], None]:
-        """`run` with no runtime values and no checks, for arrays just like these."""
+    def bind(self, source: Array, target: Array) -> Callable[[Array, Array], bool]:
+        """`run` with no runtime values, for arrays just like these. False if they overlap."""
         return self._kept(source.strides, target.strides, ()).bind(source, target)
 
     def on_engine(self, engine: Engine) -> "Dispatcher":

@@ -57,7 +57,7 @@ class Plan:
         self._dispatcher = Dispatcher(index, source, target, transfer, self.threads)
         self._allocate = target.allocator()
         # Calls that check nothing, by the shapes, strides and dtypes that have passed the checks.
-        self._calls: dict[tuple[object, ...], Callable[[Array, Array], None]] = {}
+        self._calls: dict[tuple[object, ...], Callable[[Array, Array], bool]] = {}
 
     def __reduce__(self) -> tuple[Any, ...]:
         storages = (self.source, self.target)
@@ -98,8 +98,7 @@ class Plan:
             elif type(out) is np.ndarray:
                 key = (x.shape, x.strides, x.dtype, out.shape, out.strides, out.dtype)
                 call = self._calls.get(key)
-                if call and out.flags.writeable and not np.may_share_memory(x, out):
-                    call(x, out)
+                if call and out.flags.writeable and call(x, out):
                     return out
         return self._check_and_run(as_array(x, "x"), out, runtime)
 

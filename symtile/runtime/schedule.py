@@ -8,7 +8,7 @@ from symtile.errors import ArgumentError
 from symtile.runtime.fallback import Side
 from symtile.runtime.gather import GatherTask
 from symtile.runtime.host import default_threads
-from symtile.runtime.memory import Array, bounds
+from symtile.runtime.memory import Array, address, bounds
 from symtile.runtime.nest import Reach, extent_of, normalize, padding_of, source_reach, target_reach
 from symtile.runtime.objects import run_on_objects
 from symtile.runtime.printing import format_step
@@ -64,21 +64,31 @@ class Schedule:
         for task in self._tasks or self._make_tasks():
             task.run(source, target, runtime, source_start, target_start)
 
-    def bind(self, source: Array, target: Array) -> Callable[[Array, Array], None]:
-        """Checks two arrays, and gives a `run` that checks nothing more.
+    def bind(self, source: Array, target: Array) -> Callable[[Array, Array], bool]:
+        """Checks two arrays, and gives a `run` that only declines, with False, if they overlap.
 
         Call it only on arrays with their shapes, strides and dtypes, and a writable target.
         """
         self._check(source, target, 0, 0)
-        if target.dtype.hasobject:
-            return self.run
-        tasks = self._tasks or self._make_tasks()
+        read, written = Reach(*bounds(source)), Reach(*bounds(target))
+        apart_below, apart_above = read.low - written.high, read.high - written.low
+        has_objects = target.dtype.hasobject
+        tasks = [] if has_objects else self._tasks or self._make_tasks()
 
-        def run_all(source: Array, target: Array) -> None:
+        def run(source: Array, target: Array) -> bool:
+            source_address, target_address = address(source), address(target)
+            if apart_below < target_address - source_address < apart_above:
+                return False
+            if has_objects:
+                self.run(source, target)
             for task in tasks:
-                task.run(source, target)
+                if compiled := task.compiled:
+                    compiled(source_address, target_address)
+                else:
+                    task.run(source, target)
+            return True
 
-        return tasks[0].run if len(tasks) == 1 else run_all
+        return run
 
     def _check(self, source: Array, target: Array, source_start: int, target_start: int) -> None:
         if reach := self._read:

@@ -43,6 +43,8 @@ class Task(abc.ABC):
         self.is_brief = size < WAKING_BYTES
         self.patience = {"auto": _PATIENCE_SECONDS, "native": 0.0, "numpy": math.inf}[engine]
         """The seconds that the step may still spend on numpy."""
+        self.compiled: Callable[[int, int], object] | None = None
+        """Runs the step on its kernel, given two addresses, once that is all there is to do."""
         self.must_foresee = engine == "auto" and self.elements >= 4 * _SAMPLE
 
     @abc.abstractmethod
@@ -87,7 +89,6 @@ class CopyTask(Task):
             self.constant = np.frombuffer(value, np.uint8)
         super().__init__(step.loops, max(source_bits(step), target_bits(step)), threads, engine)
         self.step = widen_elements(step)
-        self.job: Job | None = None
         is_plain = self.step.bits >= 8 and not step.conversion
         self._views = fallback.Views(self.step) if is_plain and not self.must_foresee else None
         # Threads that race to plan all add theirs and take the first, so none is freed in use.
@@ -117,8 +118,8 @@ class CopyTask(Task):
     ) -> None:
         if self.constant is not None:
             source, source_start = self.constant, 0
-        if job := self.job:
-            job.run(address(source) + source_start, address(target) + target_start)
+        if compiled := self.compiled:
+            compiled(address(source) + source_start, address(target) + target_start)
         elif self._views and self.patience > 0:
             start = time.perf_counter()
             self._views.run(source, target, source_start, target_start)
@@ -128,14 +129,21 @@ class CopyTask(Task):
 
     def _decide_and_run(self, source: Side, target: Side) -> None:
         if self.wants_kernel(lambda: self._foresee(source, target)):
-            plan = self.plan()
-            kernel = compiler.kernel_for(plan.kernel)
-            self.job = Job(kernel, plan.parameters, plan.threads, plan.scratch_bytes, self.is_brief)
-            self.job.run(source.address(), target.address())
+            self.compiled = self.compile()
+            self.compiled(source.address(), target.address())
         else:
             start = time.perf_counter()
             self._run_on_numpy(source, target)
             self.patience -= time.perf_counter() - start
+
+    def compile(self) -> Callable[[int, int], object]:
+        plan = self.plan()
+        kernel = compiler.kernel_for(plan.kernel)
+        job = Job(kernel, plan.parameters, plan.threads, plan.scratch_bytes, self.is_brief)
+        if self.constant is None:
+            return job.run
+        constant = address(self.constant)
+        return lambda _, target: job.run(constant, target)
 
     def _numpy_threads(self) -> int:
         return 1 if self.is_brief or self.step.bits < 8 else self.threads
@@ -183,7 +191,14 @@ class PaddedCopyTask(CopyTask):
         target_start: int = 0,
     ) -> None:
         # Asked first, since another thread may compile the kernel while this one is on numpy.
-        was_compiled = self.job is not None
+        was_compiled = self.compiled is not None
         super().run(source, target, runtime, source_start, target_start)
-        if not (was_compiled and self.plan().pads):
+        if not was_compiled:
             self._fill.run(source, target, runtime, source_start, target_start)
+
+    def compile(self) -> Callable[[int, int], object]:
+        copy = super().compile()
+        if self.plan().pads:
+            return copy
+        fill = self._fill.compile()
+        return lambda source, target: (copy(source, target), fill(source, target))

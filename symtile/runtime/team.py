@@ -42,7 +42,7 @@ class Job:
     def run(self, source: int, target: int) -> int:
         """The kernel's result for two addresses: 0 unless it met a fault."""
         if self._is_simple:
-            return self._kernel.call(self._table, source, target, 0, 0)
+            return self._kernel.call(self._table, source, target, None, None)
         team = _team
         if team.scratch.size < self._scratch_bytes + LINE:
             team.scratch = np.empty(self._scratch_bytes + LINE, np.uint8)

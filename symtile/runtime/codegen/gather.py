@@ -81,14 +81,14 @@ class GatherKernel:
 
     def render(self) -> str:
         """The kernel as LLVM IR. It takes a vector of points along the last axis at a time."""
-        function = Function("parameters", "source", "target", "counter", "scratch")
-        table, source, target, counter, _ = function.arguments
+        function = Function("parameters", "source", "target", "seat", "scratch")
+        table, source, target, seat, _ = function.arguments
         claim, fill, least, greatest, *runtime = map(table.item, range(4 + len(self.runtime)))
         scale, last = 8 if self.bits < 8 else 1, self.axes[-1]
         count = min(16 if self.bits <= 16 else 8, 1 << last.extent.bit_length() - 1)
         steps = Numbers(function.literal(range(count), self.index_bits))
         strayed = function.variable(0)
-        with function.claims(counter, claim, self.blocks) as block, ExitStack() as loops:
+        with function.claims(seat, claim, self.blocks) as block, ExitStack() as loops:
             values: dict[Any, Any] = dict(zip(self.runtime, map(steps.like, runtime), strict=True))
             written = target * scale + self.target_offset
             for axis, index in self._indices(block, count, loops):
