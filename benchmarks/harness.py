@@ -17,6 +17,7 @@ COPY = "copy"
 """The peer that copies the same bytes: a yardstick, not a rival."""
 PAUSE = 0.03
 """Seconds between peers, whose worker threads spin for a while after a call."""
+TURNS = 3
 
 
 @dataclass(frozen=True)
@@ -85,15 +86,27 @@ def best_time(call: Callable[[], object], *, budget: float = 0.2, runs: int = 3)
     return best
 
 
-def time_peers(
-    calls: Mapping[str, Callable[[], object]], *, budget: float = 0.2, runs: int = 3
-) -> dict[str, float]:
-    """The best time of each call, with a pause after each."""
-    times = {}
-    for name, call in calls.items():
-        times[name] = best_time(call, budget=budget, runs=runs)
-        time.sleep(PAUSE)
+def time_peers(calls: Mapping[str, Callable[[], object]], *, budget: float) -> dict[str, float]:
+    """The best time of each call, in about `budget` seconds each, with a pause after each.
+
+    Calls take turns, so that a slow spell of the machine falls on all of them. One that takes
+    over the whole budget gets only its first turn.
+    """
+    times = dict.fromkeys(calls, math.inf)
+    for turn in range(TURNS):
+        for name, call in calls.items():
+            if not turn or times[name] < budget:
+                times[name] = min(times[name], best_time(call, budget=budget / TURNS))
+                time.sleep(PAUSE)
     return times
+
+
+def race(
+    ours: Callable[[], object], peers: Mapping[str, Callable[[], object]], *, budget: float
+) -> tuple[float, dict[str, float]]:
+    """Our time and those of the peers, all taking turns."""
+    times = time_peers({"symtile": ours, **peers}, budget=budget)
+    return times.pop("symtile"), times
 
 
 def peak_memory(call: Callable[[], object]) -> int:

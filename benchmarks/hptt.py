@@ -12,7 +12,7 @@ import numpy as np
 
 import symtile
 from benchmarks import arrays
-from benchmarks.harness import COPY, Row, Target, best_time, main, peak_memory, time_peers
+from benchmarks.harness import COPY, Row, Target, main, peak_memory, race
 
 # Three shapes for each permutation, turned from the paper's column-major order to row-major.
 CASES = {
@@ -83,8 +83,7 @@ def measure(x: np.ndarray, perm: tuple[int, ...], out: np.ndarray, wanted: np.nd
     return Row(
         "The cases of the HPTT paper",
         case,
-        best_time(ours, budget=0.06),
-        time_peers({COPY: arrays.threaded_copy(out, x), **peers}, budget=0.06),
+        *race(ours, {COPY: arrays.threaded_copy(out, x), **peers}, budget=0.06),
         (Target("hptt", 1.6, mean=True),),
         peak_bytes=peak_memory(ours),
         peak_limit=arrays.LAYOUT_MEMORY,

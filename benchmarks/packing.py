@@ -10,7 +10,7 @@ import numpy as np
 
 import symtile
 from benchmarks import arrays, iree_peer
-from benchmarks.harness import COPY, FASTEST, Row, Target, best_time, main, peak_memory, time_peers
+from benchmarks.harness import COPY, FASTEST, Row, Target, best_time, main, peak_memory, race
 
 TARGETS = (Target(FASTEST, 2, mean=True), Target(COPY, 0.9, mean=True))
 
@@ -243,11 +243,11 @@ def measure(case: Case) -> Iterator[Row]:
     checked = [into, allocating, *[calls[name] for name in ("xla", "iree") if name in calls]]
     if not all(np.array_equal(np.asarray(call()).reshape(out.shape), wanted) for call in checked):
         raise AssertionError(f"wrong result for {case.name}")
-    times = time_peers(calls, budget=0.05)
+    seconds, times = race(into, calls, budget=0.06)
     yield Row(
         "Packs and layouts, out=",
         f"{case.group}: {case.name}",
-        best_time(into, budget=0.05),
+        seconds,
         times,
         TARGETS,
         peak_bytes=peak_memory(into),

@@ -8,7 +8,7 @@ import numpy as np
 
 import symtile
 from benchmarks import arrays
-from benchmarks.harness import COPY, Row, Target, best_time, main, peak_memory
+from benchmarks.harness import COPY, Row, Target, best_time, main, peak_memory, race
 
 TARGETS = (Target(COPY, 0.5, mean=True),)
 
@@ -131,14 +131,13 @@ def measure(case: Case) -> Row:
     # Where the two sides differ in size, the copy moves as many bytes in all.
     half = np.ones((data.nbytes + out.nbytes) // 2, np.uint8)
     peers = {
-        COPY: best_time(arrays.threaded_copy(np.empty_like(half), half), budget=0.05),
-        "numpy": best_time(partial(case.theirs, data), budget=0.05, runs=2),
+        COPY: arrays.threaded_copy(np.empty_like(half), half),
+        "numpy": partial(case.theirs, data),
     }
     return Row(
         case.group,
         case.name,
-        best_time(ours, budget=0.05),
-        peers,
+        *race(ours, peers, budget=0.09),
         TARGETS,
         peak_bytes=peak_memory(ours),
         peak_limit=arrays.LAYOUT_MEMORY,

@@ -8,7 +8,7 @@ import numpy as np
 
 import symtile
 from benchmarks import arrays
-from benchmarks.harness import COPY, FASTEST, Row, Target, best_time, main, time_peers
+from benchmarks.harness import COPY, FASTEST, Row, Target, best_time, main, race
 
 LARGE_TARGETS = (
     Target(FASTEST, 2, mean=True),
@@ -125,8 +125,7 @@ def measure(case: Case, size: str, targets: tuple[Target, ...]) -> Iterator[Row]
         yield Row(
             f"{size} transposes, {way}",
             str(case),
-            best_time(ours, budget=0.05),
-            time_peers(peers, budget=0.05),
+            *race(ours, peers, budget=0.06),
             targets,
             peak_bytes=arrays.extra_memory(ours, 0 if way == "out=" else out.nbytes),
             peak_limit=arrays.LAYOUT_MEMORY,
