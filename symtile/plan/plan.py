@@ -92,9 +92,9 @@ class Plan:
         """The result for `x`, written to `out` if one is given. Both may have any strides."""
         if type(x) is np.ndarray and runtime is _NO_RUNTIME:
             if out is None:
-                if call := self._calls.get((x.shape, x.strides, x.dtype)):
-                    call(x, out := self._allocate())
-                    return out
+                call = self._calls.get((x.shape, x.strides, x.dtype))
+                if call and call(x, result := self._allocate()):
+                    return result
             elif type(out) is np.ndarray:
                 key = (x.shape, x.strides, x.dtype, out.shape, out.strides, out.dtype)
                 call = self._calls.get(key)
@@ -144,7 +144,7 @@ class Plan:
             target[...] = objects
         else:
             self._dispatcher.run(source, target, values)
-            if source is x and target is result and not values:
+            if source is x and target is result and not values and not x.dtype.hasobject:
                 self._remember(source, target, is_given=out is not None)
         if target is not result and not np.may_share_memory(target, result):
             result[...] = target.reshape(result.shape)

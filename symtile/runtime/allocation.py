@@ -26,8 +26,14 @@ def allocate(shape: Shape, dtype: np.dtype[Any]) -> Array:
     size = math.prod(shape) * dtype.itemsize
     if size < _ALIGNED_FROM or dtype.hasobject:
         return np.empty(shape, dtype)
-    block = _recycled(size) if size in _RECYCLED else np.empty(size + LINE, np.uint8)
-    return np.ndarray(shape, dtype, block, -address(block) % LINE)
+    return np.ndarray(shape, dtype, _recycled(size) if size in _RECYCLED else on_a_line(size))
+
+
+def on_a_line(size: int) -> Array:
+    """`size` bytes that start on a cache line."""
+    block = np.empty(size + LINE, np.uint8)
+    start = -address(block) % LINE
+    return block[start : start + size]
 
 
 def _recycled(size: int) -> Array:

@@ -5,10 +5,11 @@ from typing import Any
 
 from symtile.arguments import as_int
 from symtile.errors import ArgumentError
+from symtile.runtime.binding import Binding
 from symtile.runtime.fallback import Side
 from symtile.runtime.gather import GatherTask
 from symtile.runtime.host import default_threads
-from symtile.runtime.memory import Array, address, bounds
+from symtile.runtime.memory import Array, bounds
 from symtile.runtime.nest import Reach, extent_of, normalize, padding_of, source_reach, target_reach
 from symtile.runtime.objects import run_on_objects
 from symtile.runtime.printing import format_step
@@ -70,25 +71,9 @@ class Schedule:
         Call it only on arrays with their shapes, strides and dtypes, and a writable target.
         """
         self._check(source, target, 0, 0)
-        read, written = Reach(*bounds(source)), Reach(*bounds(target))
-        apart_below, apart_above = read.low - written.high, read.high - written.low
-        has_objects = target.dtype.hasobject
-        tasks = [] if has_objects else self._tasks or self._make_tasks()
-
-        def run(source: Array, target: Array) -> bool:
-            source_address, target_address = address(source), address(target)
-            if apart_below < target_address - source_address < apart_above:
-                return False
-            if has_objects:
-                self.run(source, target)
-            for task in tasks:
-                if compiled := task.compiled:
-                    compiled(source_address, target_address)
-                else:
-                    task.run(source, target)
-            return True
-
-        return run
+        if target.dtype.hasobject:
+            raise ArgumentError("arrays of Python objects cannot be bound", fix="call run")
+        return Binding(self._tasks or self._make_tasks(), source, target).run
 
     def _check(self, source: Array, target: Array, source_start: int, target_start: int) -> None:
         if reach := self._read:

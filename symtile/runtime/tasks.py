@@ -43,8 +43,8 @@ class Task(abc.ABC):
         self.is_brief = size < WAKING_BYTES
         self.patience = {"auto": _PATIENCE_SECONDS, "native": 0.0, "numpy": math.inf}[engine]
         """The seconds that the step may still spend on numpy."""
-        self.compiled: Callable[[int, int], object] | None = None
-        """Runs the step on its kernel, given two addresses, once that is all there is to do."""
+        self.jobs: tuple[Job, ...] = ()
+        """All that there is to running the step, once it is compiled, if it is that simple."""
         self.must_foresee = engine == "auto" and self.elements >= 4 * _SAMPLE
 
     @abc.abstractmethod
@@ -91,8 +91,9 @@ class CopyTask(Task):
         self.step = widen_elements(step)
         is_plain = self.step.bits >= 8 and not step.conversion
         self._views = fallback.Views(self.step) if is_plain and not self.must_foresee else None
-        # Threads that race to plan all add theirs and take the first, so none is freed in use.
+        # Threads that race each add theirs and take the first, so that none is freed in use.
         self._launches: list[Launch] = []
+        self._compiled: list[tuple[Job, ...]] = []
 
     def plan(self) -> Launch:
         if not self._launches:
@@ -118,8 +119,9 @@ class CopyTask(Task):
     ) -> None:
         if self.constant is not None:
             source, source_start = self.constant, 0
-        if compiled := self.compiled:
-            compiled(address(source) + source_start, address(target) + target_start)
+        if jobs := self.jobs:
+            for job in jobs:
+                job.run(address(source) + source_start, address(target) + target_start)
         elif self._views and self.patience > 0:
             start = time.perf_counter()
             self._views.run(source, target, source_start, target_start)
@@ -129,21 +131,22 @@ class CopyTask(Task):
 
     def _decide_and_run(self, source: Side, target: Side) -> None:
         if self.wants_kernel(lambda: self._foresee(source, target)):
-            self.compiled = self.compile()
-            self.compiled(source.address(), target.address())
+            for job in self.compile():
+                job.run(source.address(), target.address())
         else:
             start = time.perf_counter()
             self._run_on_numpy(source, target)
             self.patience -= time.perf_counter() - start
 
-    def compile(self) -> Callable[[int, int], object]:
-        plan = self.plan()
-        kernel = compiler.kernel_for(plan.kernel)
-        job = Job(kernel, plan.parameters, plan.threads, plan.scratch_bytes, self.is_brief)
-        if self.constant is None:
-            return job.run
-        constant = address(self.constant)
-        return lambda _, target: job.run(constant, target)
+    def compile(self) -> tuple[Job, ...]:
+        self._compiled.append(self.new_jobs())
+        self.jobs = self._compiled[0]
+        return self.jobs
+
+    def new_jobs(self) -> tuple[Job, ...]:
+        plan, is_brief = self.plan(), self.is_brief
+        kernel, scratch = compiler.kernel_for(plan.kernel), plan.scratch_bytes
+        return (Job(kernel, plan.parameters, plan.threads, scratch, is_brief, self.constant),)
 
     def _numpy_threads(self) -> int:
         return 1 if self.is_brief or self.step.bits < 8 else self.threads
@@ -191,14 +194,10 @@ class PaddedCopyTask(CopyTask):
         target_start: int = 0,
     ) -> None:
         # Asked first, since another thread may compile the kernel while this one is on numpy.
-        was_compiled = self.compiled is not None
+        was_compiled = bool(self.jobs)
         super().run(source, target, runtime, source_start, target_start)
         if not was_compiled:
             self._fill.run(source, target, runtime, source_start, target_start)
 
-    def compile(self) -> Callable[[int, int], object]:
-        copy = super().compile()
-        if self.plan().pads:
-            return copy
-        fill = self._fill.compile()
-        return lambda source, target: (copy(source, target), fill(source, target))
+    def new_jobs(self) -> tuple[Job, ...]:
+        return super().new_jobs() + (() if self.plan().pads else self._fill.compile())

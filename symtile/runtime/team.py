@@ -4,7 +4,6 @@ Python cannot interrupt that call, and it returns only when every thread has lef
 whatever the caller holds stays alive for as long as any thread uses it, even after Ctrl-C.
 """
 
-import ctypes
 import functools
 import os
 import threading
@@ -13,9 +12,10 @@ import time
 import numpy as np
 
 from symtile.runtime import pool
+from symtile.runtime.allocation import on_a_line
 from symtile.runtime.codegen.team import SEAT_BYTES, Board, Helper, Leader
 from symtile.runtime.compiler import Kernel, kernel_for
-from symtile.runtime.memory import LINE, Array, address
+from symtile.runtime.memory import LINE, Array, address, function_address
 
 _BURST_SECONDS = 3e-4
 """Calls that come this soon after another are likely to be followed by more."""
@@ -25,36 +25,35 @@ class Job:
     """A kernel with its parameters, ready to be run many times and by many callers at once."""
 
     def __init__(
-        self, kernel: Kernel, parameters: Array, threads: int, scratch_bytes: int, is_brief: bool
+        self,
+        kernel: Kernel,
+        parameters: Array,
+        threads: int,
+        scratch_bytes: int,
+        is_brief: bool,
+        constant: Array | None = None,
     ) -> None:
-        """`is_brief` means that the job would be over before a sleeping thread could join it."""
-        self._kernel, self._parameters, self._is_brief = kernel, parameters, is_brief
-        self._helpers = threads - 1
-        self._is_simple = threads == 1 and not scratch_bytes
-        scratch_bytes = -(-scratch_bytes // LINE) * LINE + SEAT_BYTES
-        self._scratch_bytes = threads * scratch_bytes
-        self._table = address(parameters)
-        self._words = np.array(
-            [kernel.address, self._table, self._helpers, scratch_bytes], np.int64
-        )
-        self._address = address(self._words)
+        """`is_brief` means that the job would be over before a sleeping thread could join it.
+
+        A `constant` is read in place of the source.
+        """
+        self._held, self._is_brief = (kernel, parameters, constant), is_brief
+        spacing = -(-scratch_bytes // LINE) * LINE + SEAT_BYTES
+        self.helpers, self.scratch_bytes = threads - 1, threads * spacing
+        source = 0 if constant is None else address(constant)
+        words = [kernel.address, address(parameters), self.helpers, spacing, source]
+        self._words = np.array(words, np.int64)
+        self.address = address(self._words)
 
     def run(self, source: int, target: int) -> int:
         """The kernel's result for two addresses: 0 unless it met a fault."""
-        if self._is_simple:
-            return self._kernel.call(self._table, source, target, None, None)
-        team = _team
-        if team.scratch.size < self._scratch_bytes + LINE:
-            team.scratch = np.empty(self._scratch_bytes + LINE, np.uint8)
-        scratch = team.scratch
-        start = -(-address(scratch) // LINE) * LINE
-        if not self._helpers:
-            return self._kernel.call(self._table, source, target, 0, start)
-        leader, helper = _kernels()
-        board, asleep = team.board, self._helpers - team.board[Board.WATCHING]
+        board = team.with_scratch(self.scratch_bytes)
+        if not self.helpers:
+            return _leader().call(address(board), self.address, source, target, None)
+        asleep = self.helpers - board.item(Board.WATCHING)
         if asleep > 0 and not (self._is_brief and time.perf_counter() > team.burst_ends):
-            pool.invite(functools.partial(helper.call, board, 0, 0, 0, 0), asleep, self._helpers)
-        result = leader.call(board, self._address, source, target, start)
+            pool.invite(functools.partial(_watch, _helper(), board), asleep, self.helpers)
+        result = _leader().call(address(board), self.address, source, target, None)
         team.burst_ends = time.perf_counter() + _BURST_SECONDS
         return result
 
@@ -63,20 +62,38 @@ class _Team(threading.local):
     """What each calling thread has for itself and its helpers."""
 
     def __init__(self) -> None:
-        self.scratch = np.empty(0, np.uint8)
         self.burst_ends = 0.0
         self.dismiss()
 
     def dismiss(self) -> None:
         """Starts a board that nobody watches."""
-        self.board = (ctypes.c_int64 * Board.SIZE)()
-        self.board[Board.YIELD] = ctypes.c_int64.from_buffer(ctypes.pythonapi.sched_yield).value
+        self.board: Array = on_a_line(8 * Board.SIZE).view(np.int64)
+        self.board.fill(0)
+        self.board[Board.YIELD] = function_address("sched_yield")
+
+    def with_scratch(self, size: int) -> Array:
+        """The board, once it has `size` bytes of scratch memory."""
+        if self.board.item(Board.SCRATCH_BYTES) < size:
+            self.board[Board.SCRATCH_BYTES] = 0  # Ctrl-C must not leave freed memory on the board.
+            self._scratch = on_a_line(size)
+            self.board[Board.SCRATCH] = address(self._scratch)
+            self.board[Board.SCRATCH_BYTES] = size
+        return self.board
 
 
 @functools.cache
-def _kernels() -> tuple[Kernel, Kernel]:
-    return kernel_for(Leader()), kernel_for(Helper())
+def _leader() -> Kernel:
+    return kernel_for(Leader())
 
 
-_team = _Team()
-os.register_at_fork(after_in_child=_team.dismiss)
+@functools.cache
+def _helper() -> Kernel:
+    return kernel_for(Helper())
+
+
+def _watch(helper: Kernel, board: Array) -> None:
+    helper.call(address(board), None, None, None, None)
+
+
+team = _Team()
+os.register_at_fork(after_in_child=team.dismiss)

@@ -12,8 +12,10 @@ from symtile.runtime.codegen.ir import Function, Int, Seat
 SEAT_BYTES = 128
 """What a seat takes of a thread's scratch memory: lines are fetched in pairs."""
 
-_PATIENCE = 400
-"""How often a helper yields the CPU before it stops watching: about 0.1 ms."""
+_POLLS_A_YIELD = 1 << 10
+"""Yielding the CPU takes about as long as this many polls, and a job may come meanwhile."""
+_PATIENCE = 64 * _POLLS_A_YIELD
+"""How often a helper polls before it stops watching: about 0.1 ms."""
 _EAGER_POLLS = 1 << 15
 """How often a leader looks for its helpers before it yields, which can cost it a time slice."""
 
@@ -23,11 +25,12 @@ class Board(enum.IntEnum):
 
     YIELD = 0  # the address of sched_yield
     WATCHING = 1  # the helpers that are awake
+    SCRATCH = 2
+    SCRATCH_BYTES = 3
     SEATS = 8
     JOB = 9
     SOURCE = 10
     TARGET = 11
-    SCRATCH = 12
     FINISHED = 16
     FAULTS = 17
     SIZE = 24
@@ -39,7 +42,8 @@ class Job(enum.IntEnum):
     KERNEL = 0
     PARAMETERS = 1
     HELPERS = 2
-    SCRATCH_BYTES = 3
+    SPACING = 3  # the scratch bytes of each thread
+    CONSTANT = 4  # if not 0, the address that stands for the source
 
 
 @dataclass(frozen=True)
@@ -47,34 +51,47 @@ class Leader:
     """Runs a job, and returns once no helper is in it. The result is not 0 if a kernel's was."""
 
     def render(self) -> str:
-        function = Function("board", "job", "source", "target", "scratch")
-        board, job, source, target, scratch = function.arguments
-        posted = {
-            Board.JOB: job,
-            Board.SOURCE: source,
-            Board.TARGET: target,
-            Board.SCRATCH: scratch,
-        }
-        for word, value in posted.items():
-            _word(board, word).store(value)
-        for word in (Board.FINISHED, Board.FAULTS):
-            _word(board, word).store(0)
-        offered, spacing = job.item(Job.HELPERS), job.item(Job.SCRATCH_BYTES)
-        with function.loop(0, offered + 1) as number:
-            seat = scratch + number * spacing
-            (seat + 8 * Seat.CLAIMED).store(0)
-            (seat + 8 * Seat.NUMBER).store(number)
-            (seat + 8 * Seat.COUNT).store(offered + 1)
-            (seat + 8 * Seat.SPACING).store(spacing)
-        _word(board, Board.SEATS).update("xchg", offered)
-        _take_part(board, function.constant(0))
-        taken = offered - _word(board, Board.SEATS).update("xchg", 0).at_least(0)
-        polls = function.variable(0)
-        with function.repeat(lambda: _word(board, Board.FINISHED).peek() <= taken):
-            polls.store(polls.load() + 1)
-            with function.when(polls.load() > _EAGER_POLLS):
-                _yield(board)
-        return function.finish(board.item(Board.FAULTS))
+        function = Function("board", "job", "source", "target")
+        return function.finish(lead(*function.arguments))
+
+
+def lead(board: Int, job: Int, source: Int, target: Int) -> Int:
+    """Generates a leader's part in a job, and gives its result."""
+    function, scratch, constant = board.function, board.item(Board.SCRATCH), job.item(Job.CONSTANT)
+    offered, source = job.item(Job.HELPERS), constant.choose(constant, source)
+    for has_helpers in function.either(offered):
+        if has_helpers:
+            _post(board, job, source, target)
+            _take_part(board, function.constant(0))
+            _wait(board, taken=offered - _word(board, Board.SEATS).update("xchg", 0).at_least(0))
+        else:
+            arguments = (job.item(Job.PARAMETERS), source, target, function.constant(0), scratch)
+            _word(board, Board.FAULTS).store(job.item(Job.KERNEL).call(*arguments))
+    return board.item(Board.FAULTS)
+
+
+def _post(board: Int, job: Int, source: Int, target: Int) -> None:
+    helpers, spacing = job.item(Job.HELPERS), job.item(Job.SPACING)
+    with board.function.loop(0, helpers + 1) as number:
+        seat = board.item(Board.SCRATCH) + number * spacing
+        (seat + 8 * Seat.CLAIMED).store(0)
+        (seat + 8 * Seat.NUMBER).store(number)
+        (seat + 8 * Seat.COUNT).store(helpers + 1)
+        (seat + 8 * Seat.SPACING).store(spacing)
+    for word in (Board.FINISHED, Board.FAULTS):
+        _word(board, word).store(0)
+    for word, value in ((Board.JOB, job), (Board.SOURCE, source), (Board.TARGET, target)):
+        _word(board, word).store(value)
+    _word(board, Board.SEATS).update("xchg", helpers)
+
+
+def _wait(board: Int, taken: Int) -> None:
+    function = board.function
+    polls = function.variable(0)
+    with function.repeat(lambda: _word(board, Board.FINISHED).peek() <= taken):
+        polls.store(polls.load() + 1)
+        with function.when(polls.load() > _EAGER_POLLS):
+            _yield(board)
 
 
 @dataclass(frozen=True)
@@ -82,7 +99,7 @@ class Helper:
     """Takes part in the jobs on a board, until none has come for a while."""
 
     def render(self) -> str:
-        function = Function("board", "job", "source", "target", "scratch")
+        function = Function("board")
         board, patience = function.arguments[0], function.variable(_PATIENCE)
         _word(board, Board.WATCHING).update("add", 1)
         with function.repeat(lambda: patience.load() > 0):
@@ -95,7 +112,8 @@ class Helper:
                     patience.store(_PATIENCE)
                 else:
                     patience.store(patience.load() - 1)
-                    _yield(board)
+                    with function.when((patience.load() % _POLLS_A_YIELD).equals(0)):
+                        _yield(board)
         _word(board, Board.WATCHING).update("sub", 1)
         return function.finish()
 
@@ -106,7 +124,7 @@ def _word(board: Int, word: Board) -> Int:
 
 def _take_part(board: Int, seat: Int) -> None:
     job = board.item(Board.JOB)
-    memory = board.item(Board.SCRATCH) + seat * job.item(Job.SCRATCH_BYTES)
+    memory = board.item(Board.SCRATCH) + seat * job.item(Job.SPACING)
     fault = job.item(Job.KERNEL).call(
         job.item(Job.PARAMETERS),
         board.item(Board.SOURCE),
