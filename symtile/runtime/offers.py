@@ -17,6 +17,8 @@ from symtile.runtime.stores import is_large
 
 _SPARSEST = 4
 """Vectors are loaded from strided input if at least one element in this many is wanted."""
+_NARROWEST = 4
+"""A square tile of fewer columns spends too much of its time on finding its rows."""
 _MOST_VECTORS = 48
 """The size of the largest shuffle network. Compile time grows with it."""
 
@@ -38,7 +40,8 @@ class Offers:
         self.moving = [loop for loop in self.near if loop.source_stride]
 
     def __iter__(self) -> Iterator[Panel]:
-        if self.length < 2 or not self.chain or (self.splits_pairs and not self._pairs_are_even()):
+        has_lanes = self.length >= 2 or self.form.source_bits == 8 * LANE
+        if not has_lanes or not self.chain or (self.splits_pairs and not self._pairs_are_even()):
             return iter(())
         offers = itertools.chain(
             self._square(least=max(self.length + 1, 8)),
@@ -99,7 +102,7 @@ class Offers:
         if min(height, width) < least:
             return
         step = column.source_stride // form.source_bits
-        cell = tuple((Pick(0, i * step),) for i in range(min(width, self.length)))
+        cell = tuple((Pick(0, i * step),) for i in range(min(width, max(self.length, _NARROWEST))))
         for tile in self._shuffles(cell, None, min(height, self.length)):
             panel = Panel(tile, rows, columns, others, form.target_bits, column.source_stride)
             if _needs_buffer(panel):
