@@ -3,16 +3,22 @@
 import ctypes
 import functools
 from collections.abc import Callable, Sequence
+from typing import TypeAlias
 
 import numpy as np
 
 from symtile.runtime.codegen.entry import Entry
-from symtile.runtime.compiler import kernel_for
-from symtile.runtime.memory import Array, bounds, function_address
+from symtile.runtime.compiler import Kernel, kernel_for
+from symtile.runtime.memory import Array, address, bounds, function_address
 from symtile.runtime.tasks import Task
 from symtile.runtime.team import team
 
+_Builtin: TypeAlias = Callable[[Array, Array, Array], bool]
+
 _METH_FASTCALL = 0x80
+_new_builtin = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.c_void_p, *[ctypes.py_object] * 2)(
+    function_address("PyCFunction_NewEx")
+)
 
 
 class Binding:
@@ -22,7 +28,7 @@ class Binding:
         self._tasks = tasks
         (read_from, read_to), (written_from, written_to) = bounds(source), bounds(target)
         self._apart = (read_from - written_to, read_to - written_from)
-        self._entry: Callable[[Array, Array, Array], bool] | None = None
+        self._entry: _Builtin | None = None
 
     def run(self, source: Array, target: Array) -> bool:
         """Runs the tasks, or returns False if the arrays may overlap."""
@@ -38,30 +44,20 @@ class Binding:
             self._entry = self._builtin()
         return True
 
-    def _builtin(self) -> Callable[[Array, Array, Array], bool]:
+    def _builtin(self) -> _Builtin:
         jobs = [job for task in self._tasks for job in task.jobs]
         helpers = max((job.helpers for job in jobs), default=0)
         scratch_bytes = max((job.scratch_bytes for job in jobs), default=0)
-        words = [*self._apart, helpers, scratch_bytes, len(jobs), *(job.address for job in jobs)]
-        return _binder()(np.array(words, np.int64))
-
-
-class _MethodDef(ctypes.Structure):
-    _fields_ = (
-        ("name", ctypes.c_char_p),
-        ("function", ctypes.c_void_p),
-        ("flags", ctypes.c_int),
-        ("doc", ctypes.c_char_p),
-    )
+        binding = [*self._apart, helpers, scratch_bytes, len(jobs), *(job.address for job in jobs)]
+        # The builtin's `PyMethodDef` follows in its `self`, and so lasts as long. Its last word,
+        # a null docstring, also serves as its empty name.
+        words = np.array([*binding, 0, _entry_kernel().address, _METH_FASTCALL, 0], np.int64)
+        words[-4] = address(words[-1:])
+        builtin: _Builtin = _new_builtin(address(words[-4:]), words, None)
+        return builtin
 
 
 @functools.cache
-def _binder() -> Callable[[Array], Callable[[Array, Array, Array], bool]]:
-    """Makes a builtin of the entry kernel and its `self`. The cache keeps that kernel alive."""
+def _entry_kernel() -> Kernel:
     names = ("PyEval_SaveThread", "PyEval_RestoreThread", "PyBool_FromLong")
-    kernel = kernel_for(Entry(*map(function_address, names)))
-    definition = _MethodDef(b"entry", kernel.address, _METH_FASTCALL)
-    definition.kernel = kernel
-    signature = (ctypes.py_object, ctypes.c_void_p, ctypes.py_object, ctypes.c_void_p)
-    new = ctypes.PYFUNCTYPE(*signature)(function_address("PyCFunction_NewEx"))
-    return lambda words: new(ctypes.byref(definition), words, None)
+    return kernel_for(Entry(*map(function_address, names)))

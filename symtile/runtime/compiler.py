@@ -54,7 +54,8 @@ class Kernel:
 @functools.cache
 def host_cpu() -> Cpu:
     llvm = _llvm()
-    features = llvm.get_host_cpu_features().flatten()
+    # SSE4a has no AVX form, and mixing the two makes a kernel fifty times slower.
+    features = llvm.get_host_cpu_features().flatten().replace("+sse4a", "-sse4a")
     return Cpu(llvm.get_process_triple(), llvm.get_host_cpu_name(), features)
 
 

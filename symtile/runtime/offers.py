@@ -1,4 +1,4 @@
-"""The ways in which vector tiles could move a copy, best first."""
+"""The ways in which vector tiles could move a copy, those that suit memory best first."""
 
 import itertools
 import math
@@ -87,9 +87,9 @@ class Offers:
         return not isinstance(tile, Shuffle) or (
             not (is_wasteful and tile.groups > 1)
             and tile.vectors <= _MOST_VECTORS + self.length
-            and (tile.loads_pairs or not self.splits_pairs)
-            and (tile.loads_whole_lanes or self.form.source_bits >= 8)
-            and (tile.stores_whole_lanes or self.form.target_bits >= 8)
+            and (not self.splits_pairs or tile.loads_pairs)
+            and (self.form.source_bits >= 8 or tile.loads_whole_lanes)
+            and (self.form.target_bits >= 8 or tile.stores_whole_lanes)
         )
 
     def _square(self, least: int) -> Iterator[Panel]:
@@ -235,7 +235,7 @@ def _needs_buffer(panel: Panel) -> bool:
         return False
     # Rows that compete for the cache evict each other's lines before those are used up.
     if is_large(panel):
-        return form.slot <= 2 or panel.rivals_of_a_row >= 8
+        return (form.slot <= 2 and panel.is_wide) or panel.rivals_of_a_row >= 8
     return panel.rivals_of_a_row >= 16
 
 

@@ -75,6 +75,11 @@ class Panel:
         return sorted(rest, key=lambda loop: abs(loop.source_stride))
 
     @property
+    def is_wide(self) -> bool:
+        """Whether the matrix has rows and columns enough to waste little of any square tile."""
+        return min(self.row_count, self.column_count) >= 64
+
+    @property
     def has_pitch(self) -> bool:
         return has_pitch(self.tile)
 

@@ -1,14 +1,21 @@
 """Chooses the register tile for a copy, and with it the role of each loop."""
 
+from collections.abc import Iterable
 from dataclasses import replace
 
 from symtile.runtime.codegen.access import Form
 from symtile.runtime.codegen.move import Move
+from symtile.runtime.codegen.shuffle import Shuffle
+from symtile.runtime.costs import cost_of
 from symtile.runtime.memory import LINE_BITS
 from symtile.runtime.nest import Padding, extent_of
 from symtile.runtime.offers import Offers
 from symtile.runtime.panel import ONCE, Panel, grow
 from symtile.runtime.steps import Conversion, Copy, Loop, source_bits, target_bits
+
+_SMALL_BYTES = 1 << 17
+_CLEARLY_LESS = 0.8
+"""Estimates of cost are rough, and know nothing of memory."""
 
 
 def choose_panel(step: Copy, vector: int) -> Panel:
@@ -19,8 +26,8 @@ def choose_panel(step: Copy, vector: int) -> Panel:
         # Once loaded and converted, the source is float32 with one more axis.
         halves = sorted([*loops, Loop(2, 32, step.pair_stride)], key=lambda x: x.target_stride)
         offers = Offers(Form(32, 32, ef57=True), halves, vector)
-        return next(iter(offers), None) or replace(_moves(form, loops, vector), element_bits=0)
-    panel = next(iter(Offers(form, loops, vector)), None) or _moves(form, loops, vector)
+        return _best(offers) or replace(_moves(form, loops, vector), element_bits=0)
+    panel = _best(Offers(form, loops, vector)) or _moves(form, loops, vector)
     return _shifted_if_needed(step, panel)
 
 
@@ -30,8 +37,25 @@ def choose_padded_panel(step: Copy, padding: Padding, vector: int) -> Panel | No
     stride = loops.pop(0).source_stride if padding.kept > 1 else 0
     run = Loop(padding.kept + padding.added, stride, form.target_bits)
     offers = Offers(form, [run, *loops], vector, padding)
-    panel = next((panel for panel in offers if run in panel.cell or panel.zero_rows), None)
+    panel = _best(panel for panel in offers if run in panel.cell or panel.zero_rows)
     return panel and _shifted_if_needed(step, panel)
+
+
+def _best(offers: Iterable[Panel]) -> Panel | None:
+    """The first offer, unless its matrix is narrow and another is clearly less work."""
+    panels = iter(offers)
+    first = next(panels, None)
+    if first is None or not isinstance(first.tile, Shuffle):
+        return first
+    # Square tiles share their kernels, which matters more than their waste in a small copy.
+    is_small_square = not (first.has_pitch or first.cell) and first.target_bytes < _SMALL_BYTES
+    if is_small_square or first.is_wide:
+        return first
+    best, least = first, cost_of(first, first.tile) * _CLEARLY_LESS
+    for panel in panels:
+        if isinstance(panel.tile, Shuffle) and (cost := cost_of(panel, panel.tile)) < least:
+            best, least = panel, cost
+    return best
 
 
 def _moves(form: Form, loops: list[Loop], vector: int) -> Panel:

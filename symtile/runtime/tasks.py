@@ -27,6 +27,8 @@ WAKING_BYTES = 1 << 20
 
 _COMPILE_SECONDS = 0.03
 """About what a kernel costs. The first costs three times as much, with the import of LLVM."""
+_PLANNING_SECONDS = 0.001
+"""Choosing a kernel can take this long, so a shorter step does not look for one that exists."""
 _PATIENCE_SECONDS = 0.001
 """A step that comes again after this long on numpy is taken to be in a loop, and is compiled."""
 _SAMPLE = 1 << 15
@@ -70,13 +72,17 @@ class Task(abc.ABC):
         """Whether to use a kernel now. `foresee` gives numpy's seconds, from a sample."""
         if self.must_foresee:
             self.must_foresee = False
-            is_first = not compiler.has_compiled()
-            is_ready = not is_first and compiler.is_compiled(self.description())
-            cost = _COMPILE_SECONDS * (3 if is_first else 1)
+            seconds = foresee()
+            cost = _COMPILE_SECONDS * (1 if compiler.has_compiled() else 3)
             # The first sample pays for page faults, which a kernel would pay for too.
-            if is_ready or (foresee() > cost and foresee() > cost):
+            if (seconds > _PLANNING_SECONDS and self._is_ready()) or (
+                seconds > cost and foresee() > cost
+            ):
                 self.patience = 0.0
         return self.patience <= 0
+
+    def _is_ready(self) -> bool:
+        return compiler.has_compiled() and compiler.is_compiled(self.description())
 
 
 class CopyTask(Task):

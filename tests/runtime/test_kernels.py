@@ -4,9 +4,11 @@ import numpy as np
 import pytest
 
 from symtile.runtime import Conversion, Copy, Fill, Loop, Schedule, compiler
+from symtile.runtime.codegen.access import Form
 from symtile.runtime.codegen.team import Helper, Leader
 from symtile.runtime.launch import plan_launch
 from symtile.runtime.nest import normalize, widen_elements
+from symtile.runtime.offers import Offers
 from symtile.runtime.selection import choose_panel
 from tests.runtime import support
 from tests.runtime.support import AARCH64, AVX2, AVX512, SSE2, check, small_machine, transposition
@@ -35,7 +37,7 @@ CASES = {
     "bytes": (transposition(8, (1201, 53), (1, 0)), "shuffle 64x16"),
     "wide bytes": (transposition(8, (1201, 283), (1, 0)), "buffered shuffle 32x4"),
     "whole lines": (transposition(4, (1536, 1536), (1, 0)), "buffered shuffle 64x8"),
-    "odd float64": (transposition(64, (301, 29), (1, 0)), "shuffle 8x2"),
+    "odd float64": (transposition(64, (301, 29), (1, 0)), "shuffle 8x4"),
     "short axes": (transposition(32, (6, 5, 7, 3, 5, 6), (5, 4, 3, 2, 1, 0)), "shuffle 16x4"),
     "rows a page apart": (transposition(16, (70, 2048), (1, 0)), "buffered shuffle 16x4"),
     "channels first": (transposition(8, (3, 700, 3), (0, 2, 1)), "shuffle 64x3"),
@@ -43,7 +45,10 @@ CASES = {
     "small matrices": (transposition(32, (301, 3, 4), (0, 2, 1)), "shuffle 48x1"),
     "cells": (transposition(16, (21, 2, 19, 16), (2, 0, 3, 1)), "shuffle 64x1"),
     "three bytes": (transposition(24, (403, 51), (1, 0)), "shuffle 8x4"),
-    "runs of 16 bytes": (transposition(32, (90, 21, 4), (1, 0, 2)), "move 4x4"),
+    "runs of 16 bytes": (transposition(32, (90, 21, 4), (1, 0, 2)), "shuffle 4x4"),
+    "runs of 12 bytes": (transposition(32, (90, 21, 3), (1, 0, 2)), "move 4x4"),
+    "nine rows": (transposition(16, (9, 8000), (1, 0)), "shuffle 288x1"),
+    "narrow matrices": (transposition(8, (250, 37, 15), (0, 2, 1)), "shuffle 16x15"),
     "runs of 200 bytes": (transposition(8, (17, 9, 200), (1, 0, 2)), "move 1x1"),
     "huge elements": (transposition(80_008, (3, 2), (1, 0)), "shuffle 64x1"),
     "nibbles": (transposition(4, (1400, 130), (1, 0)), "buffered shuffle 64x8"),
@@ -53,7 +58,7 @@ CASES = {
     "narrowing": (transposition(4, (333, 70), (1, 0), NARROW), "buffered shuffle 64x4"),
     "widening": (transposition(1, (5003,), (0,), WIDEN), "shuffle 64x1"),
     "few packed": (transposition(2, (5, 7), (1, 0)), "move 4x4"),
-    "ef57": (ef57(70, 33, pair_first=False), "shuffle 8x2"),
+    "ef57": (ef57(70, 33, pair_first=False), "shuffle 8x4"),
     "ef57 in planes": (ef57(70, 33, pair_first=True), "shuffle 16x4"),
     "reversed": ((Copy((Loop(999, -16, 16),), 16, 998 * 16), 1998, 1998), "shuffle 32x1"),
     "strided": ((Copy((Loop(999, 24, 8),), 8), 2995, 999), "shuffle 64x1"),
@@ -171,6 +176,16 @@ def test_kernels_compile_for_other_processors(cpu, names, shuffle, stream):
     assert shuffle in listings[0]
     assert all(stream in listing for listing in listings)
     assert all("kernel" in compiler.assembly(part, cpu) for part in (Leader(), Helper()))
+
+
+def test_no_kernel_mixes_sse4a_with_avx():
+    step = widen_elements(normalize(transposition(8, (10240, 15, 4), (0, 2, 1))[0]))
+    cpu = compiler.host_cpu()
+    for panel in Offers(Form(8, 8), list(reversed(step.loops)), cpu.vector):
+        if panel.tile.vectors <= 4:
+            listing = compiler.assembly(plan_launch(step, panel, cpu.vector, 1).kernel, cpu)
+            assert "\tinsertq" not in listing
+            assert "\textrq" not in listing
 
 
 def test_positions_past_32_bits():

@@ -44,13 +44,38 @@ def test_many_threads_share_one_schedule(engine):
     def work(number):
         x = np.full((300, 211), number, np.int32) + np.arange(211, dtype=np.int32)
         outputs = [np.zeros((211, 300), np.int32) for _ in range(30)]
+        bound = schedule.bind(x, outputs[0])
         for y in outputs:
-            schedule.run(x, y)
+            (bound if number % 2 else schedule.run)(x, y)
         return all(np.array_equal(y, x.T) for y in outputs)
 
     schedule = Schedule([transposition(32, (300, 211), (1, 0))[0]], threads=3, engine=engine)
     with small_machine(), ThreadPoolExecutor(8) as callers:
         assert all(callers.map(work, range(16)))
+
+
+def test_threads_may_race_to_make_the_first_builtin():
+    results = run_script("""
+        def work():
+            y = np.zeros_like(x)
+            own = Schedule([step], threads=1, engine="native")
+            own.run(x, y)
+            run = own.bind(x, y)
+            for _ in range(3):
+                together.wait()
+                litter = [bytearray(b"\\xff" * size) for size in range(200) for _ in range(50)]
+                y[...] = 0
+                run(x, y)
+            results.append(np.array_equal(y, x.T))
+        together, results = threading.Barrier(4), []
+        threads = [threading.Thread(target=work) for _ in range(4)]
+        for thread in threads:
+            thread.start()
+        for thread in threads:
+            thread.join()
+        print(*results)
+    """)
+    assert results == ["True"] * 4
 
 
 def test_a_child_runs_after_a_fork_at_any_moment():

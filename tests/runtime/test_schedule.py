@@ -19,7 +19,7 @@ from symtile.runtime import (
     bounds,
     compiler,
 )
-from tests.runtime.support import transposition
+from tests.runtime.support import small_machine, transposition
 
 
 @pytest.mark.parametrize(
@@ -148,6 +148,23 @@ def test_objects_keep_their_reference_counts():
 def test_bytes_never_become_references(step, dtype):
     with pytest.raises(ArgumentTypeError, match="whole elements"):
         Schedule([step]).run(np.ones(2, dtype), np.ones(2, object))
+
+
+@pytest.mark.parametrize("threads", [1, 3])
+def test_a_bound_run_declines_exactly_the_arrays_that_overlap(threads):
+    size, memory = 35 * 41, np.zeros(3 * 35 * 41, np.int32)
+    x, values = memory[size : 2 * size], np.arange(size)
+    with small_machine():
+        step = transposition(32, (35, 41), (1, 0))[0]
+        run = Schedule([step], threads=threads, engine="native").bind(x, memory[:size])
+        for start in [0, 1, size, 2 * size - 1, 2 * size] * 50:
+            memory[:], y = -1, memory[start : start + size]
+            x[:] = values
+            before = memory.copy()
+            assert run(x, y) is (start in (0, 2 * size))
+            if start in (0, 2 * size):
+                before[start : start + size] = values.reshape(35, 41).T.ravel()
+            assert np.array_equal(memory, before)
 
 
 def test_only_a_repeated_small_step_is_compiled():

@@ -87,6 +87,14 @@ class Shuffle:
         return -(-self.lane_run // self.form.lane_length) * self.columns
 
     @property
+    def givers(self) -> int:
+        """About how many loaded lanes give elements to a stored one."""
+        n, picks = self.form.lane_length, self.cell[0]
+        places = (divmod(i, len(picks)) for i in range(min(n, self.lane_run)))
+        labels = (self._label(row, picks[i]) for row, i in places)
+        return len({(row, part, offset // n) for row, part, offset in labels})
+
+    @property
     def stores_whole_lanes(self) -> bool:
         padded = self.form.target_bits % (8 * self.form.slot) and self.form.target_bits > 8
         return not padded and self.lane_run % self.form.lane_length == 0
