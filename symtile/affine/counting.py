@@ -30,6 +30,7 @@ if TYPE_CHECKING:
 
 _QUICK_ENUMERATION = 1 << 15
 _SECONDS_BEFORE_LISTING = 0.1
+_FEW_OPERATIONS = 16  # with more, inverting a map can take longer than any listing
 
 
 def independent_parts(m: IndexingMap) -> list[IndexingMap]:
@@ -71,7 +72,8 @@ def count_elements(m: IndexingMap, budget: Budget, runtime: Ints | None = None) 
 
 def _count_part(part: IndexingMap, budget: Budget) -> int:
     size = count_points(part.dims)
-    if size > _QUICK_ENUMERATION:
+    is_intricate = sum(e.cost for e in part.results) > _FEW_OPERATIONS
+    if size > (MAX_ENUMERATION if is_intricate else _QUICK_ENUMERATION):
         inverse = untidy_inverse(part, [e.bounds for e in part.results])
         if not (part.constraints or inverse.ranges):
             return size

@@ -32,7 +32,8 @@ class Interval(NamedTuple):
 
     @property
     def size(self) -> int:
-        return max(0, self.upper - self.lower + 1)
+        lower, upper = self
+        return upper - lower + 1 if lower <= upper else 0
 
     def __and__(self, other: Interval) -> Interval:
         return Interval(max(self.lower, other.lower), min(self.upper, other.upper))
@@ -316,6 +317,9 @@ class Var(Atom):
 
     def compute(self, *values: Any) -> Any:
         raise ArgumentError(f"no value was given for the variable {self} in {self.bounds}")
+
+    def bounds_within(self, box: dict[Any, Interval]) -> Interval:
+        return box.get(self) or self.bounds
 
     def bound(self, *bounds: Interval) -> Interval:
         return self.bounds

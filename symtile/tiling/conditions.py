@@ -123,12 +123,13 @@ class Divides(Condition):
 
     def over(self, box: Box) -> bool | None:
         divisor, multiple = self.divisor.bounds_within(box), self.multiple.bounds_within(box)
-        if divisor.size == 1:
+        is_one_multiple = multiple.lower == multiple.upper
+        if divisor.lower == divisor.upper:
             n = divisor.lower
             if multiple.upper // n * n < multiple.lower:
                 return False
-            return True if multiple.size == 1 or n == 1 else None
-        if multiple.size == 1 and multiple.lower > 0 and not has_divisor(multiple.lower, divisor):
+            return True if is_one_multiple or n == 1 else None
+        if is_one_multiple and multiple.lower > 0 and not has_divisor(multiple.lower, divisor):
             return False
         return None
 

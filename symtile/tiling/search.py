@@ -27,7 +27,7 @@ def undecided(conditions: Sequence[Condition], box: Box) -> list[Condition] | No
         if left is False:
             return None
         if left is not True:
-            remaining += left.parts if isinstance(left, AllOf) else [left]
+            remaining += left.parts if type(left) is AllOf else [left]
     return remaining
 
 
@@ -37,7 +37,7 @@ def _halves(box: Box, v: Var, conditions: Sequence[Condition]) -> tuple[Box, Box
     # Small sizes are the likely ones, so the first cuts are by magnitude.
     middle = min((lower + upper) // 2, 16 * lower)
     for condition in conditions:
-        if isinstance(condition, Within) and condition.expr is v:
+        if type(condition) is Within and condition.expr is v:
             least, most = condition.interval
             middle = least - 1 if lower < least else most
     return box | {v: Interval(lower, middle)}, box | {v: Interval(middle + 1, upper)}
@@ -45,7 +45,7 @@ def _halves(box: Box, v: Var, conditions: Sequence[Condition]) -> tuple[Box, Box
 
 def _open_variables(conditions: Sequence[Condition], box: Box) -> list[Var]:
     used = {v for condition in conditions for v in condition.variables}
-    return [v for v, interval in box.items() if interval.size > 1 and v in used]
+    return [v for v, (lower, upper) in box.items() if lower < upper and v in used]
 
 
 def _next_cut(conditions: Sequence[Condition], box: Box) -> Var:

@@ -6,7 +6,7 @@ import math
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
-from functools import cache
+from functools import cache, cached_property
 from typing import TYPE_CHECKING
 
 from symtile.affine import (
@@ -76,7 +76,7 @@ class Block:
         """Whether the tile moves between the array in memory and the kernel."""
         return self.is_output or (self.is_input and not self.is_offset)
 
-    @property
+    @cached_property
     def sizes(self) -> tuple[Expr, ...]:
         return tuple(map(at_least_one, self.node.tile.size_map.results))
 

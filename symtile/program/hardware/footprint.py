@@ -8,10 +8,12 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
+import numpy as np
+
 from symtile.affine import Expr, Var, as_expr, variables_of, weighted_sum
 from symtile.program.hardware.blocks import Block, with_twins
 from symtile.program.hardware.memory import whole_bytes
-from symtile.program.hardware.terms import as_terms, merged
+from symtile.program.hardware.terms import Factor, as_terms
 from symtile.tiling import all_of, within
 from symtile.tiling.conditions import ALWAYS, NEVER, Box, Condition, Rewriter
 
@@ -66,38 +68,56 @@ def _fullest_steps(
     operands: Mapping[Block, Sequence[Block]], volumes: Mapping[Block, Expr]
 ) -> tuple[Expr, ...]:
     uses = Counter(operand for needed in operands.values() for operand in needed)
-    live: Counter[Expr] = Counter()
-    fullest: list[Counter[Expr]] = []
+    distinct = list(dict.fromkeys(volumes[block] for block in operands))
+    numbers = {volume: number for number, volume in enumerate(distinct)}
+    live = np.zeros(len(distinct), np.int64)  # the bits that go with an element of each volume
+    fullest = np.zeros((0, len(distinct)), np.int64)
     for block, needed in operands.items():
-        live[volumes[block]] += block.bits
+        live[numbers[volumes[block]]] += block.bits
         uses.subtract(needed)
         dying = [operand for operand in dict.fromkeys(needed) if not uses[operand]]
-        if (dying or block.is_output) and not any(live <= known for known in fullest):
-            fullest = [known for known in fullest if not known <= live] + [+live]
+        if (dying or block.is_output) and not (live <= fullest).all(axis=1).any():
+            fullest = np.vstack([fullest[~(fullest <= live).all(axis=1)], live])
         for operand in dying:
-            live[volumes[operand]] -= operand.bits
-        live = +live
-    steps: list[Expr] = []
-    for step in (weighted_sum(counts.items()) for counts in fullest):
-        if not any(_is_at_most(step, known) for known in steps):
-            steps = [known for known in steps if not _is_at_most(known, step)] + [step]
-    return tuple(steps) or (as_expr(0),)
+            live[numbers[volumes[operand]]] -= operand.bits
+    steps: list[_Sum] = []
+    for row in fullest.tolist():
+        step = _Sum(weighted_sum(zip(distinct, row, strict=True)))
+        if not any(step.is_at_most(known) for known in steps):
+            steps = [known for known in steps if not known.is_at_most(step)] + [step]
+    return tuple([step.expr for step in steps]) or (as_expr(0),)
 
 
-def _is_at_most(a: Expr, b: Expr) -> bool:
-    """Whether each term of `a` is paid for by terms of `b` with its factors, or with more."""
-    wanted, spare = as_terms(a), as_terms(b)
-    if wanted is None or spare is None:
-        return False
-    funds = {f: weight for weight, f in sorted(merged(spare), key=lambda term: len(term.factors))}
-    for weight, factors in sorted(wanted, key=lambda term: -len(term.factors)):
-        for larger in funds:
-            if Counter(factors) <= Counter(larger):
+class _Sum:
+    """A sum of products, with each product as a set so that it is quick to compare."""
+
+    def __init__(self, expr: Expr) -> None:
+        self.expr = expr
+        terms = as_terms(expr)
+        self._weights = None
+        if terms is not None:
+            by_length = sorted(terms, key=lambda term: len(term.factors))
+            self._weights = Counter[frozenset[tuple[Factor, int]]]()
+            for weight, factors in by_length:
+                self._weights[_as_set(factors)] += weight
+
+    def is_at_most(self, other: _Sum) -> bool:
+        """Whether each term is paid for by terms of `other` with its factors, or with more."""
+        if self._weights is None or other._weights is None:
+            return False
+        funds = dict(other._weights)
+        for factors, weight in reversed(self._weights.items()):
+            for larger in filter(factors.issubset, funds):
                 paid = min(weight, funds[larger])
                 weight, funds[larger] = weight - paid, funds[larger] - paid
-        if weight:
-            return False
-    return True
+            if weight:
+                return False
+        return True
+
+
+def _as_set(factors: Sequence[Factor]) -> frozenset[tuple[Factor, int]]:
+    """Each factor with the number of its repeat."""
+    return frozenset((f, n) for f, count in Counter(factors).items() for n in range(count))
 
 
 def _peak_formula(steps: Sequence[Expr]) -> Any:
