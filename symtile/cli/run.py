@@ -1,5 +1,7 @@
 """Runs a command line: picks the command for the kind of input, and prints its outcome."""
 
+import atexit
+import gc
 import importlib
 import json
 import os
@@ -21,12 +23,17 @@ from symtile.errors import (
 from symtile.render.terminal import inert
 
 _INTERRUPTED, _PIPE_CLOSED = 130, 141  # as shells report SIGINT and SIGPIPE
+_OBJECTS_BETWEEN_COLLECTIONS = 100_000
 _STATUS_OF = {TilingError: Exit.INVALID, MismatchError: Exit.INVALID, UndecidedError: Exit.UNKNOWN}
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
     """Runs `symtile`, and returns its exit status."""
-    arguments = sys.argv[1:] if arguments is None else arguments
+    if arguments is None:
+        arguments = sys.argv[1:]
+        # Collecting cycles during imports and at exit would take a sixth of a short command.
+        gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
+        atexit.register(gc.freeze)
     as_json = "--json" in arguments
     try:
         outcome, stream = _dispatch(build_parser().parse_args(arguments)), sys.stdout

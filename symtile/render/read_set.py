@@ -57,7 +57,7 @@ class _Part:
             return False
         if count_points(self._variables) > MAX_ENUMERATION:
             return find_point([*equal, *self._constraints]) is not None
-        return self._beginning_with(element).shape[1] > 0
+        return bool(self._beginning_with(element).shape[1])
 
     def _beginning_with(self, prefix: Shape) -> Array:
         """The rest of each read that begins with `prefix`, as a column."""

@@ -1,8 +1,12 @@
 """Text for the terminal."""
 
-import re
+from __future__ import annotations
 
-from symtile.render.picture import Mark, Panel, Picture
+import re
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from symtile.render.picture import Mark, Panel, Picture
 
 # Control characters, and the marks that reorder text, would let a name in the input draw at will.
 _UNSAFE = re.compile("[\x00-\x09\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
