@@ -82,6 +82,47 @@ def distinct_slices(count: int, rng: random.Random) -> Text:
     return text
 
 
+def small_fusions(count: int, rng: random.Random) -> str:
+    """Computations of three instructions, each called once and on a shape of its own."""
+    bodies, entry = [], []
+    for n in range(count):
+        rows, columns = rng.randint(2, 999), rng.randint(2, 999)
+        x, y = f"f32[{rows},{columns}]", f"f32[{columns},{rows}]"
+        bodies += [
+            f"%fused.{n} (p.{n}: {x}) -> {y} {{",
+            f"  %p.{n} = {x}{{1,0}} parameter(0)",
+            f"  %e.{n} = {x}{{1,0}} exponential(%p.{n})",
+            f"  ROOT %t.{n} = {y}{{1,0}} transpose(%e.{n}), dimensions={{1,0}}\n}}\n",
+        ]
+        entry += [
+            f"  %x.{n} = {x}{{1,0}} parameter({n})",
+            f"  %fusion.{n} = {y}{{1,0}} fusion(%x.{n}), kind=kLoop, calls=%fused.{n}",
+        ]
+    return "\n".join([*bodies, "ENTRY main {", *entry, "}"])
+
+
+def wide_tuples(count: int, rng: random.Random) -> str:
+    """A tuple of 300 arrays, taken apart and put together in another order, `count` times."""
+    types = [f"f32[{rng.randint(2, 999)},{rng.randint(2, 999)}]{{1,0}}" for _ in range(300)]
+    lines = [f"%t.0 = ({', '.join(types)}) parameter(0)"]
+    for n in range(count):
+        lines += [
+            f"%g.{n}.{i} = {x} get-tuple-element(%t.{n}), index={i}" for i, x in enumerate(types)
+        ]
+        order = rng.sample(range(len(types)), len(types))
+        types, names = [types[i] for i in order], [f"%g.{n}.{i}" for i in order]
+        lines.append(f"%t.{n + 1} = ({', '.join(types)}) tuple({', '.join(names)})")
+    return "\n".join(lines)
+
+
+def flat_product(rows: int, columns: int) -> Text:
+    text = Text()
+    operands = f"{text.parameter(rows, 400)}, {text.parameter(400, columns)}"
+    axes = "lhs_contracting_dims={1}, rhs_contracting_dims={0}"
+    text.add((rows * columns,), f"reshape({text.add((rows, columns), f'dot({operands}), {axes}')})")
+    return text
+
+
 def once(call: Callable[[], object]) -> float:
     """A second call would find the first one's maps in the caches."""
     start = time.perf_counter()
@@ -96,6 +137,11 @@ def reading(rng: random.Random, quick: bool) -> list[Row]:
         "layers with metadata": lambda n: attention_blocks(410 * n, *shape, _METADATA),
         "bare layers": lambda n: attention_blocks(850 * n, *shape),
         "every shape distinct": lambda n: distinct_slices(13_000 * n, rng),
+        "small fusions": lambda n: small_fusions(2800 * n, rng),
+        "wide tuples": lambda n: wide_tuples(35 * n, rng),
+        "scalar constants": lambda n: "\n".join(
+            f"  %constant.{k} = f32[] constant({rng.random():.7g})" for k in range(22_000 * n)
+        ),
         "one constant": lambda n: f"c = f32[{80_000 * n}] constant({{{', '.join([numbers] * n)}}})",
     }
     rows = []
@@ -140,7 +186,12 @@ def running(rng: random.Random, quick: bool) -> list[Row]:
         side = rng.randint(90, 110) * scale
         cases += [
             ("attention", attention_blocks(1, side, 8, 32), [(1, 1), (16, 32), (7, 20)]),
-            ("two convolutions", convolution_blocks(2, side, 8), [(1, 2, 2, 8), (1, 16, 16, 8)]),
+            (
+                "two convolutions",
+                convolution_blocks(2, side, 8),
+                [(1,) * 4, (1, 2, 2, 8), (1, 16, 16, 8)],
+            ),
+            ("flat product", flat_product(2 * side, 600), [(1,), (7,), (600,)]),
         ]
     rows = []
     for name, text, tilings in cases:

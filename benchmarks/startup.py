@@ -1,6 +1,7 @@
 """Importing symtile, and each command on a small file, in a new process."""
 
 import functools
+import os
 import subprocess
 import sys
 import tempfile
@@ -22,7 +23,10 @@ COMMANDS = (
 
 
 def python(arguments: list[str], folder: str) -> None:
-    done = subprocess.run([sys.executable, *arguments], capture_output=True, cwd=folder)
+    """Bytecode is kept in `folder`, so that a source tree starts as an installed package does."""
+    settings = os.environ | {"PYTHONPYCACHEPREFIX": folder, "PYTHONDONTWRITEBYTECODE": ""}
+    command = [sys.executable, *arguments]
+    done = subprocess.run(command, capture_output=True, cwd=folder, env=settings)
     if done.stderr:
         raise AssertionError(done.stderr.decode())
 
@@ -35,6 +39,8 @@ def run(seed: int, quick: bool) -> list[Row]:
         command, name, *options = line.split()
         cases[line] = (["-m", "symtile", command, str(EXAMPLES / name), *options], 0.5)
     with tempfile.TemporaryDirectory() as folder:
+        for words, _ in cases.values():
+            python(words, folder)
         return [
             Row("Start-up", case, best_time(functools.partial(python, words, folder)), limit=limit)
             for case, (words, limit) in cases.items()
