@@ -4,6 +4,7 @@ from collections.abc import Iterable
 from dataclasses import replace
 
 from symtile.runtime.codegen.access import Form
+from symtile.runtime.codegen.buffered import Buffered
 from symtile.runtime.codegen.move import Move
 from symtile.runtime.codegen.shuffle import Shuffle
 from symtile.runtime.costs import cost_of
@@ -12,6 +13,7 @@ from symtile.runtime.nest import Padding, extent_of
 from symtile.runtime.offers import Offers
 from symtile.runtime.panel import ONCE, Panel, grow
 from symtile.runtime.steps import Conversion, Copy, Loop, source_bits, target_bits
+from symtile.runtime.trading import trading_offers
 
 _SMALL_BYTES = 1 << 17
 _CLEARLY_LESS = 0.8
@@ -28,6 +30,8 @@ def choose_panel(step: Copy, vector: int) -> Panel:
         offers = Offers(Form(32, 32, ef57=True), halves, vector)
         return _best(offers) or replace(_moves(form, loops, vector), element_bits=0)
     panel = _best(Offers(form, loops, vector)) or _moves(form, loops, vector)
+    if form.source_bits == form.target_bits < 8 and not isinstance(panel.tile, Buffered):
+        panel = _best(trading_offers(step, vector)) or panel
     return _shifted_if_needed(step, panel)
 
 

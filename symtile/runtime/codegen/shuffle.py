@@ -67,6 +67,8 @@ class Shuffle:
     lanes: int
     groups: int
     fill: bytes = b""
+    field_bits: int = 0
+    """If not 0, bytes trade fields of this width: those of the parts, or else of the columns."""
 
     @property
     def rows(self) -> int:
@@ -127,7 +129,8 @@ class Shuffle:
         ]
 
     def __str__(self) -> str:
-        return f"shuffle {self.rows * len(self.cell[0])}x{self.columns}"
+        kind = "trading shuffle" if self.field_bits else "shuffle"
+        return f"{kind} {self.rows * len(self.cell[0])}x{self.columns}"
 
     def emit(self, place: Place) -> None:
         n = self.form.lane_length
@@ -139,14 +142,24 @@ class Shuffle:
         network = Network(padded[: len(inputs)], padded[len(inputs) :])
         if place.ahead:
             self._prefetch(place, place.ahead)
-        groups = [
-            network.emit(functools.partial(self._load, place, group))
-            for group in range(self.groups)
-        ]
+        groups = [self._group(place, network, group) for group in range(self.groups)]
         if self.stores_whole_lanes:
             place.store(lambda: self._whole_stores(place, groups))
         else:
             self._store_pieces(place, groups)
+
+    def _group(self, place: Place, network: Network, group: int) -> list[Vector]:
+        load = functools.partial(self._load, place, group)
+        if not self.field_bits:
+            return network.emit(load)
+        if self.columns > 1:
+            return self._traded(network.emit(load))
+        return network.emit(self._traded([*map(load, range(len(self.loads)))]).__getitem__)
+
+    def _traded(self, vectors: list[Vector]) -> list[Vector]:
+        form, apart = Form(self.field_bits, self.field_bits), len(vectors) * self.field_bits // 8
+        traded = [access.trade(form, vectors[first::apart]) for first in range(apart)]
+        return [vector.view(8) for field in zip(*traded, strict=True) for vector in field]
 
     def _runs(self) -> list[list[_Label]]:
         """The elements that one lane's rows add to each run."""
