@@ -75,19 +75,13 @@ def choose_blocks(panel: Panel, kernel: CopyKernel) -> Blocks:
 
 
 def _buffered_blocks(panel: Panel, kernel: CopyKernel, tile: Buffered) -> Blocks:
-    """The narrower the elements, the larger a block that spans whole lines on both sides."""
-    form, chunk, element = tile.form, tile.chunk_columns, _element(panel)
-    lines = 8
-    if form.target_bits < 8 and not kernel.streaming:
-        lines = 16
-    elif form.target_bits < 4 and panel.leads:
-        lines = 4
-    level_2 = 8 * min(cache_bytes(2), _LARGEST_BUFFER)
-    blocks = _cut_rows(panel, kernel, lines * LINE_BITS // element, level_2 // (chunk * element))
-    fitting = level_2 // (blocks.rows * element)
-    wanted = min(max(2 * chunk, fitting // 8), _LONGEST_TABLE)
-    columns = min(_even_block(panel.column_count, wanted, chunk), fitting)
-    columns = max(chunk, columns - columns % chunk)
+    """An eighth of the level 2 cache, or more if elements are so narrow that the aim needs it."""
+    chunk, element, aim = tile.chunk_columns, _element(panel), _buffered_aim(panel, kernel)
+    room = 8 * min(cache_bytes(2), _LARGEST_BUFFER) // element
+    blocks = _cut_rows(panel, kernel, 8 * aim.run // element, room // chunk)
+    fitting = room // blocks.rows
+    wanted = max(8 * aim.span // tile.form.source_bits, fitting // 8)
+    columns = max(1, min(wanted, fitting, panel.column_count, _LONGEST_TABLE) // chunk) * chunk
     return replace(
         blocks,
         columns=columns,
@@ -124,6 +118,16 @@ def _aim(panel: Panel, kernel: CopyKernel) -> _Aim:
         return _Aim(run=8 * LINE, span=4 * LINE)
     # The source is prefetched, so one line of a row will do. Each row is a page to keep track of.
     return _Aim(run=(16 if panel.tile.columns <= 8 else 8) * LINE, span=LINE)
+
+
+def _buffered_aim(panel: Panel, kernel: CopyKernel) -> _Aim:
+    form = panel.tile.form
+    if form.source_bits > form.target_bits:  # Most of the bytes are the source's.
+        return _Aim(run=2 * form.target_bits * LINE, span=8 * LINE)
+    if form.target_bits < 8 and not kernel.streaming:
+        return _Aim(run=16 * LINE, span=2 * LINE)
+    # After a lead, blocks do not overlap, so short runs cost little.
+    return _Aim(run=(4 if form.target_bits < 4 and panel.leads else 8) * LINE, span=2 * LINE)
 
 
 def _granule(panel: Panel, kernel: CopyKernel) -> int:

@@ -118,8 +118,10 @@ class Offers:
             panel = replace(panel, rows=rows, others=others, zero_rows=padding.added)
         form = self.form
         in_phase = len(panel.rows) == 1 and form.source_bits == form.target_bits < 8
-        for lanes, chunk in itertools.product((self.lanes, 1), (LINE, LANE)):
-            if 8 * chunk <= panel.column_count * panel.column_step:
+        span = panel.column_count * panel.column_step // 8
+        for lanes, chunk in itertools.product((self.lanes, 1), (LINE, 2 * LANE, LANE)):
+            # A last chunk moves back over columns that are done.
+            if chunk <= span and (-span % chunk <= span // 4 or chunk == LANE):
                 yield replace(panel, tile=Buffered(form, chunk, lanes, in_phase, bool(padding)))
 
     def _pitched(self, least_run: int) -> Iterator[Panel]:

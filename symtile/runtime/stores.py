@@ -29,7 +29,8 @@ def choose_kernel(panel: Panel, vector: int) -> CopyKernel:
         return CopyKernel(tile, vector, prefetch, along_runs=True)
     if isinstance(tile, Buffered):
         # Filling the buffer prefetches far enough for a source that is in the last cache.
-        prefetch = panel.target_bytes >= 2 * _last_cache() // 3
+        source_bytes = panel.target_bytes * form.source_bits // form.target_bits
+        prefetch = source_bytes >= 2 * _last_cache() // 3
     width, along_runs = (
         _stream_width(panel, vector),
         not isinstance(tile, Shuffle) or panel.has_pitch,
