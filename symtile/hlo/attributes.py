@@ -2,7 +2,8 @@
 
 import functools
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
+from typing import TypeAlias
 
 from symtile.errors import ArgumentError
 from symtile.hlo.type_syntax import integer, integers
@@ -10,6 +11,9 @@ from symtile.indexing import Padding, WindowAxis
 from symtile.program import operations as ops
 from symtile.program.functions import FUNCTIONS
 from symtile.program.graph import Computation
+
+Built: TypeAlias = tuple[ops.Operation, Sequence[Computation]]
+"""An operation, and the computations that it names."""
 
 # Custom calls that only annotate their operand.
 _ANNOTATIONS = (
@@ -232,10 +236,10 @@ _BUILDERS: dict[str, Callable[[Attributes], ops.Operation]] = {
 
 
 def build_operation(
-    computations: Mapping[str, Computation], opcode: str, *texts: tuple[str, str]
-) -> tuple[ops.Operation, list[Computation]]:
-    """The operation, and the computations that it names. `texts` are its attributes, by name."""
+    opcode: str, texts: Mapping[str, str], computations: Mapping[str, Computation]
+) -> Built:
+    """`texts` are the instruction's attributes, by name."""
     if opcode not in _BUILDERS:
         return ops.Elementwise(opcode) if opcode in FUNCTIONS else ops.Unknown(), []
-    attributes = Attributes(dict(texts), computations)
+    attributes = Attributes(texts, computations)
     return _BUILDERS[opcode](attributes), attributes.callees

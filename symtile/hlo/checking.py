@@ -35,6 +35,8 @@ class Checker:
 
     def settle(self) -> None:
         """Raises an error for the first deferred instruction that is wrong."""
+        if not self._pending:
+            return
         pending, self._pending = self._pending, {}
         for x, position in pending.items():
             try:

@@ -2,14 +2,17 @@
 
 import functools
 import re
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from symtile.errors import SymtileError
-from symtile.hlo.attributes import build_operation
+from symtile.hlo.attributes import Built, build_operation
 from symtile.hlo.checking import REMEMBERED, Checker
+from symtile.hlo.grammar import ASSIGNMENT, INLINE_BODY, LEAVES, MORE, OPCODE, WORDS
 from symtile.hlo.literals import read_leaf
-from symtile.hlo.scanner import FLAT_GROUP, NAME, SHALLOW_GROUP, STRING, Scanner, spaced, token
+from symtile.hlo.plain import PlainReader
+from symtile.hlo.scanner import NAME, Scanner, spaced, token
 from symtile.hlo.sources import SourceTables
 from symtile.hlo.type_syntax import ARRAY_TYPE, TypeReader
 from symtile.program import operations as ops
@@ -20,20 +23,13 @@ from symtile.program.types import MAX_NESTING, Type
 
 _MODULE = token(r"HloModule\b(?: (?!ENTRY\s)([^\s,]++)(?! [({]))?")
 _COMPUTATION = token(rf"(?:(ENTRY)\b )?%?({NAME})(?= [({{])")
-_NAMES = rf"%?{NAME}(?:,\x20%?{NAME})*+"
-# Most instructions are read in one match, up to their attributes. Most literals look like names.
-_CALL = rf"(?:(?P<type>{ARRAY_TYPE}) )?(?P<opcode>[a-z][\w\-]*+) \((?:(?P<names>{_NAMES})\))?"
-_ASSIGNMENT = token(rf"(?:(ROOT)\b(?! =) )?%?({NAME}) =(?: {_CALL})?")
-_OPCODE = token(_CALL)
+_ASSIGNMENT = token(ASSIGNMENT)
+_OPCODE = token(rf"(?:({ARRAY_TYPE}) )?({OPCODE}) \(")
 _OPERAND = token(rf"(?:({ARRAY_TYPE}) )?%?({NAME})((?:#[0-9]{{1,9}})*+) ([,)])")
 _PARAMETER = token(rf"%?{NAME} :")
-_BODY = rf"\{{(?= (?:ROOT\b )?%?{NAME} =)"
-_WORDS = rf'(?:[^\s,(){{}}\[\]"]++|{FLAT_GROUP}|{STRING}|(?!{_BODY}){SHALLOW_GROUP})*+'
-# A value goes on past a bracket that holds others, and past spaces in `literal=f32[2] {1, 2}`.
-_MORE = r"[\x20\t]*+(?:([({\[])|(?=-?\d|(?:true|false|-?inf|-?nan)[\s,]))"
-_ATTRIBUTE = token(rf", ({NAME}) = ({_WORDS})(?:(?={_MORE})(?P<more>))?")
-_MORE_OF_VALUE, _VALUE_WORDS = re.compile(_MORE), re.compile(spaced(_WORDS))
-_INLINE_BODY = token(_BODY)
+_ATTRIBUTE = token(rf", ({NAME}) = ({WORDS})(?:(?={MORE})(?P<more>))?")
+_MORE_OF_VALUE, _VALUE_WORDS = re.compile(MORE), re.compile(spaced(WORDS))
+_INLINE_BODY = token(INLINE_BODY)
 _OPEN, _CLOSE, _SEPARATOR = token(r"\("), token(r"\)"), token("([,)])")
 _BEGIN, _END, _ARROW = token(r"\{"), token(r"\}"), token("->")
 _CALLEE_ATTRIBUTES = ("calls", "to_apply", "body", "condition", "select", "scatter")
@@ -57,6 +53,14 @@ class _Body:
     callees: list[Computation] = field(default_factory=list)
     started: dict[Instruction, dict[str, str]] = field(default_factory=dict)
 
+    def add(
+        self, instruction: Instruction, position: int, callees: Sequence[Computation] = ()
+    ) -> None:
+        self.instructions.append(instruction)
+        self.callees += callees
+        if isinstance(instruction.operation, ops.Parameter):
+            self.parameters.append(_Numbered(instruction.operation.number, position))
+
 
 class Reader:
     def __init__(self, text: str) -> None:
@@ -64,11 +68,11 @@ class Reader:
         self._tables = SourceTables()
         self._computations: dict[str, Computation] = {}
         self._built = functools.lru_cache(REMEMBERED)(
-            functools.partial(build_operation, self._computations)
+            functools.partial(_from_pairs, self._computations)
         )
-        self._leaf = functools.lru_cache(REMEMBERED)(read_leaf)
         self._checker = Checker(self._scanner)
         self._types = TypeReader(self._scanner)
+        self._plain = PlainReader(self._scanner, self._types, self._computations)
         self._depth = 0
 
     def module(self) -> Module:
@@ -125,12 +129,11 @@ class Reader:
     def _body(self, name: str, body: _Body) -> Computation:
         scanner = self._scanner
         start, root = scanner.position, None
-        while head := scanner.take(_ASSIGNMENT):
-            is_root, label = head[1], head[2]
-            instruction = self._instruction(label, head.start(2), head, body)
+        for head, instruction in self._statements(body):
+            is_root, label = head["root"], instruction.name
             if label in body.named or (is_root and root):
                 repeated = "ROOT" if is_root and root else f"instruction named {label}"
-                raise scanner.error(f"this is a second {repeated}", head.start(2))
+                raise scanner.error(f"this is a second {repeated}", head.start("name"))
             body.named[label] = instruction
             root = instruction if is_root else root
         if not body.instructions or not (body.is_bare or scanner.take(_END)):
@@ -144,22 +147,42 @@ class Reader:
         except SymtileError as error:
             raise self._scanner.placed(error, start, f"%{name}") from None
 
-    def _instruction(
-        self, name: str, start: int, head: re.Match[str] | None, body: _Body
-    ) -> Instruction:
-        """Reads on from `head`. An instruction nested in another's operands has no name."""
+    def _statements(self, body: _Body) -> Iterator[tuple[re.Match[str], Instruction]]:
+        """Each instruction of a body, after the match that holds its name."""
+        scanner, named = self._scanner, body.named.__getitem__
+        while True:
+            for head, declared, (operation, callees) in self._plain.ahead():
+                name, opcode, names, metadata = head.group("name", "opcode", "operands", "metadata")
+                listed = () if opcode in LEAVES else names.replace("%", "").split(", ")
+                try:
+                    operands = tuple(map(named, listed))
+                except KeyError:
+                    break
+                start, scanner.position = head.start("name"), head.end()
+                line = scanner.line_at(start)
+                source = self._tables.source(metadata) if metadata else None
+                instruction = Instruction(name, opcode, operation, declared, operands, line, source)
+                body.add(instruction, start, callees)
+                if operands:
+                    self._checker.defer(instruction, start)
+                yield head, instruction
+            if (found := scanner.take(_ASSIGNMENT)) is None:
+                return
+            yield found, self._instruction(found["name"], found.start("name"), body)
+
+    def _instruction(self, name: str, start: int, body: _Body) -> Instruction:
+        """Reads what follows `name =`. An instruction nested in another's operands has no name."""
         scanner = self._scanner
         line = scanner.line_at(start)
         declared: Type | None = None
-        if head is None or head["opcode"] is None:
+        if not (head := scanner.take(_OPCODE)):
             declared = self._types.recurring()
             head = scanner.expect(_OPCODE, "an opcode and its operands, such as add(x, y)")
-        elif head["type"]:
-            declared = self._types.array_at(head, "type")
-        opcode = head["opcode"]
-        is_leaf = opcode in ("parameter", "constant")
-        literal = (head["names"] or self._literal()) if is_leaf else ""
-        operands = () if is_leaf else self._operands(head, body)
+        elif head[1]:
+            declared = self._types.array_at(head, 1)
+        opcode = head[2]
+        literal = self._literal() if opcode in LEAVES else ""
+        operands = () if opcode in LEAVES else self._operands(body)
         texts = self._attributes() if name else {}
         metadata = texts.pop("metadata", None)
         label, meant = name or f"{opcode}.anon.{len(body.instructions)}", opcode
@@ -170,23 +193,21 @@ class Reader:
         if declared is None:
             self._checker.settle()
         try:
-            if is_leaf:
-                operation: ops.Operation = self._leaf(opcode, literal, declared)
+            if opcode in LEAVES:
+                operation: ops.Operation = read_leaf(opcode, literal, declared)
+                callees: Sequence[Computation] = ()
             else:
                 operation, callees = self._built(meant, *texts.items())
-                body.callees += callees
             result = declared or self._checker.result(operation, operands, None)
         except SymtileError as error:
             raise scanner.placed(error, start, f"%{label} ({opcode})") from None
         source = self._tables.source(metadata) if metadata else None
         instruction = Instruction(label, opcode, operation, result, operands, line, source)
-        if isinstance(operation, ops.Parameter):
-            body.parameters.append(_Numbered(operation.number, start))
-        elif opcode.endswith("-start"):
+        if opcode.endswith("-start"):
             body.started[instruction] = texts
-        if declared and not is_leaf:
+        body.add(instruction, start, callees)
+        if declared and opcode not in LEAVES:
             self._checker.defer(instruction, start)
-        body.instructions.append(instruction)
         return instruction
 
     def _literal(self) -> str:
@@ -194,13 +215,8 @@ class Reader:
         self._scanner.close_bracket()
         return self._scanner.text[start : self._scanner.position - 1]
 
-    def _operands(self, head: re.Match[str], body: _Body) -> tuple[Instruction, ...]:
+    def _operands(self, body: _Body) -> tuple[Instruction, ...]:
         scanner = self._scanner
-        if names := head["names"]:
-            try:
-                return tuple(map(body.named.__getitem__, names.replace("%", "").split(", ")))
-            except KeyError:
-                scanner.position = head.start("names")
         operands: list[Instruction] = []
         while True:
             if found := scanner.take(_OPERAND):
@@ -228,7 +244,7 @@ class Reader:
         elif not scanner.sees(_OPCODE):
             raise scanner.expected("an operand, then ',' or ')'")
         self._descend()
-        nested = self._instruction("", start, scanner.take(_OPCODE), body)
+        nested = self._instruction("", start, body)
         self._depth -= 1
         return nested, scanner.expect(_SEPARATOR, "',' or ')'")[1]
 
@@ -242,8 +258,7 @@ class Reader:
             # A line pasted from a dump states its operands' types, so they can be parameters.
             parameter = ops.Parameter(len(body.parameters))
             operand = body.named[name] = Instruction(name, "parameter", parameter, stated)
-            body.parameters.append(_Numbered(parameter.number, position))
-            body.instructions.append(operand)
+            body.add(operand, position)
         if found[3]:
             for index in found[3][1:].split("#"):
                 operand = self._element(operand, index, position, body)
@@ -267,7 +282,7 @@ class Reader:
         scanner = self._scanner
         texts = {}
         while found := scanner.take(_ATTRIBUTE):
-            name, value, _, more = found.groups()
+            name, value, more = found.groups()
             if more is not None:
                 value = self._long_value(name, found.start(2))
             if name in texts:
@@ -288,7 +303,7 @@ class Reader:
                 return callee.name
             scanner.position = end
         while more := scanner.take(_MORE_OF_VALUE):
-            if more[1]:
+            if more[0].strip():
                 scanner.close_bracket()
             scanner.take(_VALUE_WORDS)
         return scanner.text[start : scanner.position]
@@ -297,3 +312,9 @@ class Reader:
         self._depth += 1
         if self._depth > MAX_NESTING:
             raise self._scanner.too_deep()
+
+
+def _from_pairs(
+    computations: Mapping[str, Computation], opcode: str, *texts: tuple[str, str]
+) -> Built:
+    return build_operation(opcode, dict(texts), computations)

@@ -1,12 +1,15 @@
 """What the reader accepts."""
 
+import gc
 import pickle
+import re
 
 import numpy as np
 import pytest
 
-from symtile import ArgumentError, load_hlo
+from symtile import ArgumentError, ParseError, load_hlo
 from tests.hlo import dumps
+from tests.program.checks import CORPUS
 
 PLAIN = """HloModule m
 
@@ -116,3 +119,24 @@ def test_a_long_program_pickles():
     lines = ["x0 = s32[2] parameter(0)", *(f"x{n + 1} = add(x{n}, x0)" for n in range(2000))]
     module = pickle.loads(pickle.dumps(load_hlo("\n".join(lines))))
     assert module.run([1, 2])[0].tolist() == [2001, 4002]
+
+
+@pytest.mark.parametrize("path", sorted(CORPUS.glob("*.opt.hlo")), ids=lambda path: path.stem)
+def test_spacing_that_xla_never_prints_reads_the_same(path):
+    def described(text):
+        computations = load_hlo(text).computations.values()
+        instructions = [x for computation in computations for x in computation.instructions]
+        return [(repr(x), repr(x.operation), x.type, x.line, x.source) for x in instructions]
+
+    text = path.read_text()
+    assert described(re.sub(r"([]}] [a-z-]+)\(", r"\1 (", text)) == described(text)
+
+
+@pytest.mark.parametrize("gap", [1, 100, 1000])
+@pytest.mark.parametrize("later", ["f33[2] negate(x)", "f32[2] negate(y)", "f32[2] slice(x)", "("])
+def test_the_first_wrong_line_is_the_one_named(gap, later):
+    between = [f"v{n} = f32[2] negate(x)" for n in range(gap)]
+    lines = ["x = f32[2] parameter(0)", "a = f32[3] negate(x)", *between, f"b = {later}"]
+    with pytest.raises(ParseError, match=r"line 2, column 1: %a .* declared as f32\[3\]"):
+        load_hlo("\n".join(lines))
+    assert gc.isenabled()
