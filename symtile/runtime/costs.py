@@ -6,6 +6,7 @@ offered for 1,200 random transposes with short axes, within the level 2 cache of
 
 from symtile.runtime.codegen.shuffle import Shuffle
 from symtile.runtime.panel import Panel
+from symtile.runtime.stores import is_large, is_scattered
 
 _REGISTERS = 16
 _LONG_NETWORK = 512
@@ -20,12 +21,16 @@ _ROW = 5
 
 
 def cost_of(panel: Panel, tile: Shuffle) -> float:
-    """The cost of each bit. Tiles that move back at an edge count in full."""
+    """The cost of each bit. Tiles that move back at an edge count in full.
+
+    Stores that are too scattered to stream take about twice as long.
+    """
     vectors, network = tile.vectors * tile.groups, _network(tile) * tile.groups
     cost = _TILE + network + max(0, network - _LONG_NETWORK) + _LANE * vectors * tile.lanes
     cost += _SPILL * max(0, vectors - _REGISTERS) + (0 if panel.has_pitch else _ROW * tile.rows)
     tiles = -(-panel.row_count // tile.rows) * -(-panel.column_count // tile.columns)
-    return (_MATRIX + tiles * cost) / (panel.run_bits * panel.column_count)
+    cost = (_MATRIX + tiles * cost) * (2 if is_large(panel) and is_scattered(panel) else 1)
+    return cost / (panel.run_bits * panel.column_count)
 
 
 def _network(tile: Shuffle) -> int:

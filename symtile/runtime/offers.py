@@ -47,10 +47,11 @@ class Offers:
             self._square(least=max(self.length + 1, 8)),
             self._pitched(least_run=4 * LINE_BITS),
             self._square(least=self.length),
-            self._cells(whole_lanes=True),
+            self._cells(spilling=True, whole_lanes=True),
             self._pitched(least_run=0),
-            self._cells(whole_lanes=False),
+            self._cells(spilling=True),
             self._square(least=2),
+            self._cells(spilling=False),
         )
         return filter(self._fits, offers)
 
@@ -145,14 +146,20 @@ class Offers:
             pitch = along.source_stride // self.form.source_bits
             yield from self._spanning(within, closer, [along], pitch, lane_rows)
 
-    def _cells(self, whole_lanes: bool) -> Iterator[Panel]:
-        """Tiles of just enough whole loops to fill a lane on each side, moved as wide elements."""
-        closer, depth = self._filling(self.moving), len(self._filling(self.chain))
+    def _cells(self, *, spilling: bool, whole_lanes: bool = False) -> Iterator[Panel]:
+        """Tiles of a few whole loops on each side, which are moved as wide elements.
+
+        With `spilling` the loops fill a lane or more. Otherwise a lane takes several cells.
+        """
+        closer, depth = (
+            self._filling(self.moving, spilling),
+            len(self._filling(self.chain, spilling)),
+        )
         while depth < len(self.chain) and self.chain[depth] in closer:
             depth += 1
         within = self.chain[:depth]
         across, stored = _without(closer, within), extent_of(within)
-        if self._row_vectors(within, across) > LANE or (whole_lanes and stored % self.length):
+        if not (within and closer) or (whole_lanes and stored % self.length):
             return
         rest = _without(self.loops, within + across)
         run = stored * self.form.target_bits
@@ -161,7 +168,13 @@ class Offers:
         # The next loop of the source continues the columns, a tile's worth at each step.
         column = rest.pop(0) if rest and rest[0].source_stride % extent_of(across) == 0 else ONCE
         rows, columns, others = grow(row, column, rest)
-        for panel in self._spanning(within, closer, rows, None, 1):
+        lane_rows, cells = max(1, self.length // stored), self.length // extent_of(closer)
+        spanned = closer
+        if cells > 1 and column.source_stride == extent_of(closer) * self.form.source_bits:
+            spanned = [*closer, replace(column, extent=min(cells, column.extent))]
+        if self._row_vectors(within, _without(spanned, within)) > LANE:
+            return
+        for panel in self._spanning(within, spanned, rows, None, lane_rows):
             yield replace(
                 panel,
                 columns=(*across, *columns),
@@ -173,9 +186,11 @@ class Offers:
         """The vectors that one row of a tile needs."""
         return -(-extent_of(within) // self.length) * extent_of(across)
 
-    def _filling(self, loops: list[Loop]) -> list[Loop]:
-        """The first of `loops`, up to a lane's worth of elements."""
-        return [loop for i, loop in enumerate(loops) if extent_of(loops[:i]) < self.length]
+    def _filling(self, loops: list[Loop], spilling: bool) -> list[Loop]:
+        """The first of `loops` that fit a lane, and if `spilling` one more to fill it."""
+        if spilling:
+            return [loop for i, loop in enumerate(loops) if extent_of(loops[:i]) < self.length]
+        return [loop for i, loop in enumerate(loops) if extent_of(loops[: i + 1]) <= self.length]
 
     def _spanning(
         self,

@@ -35,7 +35,8 @@ def choose_kernel(panel: Panel, vector: int) -> CopyKernel:
         _stream_width(panel, vector),
         not isinstance(tile, Shuffle) or panel.has_pitch,
     )
-    if not is_large(panel) or _stretch(panel) < (4 if width else 16) * LINE_BITS:
+    is_short = is_scattered(panel) or (not width and _stretch(panel) < 6 * LINE_BITS)
+    if is_short or not is_large(panel):
         return CopyKernel(tile, vector, prefetch, along_runs, staged=form.splits_target_bytes)
     return CopyKernel(
         tile,
@@ -52,6 +53,11 @@ def choose_kernel(panel: Panel, vector: int) -> CopyKernel:
 def is_large(panel: Panel) -> bool:
     """Whether the source and the target are too large to stay in the cache together."""
     return panel.target_bytes >= _last_cache() // 3
+
+
+def is_scattered(panel: Panel) -> bool:
+    """Whether the target is written in pieces too short for any kernel to stream."""
+    return _stretch(panel) < 4 * LINE_BITS
 
 
 def _last_cache() -> int:

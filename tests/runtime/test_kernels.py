@@ -44,6 +44,7 @@ CASES = {
     "channels last": (transposition(16, (2, 5, 333), (0, 2, 1)), "shuffle 160x1"),
     "small matrices": (transposition(32, (301, 3, 4), (0, 2, 1)), "shuffle 48x1"),
     "cells": (transposition(16, (21, 2, 19, 16), (2, 0, 3, 1)), "shuffle 64x1"),
+    "small cells": (transposition(8, (2, 300, 250, 4), (2, 1, 3, 0)), "shuffle 64x4"),
     "three bytes": (transposition(24, (403, 51), (1, 0)), "shuffle 8x4"),
     "runs of 16 bytes": (transposition(32, (90, 21, 4), (1, 0, 2)), "shuffle 4x4"),
     "runs of 12 bytes": (transposition(32, (90, 21, 3), (1, 0, 2)), "move 4x4"),
@@ -179,6 +180,15 @@ def test_kernels_compile_for_other_processors(cpu, names, shuffle, stream):
     assert shuffle in listings[0]
     assert all(stream in listing for listing in listings)
     assert all("kernel" in compiler.assembly(part, cpu) for part in (Leader(), Helper()))
+
+
+def test_16_byte_elements_stay_in_vector_registers():
+    step = normalize(transposition(128, (500, 99), (1, 0))[0])
+    with small_machine():
+        launch = plan_launch(step, choose_panel(step, 32), 32, threads=2)
+    listing = compiler.assembly(launch.kernel, AVX2)
+    assert launch.kernel.stream_width == 32
+    assert "vpinsr" not in listing
 
 
 def test_no_kernel_mixes_sse4a_with_avx():

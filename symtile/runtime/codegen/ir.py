@@ -171,7 +171,7 @@ class Vector:
 
     @property
     def type(self) -> str:
-        return f"<{self.count} x i{self.bits}>"
+        return _vector_type(self.count, self.bits)
 
     @property
     def size(self) -> int:
@@ -189,7 +189,7 @@ class Vector:
         if bits == self.bits:
             return self
         count = self.count * self.bits // bits
-        return self.derive(f"bitcast {self} to <{count} x i{bits}>", count, bits)
+        return self.derive(f"bitcast {self} to {_vector_type(count, bits)}", count, bits)
 
     def resize(self, bits: int) -> Vector:
         """Each integer truncated, or extended with zeros."""
@@ -198,6 +198,9 @@ class Vector:
 
     def shuffle(self, other: Vector, picks: Sequence[int | None]) -> Vector:
         """Elements of this vector followed by `other`. `None` picks anything."""
+        if self.bits == 128:
+            halves = [None if i is None else 2 * i + half for i in picks for half in (0, 1)]
+            return self.view(64).shuffle(other.view(64), halves).view(self.bits)
         mask = ", ".join("i32 poison" if pick is None else f"i32 {pick}" for pick in picks)
         instruction = f"shufflevector {self}, {other}, <{len(picks)} x i32> <{mask}>"
         return self.derive(instruction, len(picks), self.bits)
@@ -227,6 +230,11 @@ class Vector:
         """A streaming store bypasses the cache, and needs an address that its width divides."""
         manner = f"align {self.size}, !nontemporal !0" if streaming else "align 1"
         self.function.statement(f"store {self}, ptr {address.pointer()}, {manner}")
+
+
+def _vector_type(count: int, bits: int) -> str:
+    # LLVM would move wider integers out of the vector registers.
+    return f"<{2 * count} x i64>" if bits == 128 else f"<{count} x i{bits}>"
 
 
 class Function:
