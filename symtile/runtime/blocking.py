@@ -116,6 +116,8 @@ def _strip(panel: Panel, rows: int, columns: int) -> int:
 def _aim(panel: Panel, kernel: CopyKernel) -> _Aim:
     if not kernel.streaming:
         return _Aim(run=8 * LINE, span=4 * LINE)
+    if panel.rows_crowd_level_2:
+        return _Aim(run=8 * LINE, span=8 * LINE)
     # The source is prefetched, so one line of a row will do. Each row is a page to keep track of.
     return _Aim(run=(16 if panel.tile.columns <= 8 else 8) * LINE, span=LINE)
 
@@ -124,6 +126,8 @@ def _buffered_aim(panel: Panel, kernel: CopyKernel) -> _Aim:
     form = panel.tile.form
     if form.source_bits > form.target_bits:  # Most of the bytes are the source's.
         return _Aim(run=2 * form.target_bits * LINE, span=8 * LINE)
+    if panel.rows_crowd_level_2 and kernel.streaming:
+        return _Aim(run=8 * LINE, span=16 * LINE)
     if form.target_bits < 8 and not kernel.streaming:
         return _Aim(run=16 * LINE, span=2 * LINE)
     # After a lead, blocks do not overlap, so short runs cost little.

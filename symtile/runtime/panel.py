@@ -17,6 +17,8 @@ _LONGEST_PERIOD = 2048
 """The most entries in one period of a table of rows or columns."""
 _WAY_LINES = 64
 """Lines that are a multiple of this apart compete for the same places in a level 1 cache."""
+_CROWDING_LINES = 128
+"""Lines that are a multiple of this apart have only about 64 places in a level 2 cache."""
 
 
 @dataclass(frozen=True)
@@ -126,6 +128,12 @@ class Panel:
         strides = [loop.target_stride for loop in self.columns]
         crowd = _crowding(self.columns, strides, max(4, self.tile.columns))
         return crowd > max(1, self.tile.columns // 8)
+
+    @property
+    def rows_crowd_level_2(self) -> bool:
+        """Whether so few rows fit the level 2 cache that a whole block cannot be prefetched."""
+        stride = self.rows[0].source_stride
+        return stride != 0 and stride % (_CROWDING_LINES * LINE_BITS) == 0
 
     @property
     def rivals_of_a_row(self) -> int:

@@ -30,7 +30,7 @@ def choose_kernel(panel: Panel, vector: int) -> CopyKernel:
     if isinstance(tile, Buffered):
         # Filling the buffer prefetches far enough for a source that is in the last cache.
         source_bytes = panel.target_bytes * form.source_bits // form.target_bits
-        prefetch = source_bytes >= 2 * _last_cache() // 3
+        prefetch = source_bytes >= 2 * _last_cache() // 3 and not panel.rows_crowd_level_2
     width, along_runs = (
         _stream_width(panel, vector),
         not isinstance(tile, Shuffle) or panel.has_pitch,
