@@ -50,9 +50,11 @@ def _name(bits: int, shape: tuple[int, ...]) -> str:
     return f"{bits}-bit {'x'.join(map(str, shape))}"
 
 
-def transpose_case(bits: int, shape: tuple, perm: tuple = (1, 0), aligned: bool = False) -> Case:
+def transpose_case(
+    bits: int, shape: tuple, perm: tuple = (1, 0), aligned: bool = False, kind: str = ""
+) -> Case:
     return Case(
-        "Sub-byte transposes",
+        f"Sub-byte transposes{kind}",
         f"{_name(bits, shape)} {perm} {'row-aligned' if aligned else 'dense'}",
         symtile.Packed(bits, aligned).nbytes(shape),
         partial(symtile.transpose_packed, shape=shape, perm=perm, bits=bits, row_aligned=aligned),
@@ -117,6 +119,15 @@ def all_cases(rng: np.random.Generator) -> Iterator[Case]:
     for size in (3, 12, 64):
         rows = int(rng.integers(700, 3000))
         yield padded_case(size, (rows, (40 << 20) // (rows * size)))
+    for bits in (4, 2, 1):
+        large = partial(transpose_case, bits, kind=", 32 MB and up")
+        rows = int(rng.integers(6000, 20000)) | 1
+        shape = (rows, int(rng.integers(32 << 23, 48 << 23)) // (bits * rows) | 1)
+        yield from (large(shape, aligned=True), large(shape), large((16384, 16384 // bits)))
+        short = partial(transpose_case, bits, kind=" with a short side")
+        side = int(rng.choice([2, 3, 4, 8, 16, 32]))
+        length = 8 * int(rng.integers(4 << 20, 40 << 20) // (bits * side))
+        yield from (short((side, length)), short((length, side)))
 
 
 def measure(case: Case) -> Row:

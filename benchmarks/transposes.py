@@ -80,6 +80,18 @@ def fresh_cases(rng: np.random.Generator, count: int, least: int, most: int) -> 
         yield Case("fresh", dtype, tuple(shape.tolist()), tuple(perm.tolist()))
 
 
+def short_cases(rng: np.random.Generator, count: int, least: int, most: int) -> Iterator[Case]:
+    """Fresh cases whose innermost axes, on both sides, have 2 to 20 elements."""
+    for case in fresh_cases(rng, 3 * count, least, most):
+        shape, inner = np.array(case.shape), list({len(case.shape) - 1, case.perm[-1]})
+        if count and len(inner) == 2 and len(shape) > 2:
+            shape[inner] = rng.integers(2, 21, 2)
+            free = rng.choice([axis for axis in range(len(shape)) if axis not in inner])
+            shape[free] = math.ceil(shape[free] * math.prod(case.shape) / shape.prod())
+            count -= 1
+            yield Case("short", case.dtype, tuple(shape.tolist()), case.perm)
+
+
 def peers_into(x: np.ndarray, perm: tuple[int, ...], out: np.ndarray) -> dict[str, Callable]:
     calls = {COPY: arrays.threaded_copy(out, x), "numpy": arrays.split_copy(out, x.transpose(perm))}
     if torch := arrays.peer("torch"):
@@ -139,6 +151,8 @@ def run(seed: int, quick: bool) -> list[Row]:
     large += fresh_cases(rng, 15, 32 << 20, 96 << 20)
     medium = [case for case in published if 256e3 <= case.nbytes < 32e6]
     medium += fresh_cases(rng, 15, 256 << 10, 8 << 20)
+    large += short_cases(rng, 10, 32 << 20, 64 << 20)
+    medium += short_cases(rng, 10, 256 << 10, 4 << 20)
     step = 12 if quick else 1
     rows = [row for case in large[::step] for row in measure(case, "Large", LARGE_TARGETS)]
     return rows + [

@@ -126,12 +126,11 @@ def _buffered_aim(panel: Panel, kernel: CopyKernel) -> _Aim:
     form = panel.tile.form
     if form.source_bits > form.target_bits:  # Most of the bytes are the source's.
         return _Aim(run=2 * form.target_bits * LINE, span=8 * LINE)
-    if panel.rows_crowd_level_2 and kernel.streaming:
-        return _Aim(run=8 * LINE, span=16 * LINE)
-    if form.target_bits < 8 and not kernel.streaming:
-        return _Aim(run=16 * LINE, span=2 * LINE)
+    if not kernel.streaming:
+        return _Aim(run=(16 if form.target_bits < 8 else 8) * LINE, span=2 * LINE)
     # After a lead, blocks do not overlap, so short runs cost little.
-    return _Aim(run=(4 if form.target_bits < 4 and panel.leads else 8) * LINE, span=2 * LINE)
+    run = (4 if form.target_bits < 4 and panel.leads else 8) * LINE
+    return _Aim(run, span=(16 if panel.rows_crowd_level_2 else 2) * LINE)
 
 
 def _granule(panel: Panel, kernel: CopyKernel) -> int:

@@ -48,11 +48,16 @@ class Loader:
         tile, form, function, buffer = self.tile, self.tile.form, row.function, self.buffer
         late, span = tile.late_trade, self.block.columns.size * form.source_bits // 8
         count = tile.depth * tile.rows_in_byte // late
+
+        def first_row(entry: Int) -> Int:
+            return row + entry // late * (late * count) + entry % late
+
         with function.loop(0, tile.entries) as entry:
-            first = row + entry // late * (late * count) + entry % late
-            starts = [self._position(first + i * late, is_real=is_plain) for i in range(count)]
-            ahead = (row + entry * count + self.p.rows_ahead).at_most(self.rows - count)
-            later = [form.address(self._position(ahead + i, is_real=True)) for i in range(count)]
+            first, steps = first_row(entry), range(0, late * count, late)
+            starts = [self._position(first + step, is_real=is_plain) for step in steps]
+            ahead = first_row(entry + (self.p.rows_ahead // count).at_least(1))
+            ahead = ahead.at_most(self.rows - steps[-1] - 1)
+            later = [form.address(self._position(ahead + step, is_real=True)) for step in steps]
             for address in later:
                 (address + (span - 1)).prefetch(level=1)
             with function.loop(0, span, tile.chunk) as offset:
