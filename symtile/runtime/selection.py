@@ -17,7 +17,7 @@ from symtile.runtime.trading import trading_offers
 
 _SMALL_BYTES = 1 << 17
 _CLEARLY_LESS = 0.8
-"""Estimates of cost are rough, and know nothing of memory."""
+"""Estimates of cost are rough, and know little of memory."""
 
 
 def choose_panel(step: Copy, vector: int) -> Panel:
