@@ -151,10 +151,8 @@ class Offers:
 
         With `spilling` the loops fill a lane or more. Otherwise a lane takes several cells.
         """
-        closer, depth = (
-            self._filling(self.moving, spilling),
-            len(self._filling(self.chain, spilling)),
-        )
+        closer = self._filling(self.moving, spilling)
+        depth = len(self._filling(self.chain, spilling))
         while depth < len(self.chain) and self.chain[depth] in closer:
             depth += 1
         within = self.chain[:depth]

@@ -31,10 +31,8 @@ def choose_kernel(panel: Panel, vector: int) -> CopyKernel:
         # Filling the buffer prefetches far enough for a source that is in the last cache.
         source_bytes = panel.target_bytes * form.source_bits // form.target_bits
         prefetch = source_bytes >= 2 * _last_cache() // 3 and not panel.rows_crowd_level_2
-    width, along_runs = (
-        _stream_width(panel, vector),
-        not isinstance(tile, Shuffle) or panel.has_pitch,
-    )
+    width = _stream_width(panel, vector)
+    along_runs = not isinstance(tile, Shuffle) or panel.has_pitch
     is_short = is_scattered(panel) or (not width and _stretch(panel) < 6 * LINE_BITS)
     if is_short or not is_large(panel):
         return CopyKernel(tile, vector, prefetch, along_runs, staged=form.splits_target_bytes)

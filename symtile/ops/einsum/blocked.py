@@ -13,8 +13,8 @@ from symtile.ops.einsum.blocking import choose_blocking
 from symtile.ops.einsum.equation import Labels
 from symtile.ops.einsum.steps import ProductStep, Step
 from symtile.ops.einsum.tensors import DType, Product, Tensor
-from symtile.plan.storage import BYTE
 from symtile.runtime import Array, address, parallel
+from symtile.runtime.allocation import on_a_line
 from symtile.runtime.memory import LINE
 
 _BLOCKS_A_TASK = 32
@@ -131,8 +131,8 @@ class Blocked(ProductStep):
         arrays = [right, left, out] if self._swaps else [left, right, out]
         (tasks, layout), threads = self._work or self._prepare(), self._blocking.threads
         # One allocation, as malloc would hand several back to the system after each call.
-        scratch = np.empty(threads * layout[-1] + LINE, BYTE)
-        places = itertools.count(-address(scratch) % LINE, layout[-1])
+        scratch = on_a_line(threads * layout[-1])
+        places = itertools.count(0, layout[-1])
         workers: dict[int, _Worker] = {}
         partial_sums: dict[int, Array] = {}
 
