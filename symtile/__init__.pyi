@@ -60,3 +60,5 @@ from .tiling import SymbolicTile as SymbolicTile
 from .tiling import Tile as Tile
 from .tiling import Verdict as Verdict
 from .tiling import require as require
+
+__version__: str

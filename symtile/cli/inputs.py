@@ -2,7 +2,6 @@
 
 import os
 import re
-import sys
 from argparse import Namespace
 from typing import Literal, NamedTuple
 
@@ -10,6 +9,7 @@ from symtile.errors import ArgumentError, LimitError
 
 MAX_INPUT_CHARACTERS = 1 << 28
 
+_STDIN = 0
 _MAP = re.compile(r"[\s\ufeff]*(\(|KNOWN\s+EMPTY|(#[\w.]+\s*=\s*)?(affine_map|#xla[\w.]*)\s*<)")
 
 
@@ -38,12 +38,13 @@ def read_input(options: Namespace) -> Input:
 
 
 def _read(path: str) -> str:
-    source = sys.stdin.fileno() if path == "-" else path
+    source = _STDIN if path == "-" else path
     try:
         with open(source, encoding="utf-8-sig", errors="replace", closefd=path != "-") as file:
             text = file.read(MAX_INPUT_CHARACTERS + 1)
     except OSError as error:
-        raise ArgumentError(f"cannot read {path}", cause=error.strerror or "") from None
+        name = "standard input" if path == "-" else path
+        raise ArgumentError(f"cannot read {name}", cause=error.strerror or "") from None
     if len(text) > MAX_INPUT_CHARACTERS:
         raise LimitError(
             f"{path} has over {MAX_INPUT_CHARACTERS:,} characters", fix="cut out one module"

@@ -5,6 +5,7 @@ import re
 from pathlib import Path
 from typing import NoReturn
 
+from symtile import __version__
 from symtile.errors import ArgumentError
 
 _EXAMPLE = "'(d0) -> (d0 floordiv 6, d0 mod 6), domain: d0 in [0, 47]'"
@@ -35,6 +36,7 @@ def build_parser() -> argparse.ArgumentParser:
         epilog=_EPILOG,
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )
+    parser.add_argument("--version", action="version", version=f"symtile {__version__}")
     commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
 
     def command(name: str, summary: str) -> argparse.ArgumentParser:
@@ -80,7 +82,9 @@ def build_parser() -> argparse.ArgumentParser:
             help="such as '8 divides t0', 't1 is a power of two' or 't0 <= 64'",
         )
     for sub in (explain, tiles, report):
-        sub.add_argument("--target", help="triton, pallas-tpu or tma")
+        sub.add_argument(
+            "--target", action="append", help="triton, pallas-tpu or tma; several combine"
+        )
         sub.add_argument("--memory", metavar="BYTES", help="for live tiles, such as 64KiB")
     for sub in (explain, tiles):
         sub.add_argument("--pallas", action="store_true", help="also print the Pallas block specs")

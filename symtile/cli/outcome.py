@@ -2,14 +2,11 @@
 
 from __future__ import annotations
 
-import os
-import tempfile
 from dataclasses import dataclass
 from enum import IntEnum
-from pathlib import Path
 from typing import Any
 
-from symtile.errors import ArgumentError
+from symtile.cli.files import write_file as write_file
 
 
 class Exit(IntEnum):
@@ -17,6 +14,9 @@ class Exit(IntEnum):
     INVALID = 1  # or a mismatch
     BAD_INPUT = 2
     UNKNOWN = 3
+    INTERNAL_ERROR = 70  # as in sysexits.h
+    INTERRUPTED = 130  # as shells report SIGINT
+    PIPE_CLOSED = 141  # as shells report SIGPIPE
 
 
 @dataclass(frozen=True)
@@ -26,18 +26,3 @@ class Outcome:
     text: str
     data: dict[str, Any]
     status: Exit = Exit.DONE
-
-
-def write_file(path: Path, text: str) -> None:
-    """Writes all of `text` or, if it fails or is interrupted, leaves `path` as it was."""
-    try:
-        with tempfile.TemporaryDirectory(dir=path.parent, prefix=".symtile-") as folder:
-            draft = Path(folder, "draft")
-            draft.write_text(text, encoding="utf-8")
-            os.replace(draft, path)
-    except OSError as error:
-        raise ArgumentError(
-            f"cannot write {path}",
-            cause=error.strerror or "",
-            fix="name a file in a writable folder",
-        ) from None

@@ -134,10 +134,11 @@ class _ProgressLine:
         return self
 
     def __call__(self, done: int, total: int) -> None:
-        if time.monotonic() - self._latest >= _SECONDS_BETWEEN_REPORTS:
+        if sys.stderr and time.monotonic() - self._latest >= _SECONDS_BETWEEN_REPORTS:
             self._latest, self._is_open = time.monotonic(), sys.stderr.isatty()
             line = f"{done:,} of {total:,} tiles ({done / total:.0%})"
-            print(line, end="\r" if self._is_open else "\n", file=sys.stderr, flush=True)
+            with suppress(OSError):  # the result may still have somewhere to go
+                print(line, end="\r" if self._is_open else "\n", file=sys.stderr, flush=True)
 
     def __exit__(self, *error: object) -> None:
         if self._is_open:

@@ -1,14 +1,20 @@
 """Runs a command line: picks the command for the kind of input, and prints its outcome."""
 
 import atexit
+import errno
 import gc
 import importlib
+import io
 import json
 import os
 import sys
+import traceback
 from argparse import Namespace
 from collections.abc import Sequence
+from contextlib import redirect_stdout, suppress
+from typing import TextIO
 
+from symtile.cli.files import refuse_to_overwrite_input
 from symtile.cli.inputs import read_input
 from symtile.cli.options import build_parser
 from symtile.cli.outcome import Exit, Outcome
@@ -22,7 +28,6 @@ from symtile.errors import (
 )
 from symtile.render.terminal import inert
 
-_INTERRUPTED, _PIPE_CLOSED = 130, 141  # as shells report SIGINT and SIGPIPE
 _OBJECTS_BETWEEN_COLLECTIONS = 100_000
 _STATUS_OF = {TilingError: Exit.INVALID, MismatchError: Exit.INVALID, UndecidedError: Exit.UNKNOWN}
 
@@ -36,19 +41,49 @@ def main(arguments: Sequence[str] | None = None) -> int:
         atexit.register(gc.freeze)
     as_json = "--json" in arguments
     try:
-        outcome, stream = _dispatch(build_parser().parse_args(arguments)), sys.stdout
+        outcome, stream = _run(arguments), sys.stdout
     except SymtileError as error:
         outcome, stream = _failure(error), sys.stdout if as_json else sys.stderr
     except KeyboardInterrupt:
-        return _INTERRUPTED
-    text = json.dumps(outcome.data, indent=2) if as_json else inert(outcome.text)
+        return Exit.INTERRUPTED
+    except Exception:  # Python would exit with 1, which here means that sizes are invalid
+        _tell(f"{traceback.format_exc()}symtile: this is a fault in symtile; please report it")
+        return Exit.INTERNAL_ERROR
+    try:
+        _print(json.dumps(outcome.data, indent=2) if as_json else inert(outcome.text), stream)
+    except BrokenPipeError:
+        return Exit.PIPE_CLOSED
+    except OSError as error:
+        _tell(f"symtile: cannot write to standard output\n  cause: {error.strerror}")
+        return Exit.BAD_INPUT
+    return outcome.status
+
+
+def _run(arguments: Sequence[str]) -> Outcome:
+    try:
+        with redirect_stdout(io.StringIO()) as printed:
+            options = build_parser().parse_args(arguments)
+    except SystemExit:  # argparse has answered --help or --version
+        return Outcome(printed.getvalue().rstrip(), {"text": printed.getvalue()})
+    refuse_to_overwrite_input(options)
+    return _dispatch(options)
+
+
+def _print(text: str, stream: TextIO | None) -> None:
+    """Prints at once. Python has None for a stream that was closed when it started."""
+    if stream is None:
+        raise OSError(errno.EBADF, "it is closed")
     encoding = stream.encoding or "utf-8"
     try:
         print(text.encode(encoding, "backslashreplace").decode(encoding), file=stream, flush=True)
-    except BrokenPipeError:
-        os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())  # or Python complains at exit
-        return _PIPE_CLOSED
-    return outcome.status
+    except OSError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())  # or Python tries again at exit
+        raise
+
+
+def _tell(text: str) -> None:
+    with suppress(OSError):
+        _print(inert(text), sys.stderr)
 
 
 def _dispatch(options: Namespace) -> Outcome:

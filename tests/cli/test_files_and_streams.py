@@ -1,0 +1,116 @@
+"""Output files lose nothing of the user's, and broken streams never read as a verdict."""
+
+import os
+import shlex
+import stat
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+import symtile
+from symtile.cli import main
+
+MAP = "(i) -> (i floordiv 6, i mod 6), domain: i in [0, 47]"
+SYMTILE = f"{shlex.quote(sys.executable)} -m symtile"
+
+writers = pytest.mark.parametrize(
+    "command", [["explain", "--tile", "4", "--svg"], ["report", "-o"]], ids=lambda c: c[0]
+)
+
+
+def write(command, source, path):
+    return main([command[0], str(source), *command[1:], str(path)])
+
+
+def shell(line):
+    return subprocess.run(["bash", "-c", line], capture_output=True, text=True)
+
+
+@writers
+@pytest.mark.parametrize("link", [None, os.symlink, os.link])
+def test_input_is_never_overwritten(command, link, tmp_path, capsys):
+    source = output = tmp_path / "a.map"
+    source.write_text(MAP)
+    if link:
+        output = tmp_path / "other"
+        link(source, output)
+    assert write(command, source, output) == 2
+    assert "would overwrite INPUT" in capsys.readouterr().err
+    assert source.read_text() == MAP
+
+
+def test_redirected_input_is_never_overwritten(tmp_path):
+    source = tmp_path / "a.map"
+    source.write_text(MAP)
+    assert shell(f"{SYMTILE} explain - --tile 4 --svg {source} < {source}").returncode == 2
+    assert source.read_text() == MAP
+
+
+@writers
+@pytest.mark.parametrize("exists", [True, False])
+def test_output_goes_through_a_link(command, exists, tmp_path):
+    real, link = tmp_path / "real", tmp_path / "link"
+    if exists:
+        real.write_text("old")
+    link.symlink_to(real)
+    write(command, MAP, link)
+    assert link.is_symlink()
+    assert "</svg>" in real.read_text()
+
+
+@writers
+def test_output_keeps_its_mode(command, tmp_path):
+    path = tmp_path / "private"
+    path.touch(0o600)
+    write(command, MAP, path)
+    assert stat.S_IMODE(path.stat().st_mode) == 0o600
+    assert "</svg>" in path.read_text()
+
+
+@writers
+def test_output_to_a_pipe(command, tmp_path):
+    path = tmp_path / "pipe"
+    os.mkfifo(path)
+    with ThreadPoolExecutor(1) as pool:
+        reading = pool.submit(path.read_text)
+        write(command, MAP, path)
+        assert path.is_fifo()
+        assert "</svg>" in reading.result()
+
+
+def test_output_to_a_redirected_stream_keeps_what_is_there(tmp_path):
+    log = tmp_path / "log"
+    log.write_text("earlier\n")
+    shell(f"{SYMTILE} explain '{MAP}' --tile 4 --svg /dev/stdout >> {log}")
+    assert log.read_text().startswith("earlier\n<svg")
+    assert "are invalid" in log.read_text()
+
+
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [
+        (f"derive '{MAP}' > /dev/full", "No space left"),
+        ("--help > /dev/full", "No space left"),
+        (f"derive '{MAP}' >&-", "it is closed"),
+        ("derive - <&-", "cannot read standard input"),
+        ("derive missing 2>&-", ""),
+        ("derive missing 2> /dev/full", ""),
+    ],
+)
+def test_broken_streams_exit_2(line, message):
+    done = shell(f"{SYMTILE} {line}")
+    assert done.returncode == 2
+    assert message in done.stderr and "Traceback" not in done.stderr
+
+
+def test_a_fault_in_symtile_is_not_a_verdict(monkeypatch, capsys):
+    monkeypatch.setattr(symtile.SymbolicTile, "from_indexing_map", None)
+    assert main(["derive", MAP]) == 70
+    assert "TypeError" in capsys.readouterr().err
+
+
+def test_version(capsys):
+    assert main(["--version"]) == 0
+    assert capsys.readouterr().out == f"symtile {symtile.__version__}\n"
