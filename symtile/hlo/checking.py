@@ -3,12 +3,13 @@
 import operator
 from collections.abc import Iterable
 
-from symtile.errors import SymtileError
+from symtile.errors import SymtileError, UnsupportedError
+from symtile.hlo import stand_ins
 from symtile.hlo.scanner import Scanner
 from symtile.program.graph import Instruction
-from symtile.program.operations import Operation
+from symtile.program.operations import Bitcast, Operation, Unknown
 from symtile.program.shapes import result_type
-from symtile.program.types import Type
+from symtile.program.types import UNBOUNDED, Type
 
 REMEMBERED = 1024
 """How many recent results each cache of the reader keeps. A program repeats most of its parts."""
@@ -20,13 +21,14 @@ _TYPE_OF = operator.attrgetter("type")
 class Checker:
     """A declared type is taken on trust at first, and checked later in a batch.
 
-    Python runs two short loops faster than one long one.
+    Python runs two short loops faster than one long one. An instruction that is sound, but that the
+    shape rules do not cover, becomes opaque, so that it fails only the work that reaches it.
     """
 
     def __init__(self, scanner: Scanner) -> None:
         self._scanner = scanner
         self._pending: dict[Instruction, int] = {}
-        self._results: dict[tuple[object, ...], Type] = {}
+        self._results: dict[tuple[object, ...], tuple[Type, Operation]] = {}
 
     def defer(self, instruction: Instruction, position: int) -> None:
         self._pending[instruction] = position
@@ -40,19 +42,32 @@ class Checker:
         pending, self._pending = self._pending, {}
         for x, position in pending.items():
             try:
+                if isinstance(x.operation, Bitcast):
+                    x.operation = stand_ins.bitcast(x) or x.operation
                 self.result(x.operation, x.operands, x.type)
             except SymtileError as error:
-                raise self._scanner.placed(error, position, f"%{x.name} ({x.opcode})") from None
+                if not _is_beyond_the_rules(x, error):
+                    raise self._scanner.placed(error, position, f"%{x.name} ({x.opcode})") from None
+                x.operation = Unknown()
 
     def result(
         self, operation: Operation, operands: Iterable[Instruction], declared: Type | None
     ) -> Type:
-        """`result_type`, remembered. The operation must outlive the checker."""
+        """`result_type`, remembered. An entry holds its operation, whose id is in its key."""
         types = tuple(map(_TYPE_OF, operands))
         key = (id(operation), declared, types)
-        result = self._results.get(key)
-        if result is None:
+        known = self._results.get(key)
+        if known is None:
             if len(self._results) == REMEMBERED:
                 self._results.clear()
-            result = self._results[key] = result_type(operation, types, declared)
-        return result
+            known = self._results[key] = result_type(operation, types, declared), operation
+        return known[0]
+
+
+def _is_beyond_the_rules(instruction: Instruction, error: SymtileError) -> bool:
+    """Whether an instruction that its rule refuses may yet be sound."""
+    return (
+        isinstance(error, UnsupportedError)
+        or instruction.opcode == "custom-call"  # it may have any type, whatever its target
+        or UNBOUNDED in (*instruction.operand_types, *instruction.type.leaves)
+    )

@@ -13,7 +13,7 @@ from symtile.errors import (
     ParseError,
     UnsupportedError,
 )
-from symtile.hlo.reader import Reader
+from symtile.hlo.reader import read_modules
 from symtile.program.graph import collector_paused
 from symtile.program.program import Module
 
@@ -29,6 +29,8 @@ _HOW_TO_GET_TEXT = (
 
 def load_hlo(path_or_text: str | os.PathLike[str]) -> Module:
     """Reads an HLO module from a file or from text. Raises `ParseError`, with a line.
+
+    If the text has several modules, pick one by name: `load_hlo(path)["jit_f"]`.
 
     >>> module = load_hlo('''
     ...     ENTRY main {
@@ -48,7 +50,7 @@ def read_hlo(text: str) -> Module:
         raise _too_large()
     try:
         with collector_paused():
-            return Reader(text).module()
+            return read_modules(text)
     except ParseError:
         opening = text[:4096]
         if opening.lstrip().startswith("HloModule"):
@@ -99,14 +101,28 @@ def from_jax(f: Callable[..., Any], *args: Any, optimized: bool = False) -> Modu
         raise UnsupportedError(
             "from_jax needs JAX", fix="pip install jax, or read a dump with load_hlo"
         ) from None
+    for leaf in jax.tree.leaves(args):
+        shape = leaf.shape if isinstance(leaf, jax.ShapeDtypeStruct) else ()
+        if any(extent is None or jax.export.is_symbolic_dim(extent) for extent in shape):
+            raise ArgumentError(
+                f"from_jax needs fixed sizes, but an argument has the shape {shape}",
+                fix="give each axis a number, as in jax.ShapeDtypeStruct((8, 128), dtype)",
+            )
     try:
         lowered = jax.jit(f, keep_unused=True).lower(*args)
     except Exception as error:  # tracing runs the user's code, which may raise anything
         raise ArgumentError("JAX cannot trace the function", cause=str(error)) from error
-    if not optimized:
-        return read_hlo(lowered.as_text("hlo", debug_info=True))
+    try:
+        text = _compiled_text(lowered) if optimized else lowered.as_text("hlo", debug_info=True)
+    except (RuntimeError, ValueError) as error:
+        fix = "leave out optimized=True to read it as traced" if optimized else ""
+        raise ArgumentError("XLA refuses the function", cause=str(error), fix=fix) from error
+    return read_hlo(text)
+
+
+def _compiled_text(lowered: Any) -> str:
     # The compiled function's as_text elides constants. The options' home varies with the version.
     module = lowered.compile().runtime_executable().hlo_modules()[0]
     options = sys.modules[type(module).__module__].HloPrintOptions()
     options.print_large_constants = True
-    return read_hlo(module.to_string(options))
+    return str(module.to_string(options))

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from symtile.errors import SymtileError
+from symtile.hlo import entry_layouts, stand_ins
 from symtile.hlo.attributes import Built, build_operation
 from symtile.hlo.checking import REMEMBERED, Checker
 from symtile.hlo.grammar import ASSIGNMENT, INLINE_BODY, LEAVES, MORE, OPCODE, WORDS
@@ -14,25 +15,32 @@ from symtile.hlo.literals import read_leaf
 from symtile.hlo.plain import PlainReader
 from symtile.hlo.scanner import NAME, Scanner, spaced, token
 from symtile.hlo.sources import SourceTables
-from symtile.hlo.type_syntax import ARRAY_TYPE, TypeReader
+from symtile.hlo.type_syntax import ARRAY_TYPE, BUFFER, TypeReader
 from symtile.program import operations as ops
+from symtile.program.functions import FUNCTIONS
 from symtile.program.graph import Computation, Instruction
-from symtile.program.program import Module
+from symtile.program.program import Module, Modules
 from symtile.program.shapes import agree, result_type
-from symtile.program.types import MAX_NESTING, Type
+from symtile.program.types import MAX_NESTING, UNBOUNDED, ArrayType, Type
 
 _MODULE = token(r"HloModule\b(?: (?!ENTRY\s)([^\s,]++)(?! [({]))?")
+_NEXT_MODULE = token(r"HloModule\b(?! [({=])")
 _COMPUTATION = token(rf"(?:(ENTRY)\b )?%?({NAME})(?= [({{])")
 _ASSIGNMENT = token(ASSIGNMENT)
-_OPCODE = token(rf"(?:({ARRAY_TYPE}) )?({OPCODE}) \(")
+_OPCODE = token(rf"(?:({ARRAY_TYPE}) )?(?!b \()({OPCODE}) \(")
 _OPERAND = token(rf"(?:({ARRAY_TYPE}) )?%?({NAME})((?:#[0-9]{{1,9}})*+) ([,)])")
-_PARAMETER = token(rf"%?{NAME} :")
 _ATTRIBUTE = token(rf", ({NAME}) = ({WORDS})(?:(?={MORE})(?P<more>))?")
 _MORE_OF_VALUE, _VALUE_WORDS = re.compile(MORE), re.compile(spaced(WORDS))
 _INLINE_BODY = token(INLINE_BODY)
 _OPEN, _CLOSE, _SEPARATOR = token(r"\("), token(r"\)"), token("([,)])")
 _BEGIN, _END, _ARROW = token(r"\{"), token(r"\}"), token("->")
-_CALLEE_ATTRIBUTES = ("calls", "to_apply", "body", "condition", "select", "scatter")
+_COMMA = token(",")
+_CALLEE_ATTRIBUTES = (
+    *("calls", "to_apply", "body", "condition", "select", "scatter"),
+    *("true_computation", "false_computation", "branch_computations"),
+)
+_INLINE_BODIES = token(rf"\{{(?= {INLINE_BODY})")
+_DEVICE_NUMBERS = ("partition-id", "replica-id")
 
 
 class _Numbered(NamedTuple):
@@ -62,17 +70,30 @@ class _Body:
             self.parameters.append(_Numbered(instruction.operation.number, position))
 
 
+def read_modules(text: str) -> Module:
+    """The module in `text`, or a `Modules` if it has several."""
+    scanner = Scanner(text)
+    modules = [Reader(scanner).module()]
+    while not scanner.at_end():
+        modules.append(Reader(scanner).module())
+    return Modules(modules) if len(modules) > 1 else modules[0]
+
+
 class Reader:
-    def __init__(self, text: str) -> None:
-        self._scanner = Scanner(text)
+    """Reads one module, from where the scanner is."""
+
+    def __init__(self, scanner: Scanner) -> None:
+        self._scanner = scanner
         self._tables = SourceTables()
         self._computations: dict[str, Computation] = {}
+        self._missing: set[str] = set()
         self._built = functools.lru_cache(REMEMBERED)(
             functools.partial(_from_pairs, self._computations)
         )
         self._checker = Checker(self._scanner)
         self._types = TypeReader(self._scanner)
         self._plain = PlainReader(self._scanner, self._types, self._computations)
+        self._declared: tuple[Type, Type] | None = None
         self._depth = 0
 
     def module(self) -> Module:
@@ -85,46 +106,57 @@ class Reader:
     def _module(self) -> Module:
         scanner = self._scanner
         header = scanner.take(_MODULE)
-        self._attributes()
+        attributes = set(self._attributes())
         entry = None
         if scanner.sees(_ASSIGNMENT):
             entry = self._computations["main"] = self._body("main", _Body(is_bare=True))
-        while not (scanner.at_end() and self._computations):
+        while not (self._computations and (scanner.at_end() or scanner.sees(_NEXT_MODULE))):
             if self._tables.read_table(scanner):
                 continue
             head = scanner.expect(_COMPUTATION, "a computation, such as `ENTRY main {`")
             if head[2] in self._computations or (head[1] and entry):
                 repeated = "ENTRY" if head[1] and entry else f"computation named {head[2]}"
                 raise scanner.error(f"this is a second {repeated}", head.start(2))
+            if head[2] in self._missing:
+                fix = "define each computation before its callers"
+                raise scanner.error(f"%{head[2]} is called above", head.start(2), fix=fix)
             computation = self._computations[head[2]] = self._computation(head[2])
             entry = computation if head[1] else entry
             self._attributes()
         computations = list(self._computations.values())
         entry = entry or computations[-1]
-        return Module((header and header[1]) or entry.name, computations, entry)
+        name = (header and header[1]) or entry.name
+        if self._declared:
+            entry_layouts.declare(entry, *self._declared)
+        if entry_layouts.is_as_jax_lowered(name, attributes, entry):
+            entry.result_type = entry_layouts.row_major(entry.result_type)
+        return Module(name, computations, entry)
+
+    def _entry_layout(self, start: int) -> tuple[Type, Type]:
+        """The parameters, as a tuple, and the result in `entry_computation_layout`."""
+        scanner = self._scanner
+        end, scanner.position = scanner.position, start
+        scanner.expect(_BEGIN, "'{'")
+        parameters = self._types.read()
+        scanner.expect(_ARROW, "'->'")
+        result = self._types.read()
+        scanner.position = end
+        return parameters, result
 
     def _computation(self, name: str) -> Computation:
+        """Like XLA, this compares only the result of a signature with the body."""
         scanner = self._scanner
-        start = scanner.position
-        signature = self._signature() if scanner.take(_OPEN) else None
+        start, result = scanner.position, None
+        if scanner.take(_OPEN):
+            scanner.close_bracket()
+            scanner.expect(_ARROW, "'->'")
+            result = self._types.recurring()
         scanner.expect(_BEGIN, "'{'")
         computation = self._body(name, _Body())
-        types = [instruction.type for instruction in (*computation.parameters, computation.root)]
-        if signature and not (len(signature) == len(types) and all(map(agree, signature, types))):
-            raise scanner.error(f"the signature differs from the body, {computation}", start)
+        if result and not agree(result, computation.root.type):
+            problem = f"the signature's result differs from the body's, {computation.root.type}"
+            raise scanner.error(problem, start)
         return computation
-
-    def _signature(self) -> list[Type]:
-        """The parameters' types, and then the result's."""
-        scanner = self._scanner
-        types = []
-        is_closed = bool(scanner.take(_CLOSE))
-        while not is_closed:
-            scanner.take(_PARAMETER)
-            types.append(self._types.read())
-            is_closed = scanner.expect(_SEPARATOR, "',' or ')'")[1] == ")"
-        scanner.expect(_ARROW, "'->'")
-        return [*types, self._types.read()]
 
     def _body(self, name: str, body: _Body) -> Computation:
         scanner = self._scanner
@@ -196,8 +228,11 @@ class Reader:
             if opcode in LEAVES:
                 operation: ops.Operation = read_leaf(opcode, literal, declared)
                 callees: Sequence[Computation] = ()
+            elif body.is_bare and (missing := self._missing_callees(texts)):
+                operation, callees = _without_callee(meant, texts, missing[0], operands, declared)
             else:
                 operation, callees = self._built(meant, *texts.items())
+            declared = declared or _implied_type(opcode, operands)
             result = declared or self._checker.result(operation, operands, None)
         except SymtileError as error:
             raise scanner.placed(error, start, f"%{label} ({opcode})") from None
@@ -209,6 +244,13 @@ class Reader:
         if declared and opcode not in LEAVES:
             self._checker.defer(instruction, start)
         return instruction
+
+    def _missing_callees(self, texts: Mapping[str, str]) -> list[str]:
+        """A line that is pasted from a dump comes without the computations that it calls."""
+        listed = ",".join(texts[name] for name in _CALLEE_ATTRIBUTES if name in texts)
+        missing = [name for name in re.findall(NAME, listed) if name not in self._computations]
+        self._missing.update(missing)
+        return missing
 
     def _literal(self) -> str:
         start = self._scanner.position
@@ -223,7 +265,7 @@ class Reader:
                 stated = self._types.array_at(found, 1) if found[1] else None
                 operands.append(self._named(found, stated, body))
                 separator = found[4]
-            elif not operands and scanner.take(_CLOSE):
+            elif scanner.take(_CLOSE):
                 return tuple(operands)
             else:
                 operand, separator = self._unusual_operand(body)
@@ -232,11 +274,11 @@ class Reader:
                 return tuple(operands)
 
     def _unusual_operand(self, body: _Body) -> tuple[Instruction, str]:
-        """A name after a tuple type, or a nested instruction; and the ',' or ')' that follows."""
+        """A name after a tuple or buffer type, or a nested instruction; and the next ',' or ')'."""
         scanner = self._scanner
         scanner.at_end()
         start = scanner.position
-        if scanner.sees(_OPEN):
+        if scanner.sees(_OPEN) or scanner.sees(BUFFER):
             stated = self._types.recurring()
             if found := scanner.take(_OPERAND):
                 return self._named(found, stated, body), found[4]
@@ -254,6 +296,8 @@ class Reader:
         if operand is None:
             if not (body.is_bare and stated):
                 fix = "define each instruction before its users; they cannot form a cycle"
+                if body.is_bare:
+                    fix = f"define it first, or write its type before it, as in f32[8] %{name:.80}"
                 raise self._scanner.error(f"%{name} is not defined here", position, fix=fix)
             # A line pasted from a dump states its operands' types, so they can be parameters.
             parameter = ops.Parameter(len(body.parameters))
@@ -287,6 +331,8 @@ class Reader:
                 value = self._long_value(name, found.start(2))
             if name in texts:
                 raise scanner.error(f"this is a second attribute named {name}", found.start(1))
+            if name == "entry_computation_layout":
+                self._declared = self._entry_layout(found.start(2))
             texts[name] = value
         return texts
 
@@ -295,12 +341,14 @@ class Reader:
         scanner = self._scanner
         if name in _CALLEE_ATTRIBUTES:
             end, scanner.position = scanner.position, start
-            if scanner.take(_INLINE_BODY):
-                self._descend()
-                callee = self._body(f"{name}.{start}", _Body())
-                self._depth -= 1
-                self._computations[callee.name] = callee
-                return callee.name
+            if scanner.sees(_INLINE_BODY):
+                return self._inline_body(name)
+            if scanner.take(_INLINE_BODIES):
+                names = [self._inline_body(name)]
+                while scanner.take(_COMMA):
+                    names.append(self._inline_body(name))
+                scanner.expect(_END, "',' or '}'")
+                return ",".join(names)
             scanner.position = end
         while more := scanner.take(_MORE_OF_VALUE):
             if more[0].strip():
@@ -308,10 +356,43 @@ class Reader:
             scanner.take(_VALUE_WORDS)
         return scanner.text[start : scanner.position]
 
+    def _inline_body(self, attribute: str) -> str:
+        """Reads a computation that is written in place, and gives it a name."""
+        name = f"{attribute}.{self._scanner.position}"
+        self._scanner.expect(_BEGIN, "'{'")
+        self._descend()
+        self._computations[name] = self._body(name, _Body())
+        self._depth -= 1
+        return name
+
     def _descend(self) -> None:
         self._depth += 1
         if self._depth > MAX_NESTING:
             raise self._scanner.too_deep()
+
+
+def _implied_type(opcode: str, operands: Sequence[Instruction]) -> Type | None:
+    """The type that XLA infers for an instruction which has no shape rule here."""
+    if opcode in _DEVICE_NUMBERS:
+        return ArrayType("u32", ())
+    if opcode == "set-dimension-size" and operands:
+        return operands[0].type
+    is_unbounded = opcode in FUNCTIONS and any(x.type == UNBOUNDED for x in operands)
+    return UNBOUNDED if is_unbounded else None
+
+
+def _without_callee(
+    opcode: str,
+    texts: Mapping[str, str],
+    callee: str,
+    operands: Sequence[Instruction],
+    declared: Type | None,
+) -> Built:
+    """The operation is opaque, unless its indexing does not depend on what it calls."""
+    if declared and opcode in ("map", "reduce", "reduce-window"):
+        function = stand_ins.missing_function(callee, operands, declared)
+        return build_operation(opcode, texts, {callee: function})
+    return ops.Unknown(f"%{callee}"), ()
 
 
 def _from_pairs(

@@ -5,15 +5,16 @@ import re
 
 from symtile.errors import ArgumentError
 from symtile.hlo.scanner import Scanner, token
-from symtile.indexing import Layout
-from symtile.program.types import ELEMENTS, MAX_NESTING, ArrayType, TupleType, Type
+from symtile.indexing.layouts import parse_layout
+from symtile.program.types import ELEMENTS, MAX_NESTING, UNBOUNDED, ArrayType, TupleType, Type
 
 # A brace after the shape opens a layout, unless it opens a computation's body or a literal.
 ARRAY_TYPE = r"\w++\s*+\[[^\[\]]*+\](?:\s*+\{[\d,\s]*+(?::(?:[^{}]|\{[^{}]*+\})*+)?\})?"
 _ARRAY_TYPE = token(f"({ARRAY_TYPE})")
 _OPEN, _COMMA, _CLOSE = token(r"\("), token(","), token(r"\)")
-_LAYOUT_PART = re.compile(r"([A-Z]+|[#*])((?:\([^()]*\))+)")
+BUFFER = token(r"b \(")
 _INTEGER = re.compile(r"[+-]?[0-9]{1,19}")
+_layout = functools.lru_cache(maxsize=4096)(parse_layout)
 
 
 class TypeReader:
@@ -27,6 +28,11 @@ class TypeReader:
         scanner = self._scanner
         if found := scanner.take(_ARRAY_TYPE):
             return self.array_at(found, 1)
+        if scanner.take(BUFFER):
+            # A buffer is an array that custom calls may change in place.
+            array = self.array_at(scanner.expect(_ARRAY_TYPE, "the array type of a buffer"), 1)
+            scanner.expect(_CLOSE, "')'")
+            return array
         scanner.expect(_OPEN, "a type, such as f32[8,128]")
         if depth >= MAX_NESTING:
             raise scanner.too_deep()
@@ -81,23 +87,13 @@ def _array_type(text: str) -> ArrayType:
     if element not in ELEMENTS:
         raise ArgumentError(f"{element!r:.40} is not an element type", fix="use one such as f32")
     if "?" in extents:
-        raise ArgumentError("an axis has no bound", fix="lower the program with fixed shapes")
+        integers(extents.replace("?", "0").replace("<=", ""))
+        return UNBOUNDED
     shape = integers(extents.replace("<=", ""))
     if "-" in extents and min(shape) < 0:
         raise ArgumentError("an axis has a negative size")
-    return ArrayType(element, shape, _layout(layout[1:-1], len(shape)) if layout else None)
-
-
-@functools.lru_cache(maxsize=4096)
-def _layout(text: str, rank: int) -> Layout:
-    order, _, details = text.partition(":")
-    minor_to_major = integers(order)
-    if sorted(minor_to_major) != list(range(rank)):
-        raise ArgumentError(f"the layout {{{order:.80}}} must list each of {rank} axes once")
-    parts = {name: arguments[1:-1] for name, arguments in _LAYOUT_PART.findall(details[:1000])}
-    tiles = parts["T"].replace("*", "-1").split(")(") if "T" in parts else []
-    layout = Layout(minor_to_major, tuple(map(integers, tiles)))
-    for tile in layout.tiles:
-        if not tile or tile[-1] < 1 or 0 in tile or min(tile) < -1:
-            raise ArgumentError(f"T{tile} is not a tile")
-    return layout._replace(element_bits=integer(parts["E"])) if "E" in parts else layout
+    if not layout:
+        return ArrayType(element, shape)
+    if shape and not layout[1].isdigit():
+        raise ArgumentError(f"the layout {layout:.80} must list each of {len(shape)} axes once")
+    return ArrayType(element, shape, _layout(layout, len(shape)))

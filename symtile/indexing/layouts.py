@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from symtile.affine import IndexingMap
 from symtile.arguments import Ints, Shape, as_int, as_ints, as_permutation, as_shape
-from symtile.errors import ArgumentError, LimitError, ParseError
+from symtile.errors import ArgumentError, LimitError, ParseError, UnsupportedError
 from symtile.indexing.common import as_list, placed
 from symtile.indexing.movement import reshape, transpose
 from symtile.indexing.packing import pack, packed_shape, unpack
@@ -16,18 +16,26 @@ from symtile.indexing.packing import pack, packed_shape, unpack
 MAX_TILINGS = 16
 
 _MERGE = -1
-_LAYOUT = re.compile(
-    r"(?P<order>\d{1,9}(?:,\d{1,9})*)?:?"
-    r"(?:T(?P<tiles>(?:\((?:(?:\d{1,18}|\*),)*\d{1,18}\))+))?"
-    r"(?:E\((?P<bits>\d{1,9})\))?(?:S\(\d+\))?",
+_NUMBER = r"\d{1,18}"
+_TILE = rf"\((?:(?:{_NUMBER}|\*),)*+(?:{_NUMBER}|\*)\)"
+_OTHER_PART = r"(?![TLE]\()(?:[A-Z]++|[#*])(?:\((?:[^()]|\([^()]*+\))*+\))++"
+_PART = re.compile(
+    rf"T(?P<tiles>(?:{_TILE})++)|L\((?P<alignment>{_NUMBER})\)|E\((?P<bits>{_NUMBER})\)"
+    # A memory space, dense axes and the types of sparse indices do not move an element.
+    rf"|S\(\d++\)|D\(D(?:,D)*+\)|[#*]\(\w++\)|(?P<other>{_OTHER_PART})",
     re.ASCII,
 )
+_ORDER = re.compile(rf"^((?:{_NUMBER}(?:,{_NUMBER})*+)?):?", re.ASCII)
 
 
 class Layout(NamedTuple):
     """How an array lies in memory: the order of its axes, and then each tiling in turn.
 
     A tile covers the minor-most axes. An entry of -1, XLA's `*`, merges its axis into the next.
+    `element_bits` is XLA's `E(n)`. `tail_alignment`, its `L(n)`, pads the end of the buffer to a
+    multiple of that many elements. `unsupported` is the text of any other part that may move
+    elements, such as `SC(0:8)`; the rules refuse a layout that has one.
+
     The rules also take a layout as XLA's text, such as `"{1,0:T(8,128)(2,1)}"` or `"T(8,128)"`,
     as a bare minor-to-major order, or as None for row-major.
     """
@@ -35,13 +43,27 @@ class Layout(NamedTuple):
     minor_to_major: tuple[int, ...]
     tiles: tuple[tuple[int, ...], ...] = ()
     element_bits: int | None = None
+    tail_alignment: int = 1
+    unsupported: str = ""
+
+    def with_tail_as_tile(self) -> "Layout":
+        """The same places, with `L(n)` written as a last tile over all axes merged."""
+        if self.tail_alignment == 1:
+            return self
+        rank = len(self.minor_to_major)
+        for tile in self.tiles:
+            rank = max(rank, len(tile)) + len(tile) - 2 * tile.count(_MERGE)
+        tail = (_MERGE,) * (rank - 1) + (self.tail_alignment,)
+        return self._replace(tiles=(*self.tiles, tail), tail_alignment=1)
 
     def __str__(self) -> str:
         def listed(numbers: tuple[int, ...]) -> str:
             return ",".join("*" if n == _MERGE else str(n) for n in numbers)
 
         details = "T" * bool(self.tiles) + "".join(f"({listed(tile)})" for tile in self.tiles)
+        details += f"L({self.tail_alignment})" if self.tail_alignment != 1 else ""
         details += f"E({self.element_bits})" if self.element_bits else ""
+        details += self.unsupported
         return f"{{{listed(self.minor_to_major)}{':' * bool(details)}{details}}}"
 
 
@@ -112,7 +134,7 @@ class _Buffer:
         self.steps: list[_Step] = []
         layout = as_layout(layout, len(self.shape))
         self.transpose(layout.minor_to_major[::-1])
-        for tile in layout.tiles:
+        for tile in layout.with_tail_as_tile().tiles:
             self.reshape(_merged(self.shape, tile))
             self.pack([size for size in tile if size != _MERGE])
 
@@ -165,11 +187,60 @@ def as_layout(layout: LayoutLike, rank: int) -> Layout:
     >>> print(as_layout("T(*, 128) E(4)", 2))
     {1,0:T(*,128)E(4)}
     """
-    row_major = tuple(reversed(range(rank)))
     if isinstance(layout, str):
-        layout = _parse(layout, row_major)
-    if not isinstance(layout, Layout):
-        layout = Layout(row_major if layout is None else as_ints(layout, "layout"))
+        checked = parse_layout(layout, rank)
+    elif isinstance(layout, Layout):
+        checked = _checked(layout, rank)
+    else:
+        order = _row_major(rank) if layout is None else as_ints(layout, "layout")
+        checked = _checked(Layout(order), rank)
+    if checked.unsupported:
+        raise UnsupportedError(
+            f"symtile cannot place the elements of a layout with {checked.unsupported!r:.60}",
+            fix="leave that part out; T(...), L(n), E(n) and S(n) are understood",
+        )
+    return checked
+
+
+def parse_layout(text: str, rank: int) -> Layout:
+    """Reads XLA's text for a layout. The braces may be left out, and so may a row-major order.
+
+    >>> print(parse_layout("T(8,128)L(1024)S(1)", 2))
+    {1,0:T(8,128)L(1024)}
+    """
+    inner = "".join(text.split()).removeprefix("{").removesuffix("}")
+    _, order, details = _ORDER.split(inner, maxsplit=1)
+    parts = {"other": ""}
+    position = 0
+    while position < len(details):
+        part = _PART.match(details, position)
+        name = part and part.lastgroup
+        if part is None or (name in parts and name != "other"):
+            fix = "write one like {1,0:T(8,128)(2,1)}"
+            raise ParseError(f"{text!r:.60} is not a layout", fix=fix)
+        if name:
+            parts[name] = parts.get(name, "") + part[name]
+        position = part.end()
+    tiles = re.findall(r"\((.*?)\)", parts.get("tiles", "").replace("*", str(_MERGE)))
+    layout = Layout(
+        _numbers(order) if order else _row_major(rank),
+        tuple(map(_numbers, tiles)),
+        int(parts.get("bits", 0)),
+        int(parts.get("alignment", 1)),
+        parts["other"],
+    )
+    return _checked(layout, rank)
+
+
+def _numbers(text: str) -> tuple[int, ...]:
+    return tuple(map(int, text.split(",")))
+
+
+def _row_major(rank: int) -> tuple[int, ...]:
+    return tuple(reversed(range(rank)))
+
+
+def _checked(layout: Layout, rank: int) -> Layout:
     tiles = tuple([as_ints(tile, "each tile") for tile in as_list(layout.tiles, "tiles")])
     if len(tiles) > MAX_TILINGS:
         raise LimitError(f"a layout may nest {MAX_TILINGS} tilings, not {len(tiles)}")
@@ -178,16 +249,11 @@ def as_layout(layout: LayoutLike, rank: int) -> Layout:
             raise ArgumentError(
                 f"{tile} is not a tile", fix="use sizes of 1 or more, or -1 before the last one"
             )
-    order = as_permutation(layout.minor_to_major, "minor_to_major", rank)
     bits = layout.element_bits
-    return Layout(order, tiles, as_int(bits, "element_bits", minimum=1) if bits else None)
-
-
-def _parse(text: str, row_major: tuple[int, ...]) -> Layout:
-    found = _LAYOUT.fullmatch("".join(text.split()).removeprefix("{").removesuffix("}"))
-    if not found:
-        raise ParseError(f"{text!r:.60} is not a layout", fix="write one like {1,0:T(8,128)(2,1)}")
-    order = tuple(map(int, found["order"].split(","))) if found["order"] else row_major
-    tiles = re.findall(r"\((.*?)\)", (found["tiles"] or "").replace("*", str(_MERGE)))
-    bits = int(found["bits"]) if found["bits"] else None
-    return Layout(order, tuple([tuple(map(int, tile.split(","))) for tile in tiles]), bits)
+    return Layout(
+        as_permutation(layout.minor_to_major, "the layout's minor_to_major", rank),
+        tiles,
+        as_int(bits, "element_bits", minimum=1) if bits else None,
+        as_int(layout.tail_alignment, "the tail alignment L(n)", minimum=1),
+        layout.unsupported,
+    )

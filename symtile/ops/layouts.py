@@ -17,7 +17,8 @@ from symtile.plan.storage import Storage, storage_for
 def to_layout(x: Any, layout: LayoutLike, *, out: Any = None, threads: int | None = None) -> Any:
     """The flat buffer that holds `x` in `layout`, with zeros for padding.
 
-    If the layout packs its elements, as with `E(4)`, the buffer is uint8.
+    If the layout packs its elements, as with `E(4)`, the buffer is uint8. If it widens them,
+    as `E(32)` does a bool, each element of `x` is followed by zeros up to that width.
 
     >>> to_layout([[1, 2, 3], [4, 5, 6]], "{1,0:T(2,2)}").tolist()
     [1, 2, 4, 5, 3, 0, 6, 0]
@@ -64,16 +65,23 @@ def plan_layout(
     shape = as_shape(shape)
     source, target = (_storage(shape, layout, dtype) for layout in (input_layout, output_layout))
     # A buffer, seen as a row-major array of its physical shape, is a bitcast of the array.
+    # Where the layout widens elements, each is the first along one more axis of the storage.
     m = indexing.elementwise(shape)
     if output_layout is not None:
-        m = indexing.bitcast(shape, target.shape, layout=output_layout)
+        stored = indexing.physical_shape(shape, output_layout)
+        m = indexing.bitcast(shape, stored, layout=output_layout)
+        if stored != target.shape:
+            m = indexing.reshape(stored, (*stored, 1)).then(m)
     if input_layout is not None:
-        m = m.then(indexing.bitcast(source.shape, shape, out_layout=input_layout))
+        stored = indexing.physical_shape(shape, input_layout)
+        m = m.then(indexing.bitcast(stored, shape, out_layout=input_layout))
+        if stored != source.shape:
+            m = m.replace(results=(*m.results, 0))
     return plan_between(m, source, target, threads)
 
 
 def padding_overhead(shape: Ints, layout: LayoutLike) -> float:
-    """The padding that `layout` adds, as a fraction of the array's own size.
+    """The padding that `layout` adds, as a fraction of the array's own elements.
 
     >>> padding_overhead((4, 128), "{1,0:T(8,128)}")
     1.0
@@ -95,10 +103,14 @@ def _storage(shape: Shape, layout: LayoutLike, dtype: Elements) -> Storage:
     storage, bits = storage_for(stored, dtype, flat=True), layout.element_bits
     if not bits or bits == storage.bits:
         return storage
-    if bits not in (1, 2, 4):
-        raise ArgumentError(
-            f"the layout {layout} has elements of {bits} bits",
-            cause=f"{storage.dtype} has {storage.bits}",
-            fix="leave E(...) out, or use 1, 2 or 4 bits for a narrow type",
-        )
-    return storage_for(stored, Packed(bits))
+    if bits in (1, 2, 4):
+        return storage_for(stored, Packed(bits))
+    # Only these types have one meaning in more bits: XLA does not say how others are widened.
+    is_unsigned = storage.dtype.kind in "bu" and storage.dtype.isnative
+    if is_unsigned and bits % storage.bits == 0:
+        return storage_for((*stored, bits // storage.bits), dtype, flat=True)
+    raise ArgumentError(
+        f"the layout {layout} has elements of {bits} bits",
+        cause=f"{storage.dtype} has {storage.bits}, and only bool and unsigned types are widened",
+        fix=f"convert the array to a type of {bits} bits, or leave E({bits}) out",
+    )

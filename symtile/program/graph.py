@@ -64,7 +64,8 @@ class Instruction:
 class Computation:
     """Instructions, each after its operands, with parameters numbered from 0.
 
-    `callees` are the computations that the instructions name.
+    `callees` are the computations that the instructions name. `parameter_types` and `result_type`
+    have the layouts that a caller sees, which a module's header may declare for its entry.
     """
 
     def __init__(
@@ -89,6 +90,8 @@ class Computation:
             elif isinstance(operation, Call):
                 self.inlined_size += operation.body.inlined_size
         self.parameters = tuple([numbered[number] for number in sorted(numbered)])
+        self.parameter_types = tuple([parameter.type for parameter in self.parameters])
+        self.result_type = root.type
 
     def __repr__(self) -> str:
         parameters = ", ".join(f"{p.name}: {p.type}" for p in self.parameters)

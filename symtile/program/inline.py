@@ -17,22 +17,20 @@ MAX_INLINED_INSTRUCTIONS = 2_000_000
 class Value:
     """Array number `leaf` of an instruction's result. It comes after its operands by `order`.
 
-    It `is_constant` when no parameter and no opaque operation leads to it.
+    It `is_constant` when no parameter and no opaque operation leads to it. The `type` of an
+    input or an output has the layout that callers see, which need not be its instruction's.
     """
 
     instruction: Instruction
     operands: tuple["Value", ...]
     leaf: int
+    type: ArrayType
     order: int
     is_constant: bool
 
     @property
     def operation(self) -> ops.Operation:
         return self.instruction.operation
-
-    @property
-    def type(self) -> ArrayType:
-        return self.instruction.type.leaves[self.leaf]
 
     @property
     def name(self) -> str:
@@ -58,7 +56,8 @@ def flatten(computation: Computation) -> FlatGraph:
     """The computation with every call inlined. Loops and reducers keep their bodies."""
     if computation not in _graphs:
         inliner = _Inliner(computation)
-        outputs = inliner.results(computation, inliner.arguments)[computation.root]
+        results = inliner.results(computation, inliner.arguments)[computation.root]
+        outputs = tuple(map(inliner.laid_out, results, computation.result_type.leaves))
         _graphs[computation] = FlatGraph(_joined(inliner.arguments), outputs)
     return _graphs[computation]
 
@@ -106,14 +105,33 @@ class _Inliner:
                 fix="analyse one of its fusions or callees",
             )
         self._count = 0
-        self.arguments = [self.values(parameter, ()) for parameter in computation.parameters]
+        self.arguments = [
+            self.values(replace(parameter, type=declared), ())
+            for parameter, declared in zip(
+                computation.parameters, computation.parameter_types, strict=True
+            )
+        ]
 
     def values(self, instruction: Instruction, operands: tuple[Value, ...]) -> tuple[Value, ...]:
         self._count += 1
-        leaves = range(len(instruction.type.leaves))
         varies = isinstance(instruction.operation, ops.Parameter | ops.Opaque)
         is_constant = not varies and all(operand.is_constant for operand in operands)
-        return tuple(Value(instruction, operands, n, self._count, is_constant) for n in leaves)
+        return tuple(
+            Value(instruction, operands, n, leaf, self._count, is_constant)
+            for n, leaf in enumerate(instruction.type.leaves)
+        )
+
+    def laid_out(self, value: Value, declared: ArrayType) -> Value:
+        """An output that has the elements of `value` in the layout of `declared`."""
+        if value.type.physical_layout == declared.physical_layout:
+            return value
+        stored = value.type._replace(layout=declared.layout)
+        if not isinstance(value.operation, ops.Parameter | ops.Bitcast):
+            return replace(value, type=stored)
+        # An input lies where it lies, and a bitcast's layout says which element goes where.
+        x = replace(value.instruction, type=value.type)
+        copy = Instruction(f"{value.name}.copy", "copy", ops.Copy(), stored, (x,), x.line, x.source)
+        return self.values(copy, (value,))[0]
 
     def results(
         self, body: Computation, arguments: Sequence[tuple[Value, ...]]

@@ -1,6 +1,7 @@
 """`Program` and `Module`: what users hold."""
 
 import difflib
+from collections import Counter
 from collections.abc import Iterable, Sequence
 from functools import cached_property
 from typing import Any
@@ -9,15 +10,15 @@ import numpy as np
 
 from symtile.affine import IndexingMap
 from symtile.arguments import as_int
-from symtile.errors import ArgumentError
+from symtile.errors import ArgumentError, UnsupportedError
 from symtile.program.analysis import Analysis
 from symtile.program.evaluate import computing, evaluate
-from symtile.program.graph import Computation, isolated
-from symtile.program.inline import flatten
+from symtile.program.graph import Computation, Instruction, isolated
+from symtile.program.inline import Value, ancestors, flatten
 from symtile.program.inputs import bind
 from symtile.program.nodes import Access
 from symtile.program.root_operands import operand_accesses
-from symtile.program.types import Array, ArrayType
+from symtile.program.types import UNBOUNDED, Array, ArrayType
 
 
 class Program:
@@ -32,11 +33,11 @@ class Program:
 
     @property
     def inputs(self) -> tuple[ArrayType, ...]:
-        return tuple(leaf for p in self.computation.parameters for leaf in p.type.leaves)
+        return tuple(leaf for given in self.computation.parameter_types for leaf in given.leaves)
 
     @property
     def outputs(self) -> tuple[ArrayType, ...]:
-        return self.computation.root.type.leaves
+        return self.computation.result_type.leaves
 
     def operand_maps(self, output: int = 0) -> list[list[IndexingMap]]:
         """For each operand of the root, its maps from `output`. It looks through a fusion."""
@@ -44,6 +45,9 @@ class Program:
 
     def operand_accesses(self, output: int = 0) -> list[list[Access]]:
         """`operand_maps`, each with the `sources` of its runtime variables."""
+        root = self.computation.root
+        if UNBOUNDED in (*root.operand_types, *root.type.leaves):
+            raise _unbounded(root)
         return operand_accesses(self.computation, self._output(output))
 
     def analyze(self, output: int = 0, *, reductions: bool | Iterable[str] = False) -> Analysis:
@@ -52,7 +56,9 @@ class Program:
         With `reductions`, tile sizes go on to cut the axes that are summed or reduced: those of
         every instruction, or of the ones named. `Analysis.reductions` lists them.
         """
-        return Analysis(flatten(self.computation), self._output(output), reductions)
+        graph, number = flatten(self.computation), self._output(output)
+        _require_bounds([graph.outputs[number]])
+        return Analysis(graph, number, reductions)
 
     def _output(self, output: int) -> int:
         number, count = as_int(output, "output"), len(self.outputs)
@@ -63,12 +69,25 @@ class Program:
     def run(self, *args: Any) -> tuple[Array, ...]:
         """Every output, computed on whole numpy arrays and without any indexing map."""
         graph = flatten(self.computation)
+        _require_bounds(graph.outputs)
         results = evaluate(graph.outputs, bind(graph.inputs, args))
         with computing():
             return tuple(np.array(result, order="C") for result in results)
 
     def __repr__(self) -> str:
         return f"<{type(self).__name__} {self.computation}>"
+
+
+def _require_bounds(outputs: Sequence[Value]) -> None:
+    for value in ancestors(outputs):
+        if value.type == UNBOUNDED:
+            raise _unbounded(value.instruction)
+
+
+def _unbounded(instruction: Instruction) -> UnsupportedError:
+    return UnsupportedError(
+        f"an axis at {instruction.label} has no bound", fix="lower the program with fixed shapes"
+    )
 
 
 class Module(Program):
@@ -114,3 +133,59 @@ class Module(Program):
     def __contains__(self, name: str) -> bool:
         key = str(name).removeprefix("%")
         return key in self.computations or key in self.fusions
+
+
+class Modules(Module):
+    """The modules of a text that has several. It stands for none of them, so one must be picked.
+
+    `modules["name"]` is a module, and `modules["name/fusion"]` a fusion or computation of it.
+    A name that comes again gets a number: `jit_f`, `jit_f#2`.
+    """
+
+    def __init__(self, modules: Sequence[Module]) -> None:
+        self.modules: dict[str, Module] = {}
+        seen: Counter[str] = Counter()
+        for module in modules:
+            seen[module.name] += 1
+            number = seen[module.name]
+            self.modules[f"{module.name}#{number}" if number > 1 else module.name] = module
+        self._name = f"{len(modules)} modules"
+        self.computations = {
+            f"{prefix}/{name}": computation
+            for prefix, module in self.modules.items()
+            for name, computation in module.computations.items()
+        }
+        self.entry = self
+
+    @cached_property
+    def computation(self) -> Computation:  # type: ignore[override]
+        first = next(iter(self.modules))
+        raise ArgumentError(
+            f"the text has {self.name}: {', '.join(self.modules):.400}",
+            fix=f"pick one, as load_hlo(...)[{first!r}] or with --fusion {first}",
+        )
+
+    @cached_property
+    def fusions(self) -> dict[str, Program]:
+        return {
+            f"{prefix}/{name}": fusion
+            for prefix, module in self.modules.items()
+            for name, fusion in module.fusions.items()
+        }
+
+    def __getitem__(self, name: str) -> Program:
+        if str(name) in self.modules:
+            return self.modules[str(name)]
+        if name not in self:
+            similar = difflib.get_close_matches(str(name), [*self.modules, *self.fusions], 5, 0)
+            raise ArgumentError(
+                f"the text has no module, or module/fusion, named {name!r:.80}",
+                fix=f"use one such as {', '.join(similar)}",
+            )
+        return super().__getitem__(name)
+
+    def __contains__(self, name: str) -> bool:
+        return str(name) in self.modules or super().__contains__(name)
+
+    def __repr__(self) -> str:
+        return f"<Modules {', '.join(self.modules)}>"

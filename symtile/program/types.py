@@ -43,6 +43,7 @@ ELEMENTS: dict[str, Element] = {
     "c128": Element("complex", 128, "complex128"),
     "token": Element("token", 0, "bool"),
     "opaque": Element("token", 0, "bool"),
+    "unbounded": Element("token", 0, "bool"),
 }
 
 
@@ -95,8 +96,13 @@ class ArrayType(NamedTuple):
 
     @property
     def bits(self) -> int:
-        """The width of one element."""
+        """The width of the element type itself, whatever the layout."""
         return ELEMENTS[self.element].bits
+
+    @property
+    def stored_bits(self) -> int:
+        """What one element takes in memory: the layout's `E(n)`, or else `bits`."""
+        return (self.layout and self.layout.element_bits) or self.bits
 
     @property
     def dtype(self) -> np.dtype[Any]:
@@ -116,6 +122,10 @@ class ArrayType(NamedTuple):
 
     def __str__(self) -> str:
         return f"{self.element}[{','.join(map(str, self.shape))}]"
+
+
+UNBOUNDED = ArrayType("unbounded", ())
+"""Stands for any array that has an axis with no bound, such as `f32[?,8]`."""
 
 
 class TupleType:

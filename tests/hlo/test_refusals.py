@@ -57,7 +57,16 @@ GATHER = "gather(x, i), start_index_map={0}, index_vector_dim=1, collapsed_slice
         ("f32[2,1] constant({{1, 2}})", "brackets"),
         ("s8[] constant(128)", "not a value of s8"),
         ("f33[] constant(1)", "not an element type"),
-        ("f32[?] parameter(2)", "no bound"),
+        ("f32[?,x] parameter(2)", "expected an integer"),
+        ("f32[0] constant(1)", "0 elements, but 1"),
+        ("f32[] constant(nan(0x800000))", "not a value of f32"),
+        ("f32[] constant(nan(0x0))", "not a value of f32"),
+        ("f8e4m3fn[] constant(nan(0x1))", "not a value of f8e4m3fn"),
+        ("u32[] constant(-1)", "not a value of u32"),
+        ("b((f32[2])) parameter(2)", "array type of a buffer"),
+        ("f32[4,6] fusion(x), calls=f", "no computation named 'f'"),
+        ("f32[4,6]{1,0:L(0)} copy(x)", "tail alignment"),
+        ("f32[4,6]{1,0:E(x)} copy(x)", "not a layout"),
         ("f32[4,6]{0,0} copy(x)", "layout"),
         ("f32[4,6]{1,0:T(0)} copy(x)", "not a tile"),
         ("f32[] parameter(1)", "needs parameter 2"),
@@ -74,7 +83,7 @@ def test_wrong_instructions_are_refused_by_line(instruction, problem):
     assert caught.value.line == 6
 
 
-def test_a_signature_must_fit_the_body():
+def test_the_result_of_a_signature_must_fit_the_body():
     with pytest.raises(ParseError, match=r"line 2.*signature"):
         load_hlo("\nmain (x: f32[2]) -> f32[2] { x = f32[3] parameter(0) }")
 
