@@ -12,6 +12,7 @@ import symtile
 MAY_IMPORT = {
     "errors": set(),
     "arguments": set(),
+    "dtypes": set(),
     "affine": set(),
     "indexing": {"affine"},
     "tiling": {"affine"},
@@ -39,7 +40,7 @@ def packages_in(node):
 @pytest.mark.parametrize("path", sorted(ROOT.rglob("*.py")), ids=lambda p: str(p.relative_to(ROOT)))
 def test_imports_point_one_way(path):
     package = path.relative_to(ROOT).parts[0].removesuffix(".py")
-    allowed = MAY_IMPORT[package] | {package, "errors", "arguments"}
+    allowed = MAY_IMPORT[package] | {package, "errors", "arguments", "dtypes"}
     tree = ast.parse(path.read_text(encoding="utf-8"))
     assert set().union(*map(packages_in, tree.body)) <= allowed
     # Hooks for notebooks may import `render` when they are called.

@@ -41,7 +41,12 @@ def deinterleave(
 
 
 def plan_interleave(
-    shape: Ints, factor: int, dtype: Elements, *, threads: int | None = None
+    shape: Ints,
+    factor: int,
+    dtype: Elements,
+    *,
+    out_dtype: Elements | None = None,
+    threads: int | None = None,
 ) -> Plan:
     """The plan behind `interleave`. If `dtype` is `Packed`, it says how the rows lie.
 
@@ -50,11 +55,17 @@ def plan_interleave(
     """
     shape, woven = _shapes(shape, factor)
     m = indexing.pack(shape, (), outer_dims_perm=(1, 0), out_shape=woven)
-    return plan_between(m, storage_for(shape, dtype), _one_row(woven, dtype), threads)
+    target = _one_row(woven, dtype if out_dtype is None else out_dtype)
+    return plan_between(m, storage_for(shape, dtype), target, threads)
 
 
 def plan_deinterleave(
-    shape: Ints, factor: int, dtype: Elements, *, threads: int | None = None
+    shape: Ints,
+    factor: int,
+    dtype: Elements,
+    *,
+    out_dtype: Elements | None = None,
+    threads: int | None = None,
 ) -> Plan:
     """The inverse of `plan_interleave` with the same arguments.
 
@@ -63,7 +74,8 @@ def plan_deinterleave(
     """
     shape, woven = _shapes(shape, factor)
     m = indexing.transpose(shape[::-1], (1, 0))
-    return plan_between(m, _one_row(woven, dtype), storage_for(shape, dtype), threads)
+    target = storage_for(shape, dtype if out_dtype is None else out_dtype)
+    return plan_between(m, _one_row(woven, dtype), target, threads)
 
 
 def _shapes(shape: Ints, factor: int) -> tuple[Shape, Shape]:

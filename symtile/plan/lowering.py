@@ -19,12 +19,14 @@ def lower(
     sizes: Ints | None = None,
     out_shape: Ints | None = None,
     fill: object = 0,
+    out_dtype: Elements | None = None,
     threads: int | None = None,
 ) -> Plan:
     """A plan for `y[d] = x[m(d)]` on an operand of `shape`, with `fill` outside the domain.
 
     Range variables become the last axes of `y`. Invalid `sizes` raise `TilingError`; with none,
-    large valid ones are picked. A map with no strided form runs as a gather.
+    large valid ones are picked. A map with no strided form runs as a gather. `dtype` and
+    `out_dtype` may be `Packed`.
 
     >>> import numpy as np
     >>> m = IndexingMap.parse("(i)[k] -> (i * 2 + k), domain: i in [0, 2], k in [0, 2]")
@@ -41,7 +43,8 @@ def lower(
             fix="pass the shape of the array that the map reads",
         )
     tile = SymbolicTile.from_indexing_map(m, out_shape)
-    target = storage_for((*tile.out_shape, *[s.extent for s in m.ranges]), dtype)
+    stored = (*tile.out_shape, *[s.extent for s in m.ranges])
+    target = storage_for(stored, dtype if out_dtype is None else out_dtype)
     element = target.element(fill, "fill")
     _check_reads(tile.map, source.shape, tile.out_shape)
     if sizes is None:

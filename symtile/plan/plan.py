@@ -9,12 +9,13 @@ import numpy as np
 
 from symtile.affine import IndexingMap
 from symtile.arguments import Ints, Shape, as_int, as_ints
+from symtile.dtypes import without_metadata
 from symtile.errors import ArgumentError
 from symtile.plan.dispatch import MAX_SCHEDULES, Dispatcher
 from symtile.plan.grid import choose_sizes, tiled_map
 from symtile.plan.steps import Transfer, over_result
 from symtile.plan.storage import Storage, conversion_between
-from symtile.plan.tensors import as_array, as_output
+from symtile.plan.tensors import as_array, as_output, mark_written
 from symtile.plan.verification import Verification, verify
 from symtile.runtime import Array, Conversion, Schedule, Step
 from symtile.tiling import SymbolicTile
@@ -56,6 +57,8 @@ class Plan:
         transfer = Transfer(bits, conversion, fill, target.bits)
         self._dispatcher = Dispatcher(index, source, target, transfer, self.threads)
         self._allocate = target.allocator()
+        # Elements that only move keep the dtype of each call's own input, with its metadata.
+        self._converted_dtype = None if conversion is None else without_metadata(target.dtype)
         # Calls that check nothing, by the shapes, strides and dtypes that have passed the checks.
         self._calls: dict[tuple[object, ...], Callable[[Array, Array], bool]] = {}
 
@@ -93,7 +96,8 @@ class Plan:
         if type(x) is np.ndarray and runtime is _NO_RUNTIME:
             if out is None:
                 call = self._calls.get((x.shape, x.strides, x.dtype))
-                if call and call(x, result := self._allocate()):
+                dtype = x.dtype if self._converted_dtype is None else self._converted_dtype
+                if call and call(x, result := self._allocate(dtype)):
                     return result
             elif type(out) is np.ndarray:
                 key = (x.shape, x.strides, x.dtype, out.shape, out.strides, out.dtype)
@@ -133,8 +137,10 @@ class Plan:
     def _check_and_run(self, x: Array, out: Any, runtime: Ints) -> Any:
         values = self._checked(runtime)
         source = self.source.accept(x, "x")
-        result = self._allocate() if out is None else as_output(out)
+        dtype = source.dtype if self._converted_dtype is None else self._converted_dtype
+        result = self._allocate(dtype) if out is None else as_output(out)
         target = self.target.accept(result, "out")
+        mark_written(out)
         if np.may_share_memory(source, result):
             source = source.copy("K")
         if target.dtype.kind == "T":

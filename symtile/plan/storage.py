@@ -10,9 +10,10 @@ import numpy as np
 import numpy.typing as npt
 
 from symtile.arguments import Shape, as_int
+from symtile.dtypes import as_dtype
 from symtile.errors import ArgumentError, ArgumentTypeError, LimitError
 from symtile.plan.elements import as_element, as_packed_element, bits_of
-from symtile.plan.tensors import as_array, as_dtype
+from symtile.plan.tensors import as_array
 from symtile.runtime import Array, Conversion, Fill, Loop, allocate
 
 MAX_RANK = 64
@@ -72,6 +73,7 @@ class Packed:
 
 
 Elements: TypeAlias = npt.DTypeLike | Packed
+Allocator: TypeAlias = Callable[[np.dtype[Any]], Array]
 
 
 @dataclass(frozen=True)
@@ -100,8 +102,8 @@ class Storage:
         """How many elements of `dtype` the array has."""
         return math.prod(self.shape)
 
-    def allocator(self) -> Callable[[], Array]:
-        """A function that makes an array which is ready for a plan's steps."""
+    def allocator(self) -> Allocator:
+        """A function that makes an array for a plan's steps, given a dtype equal to `dtype`."""
         return _allocator(self.shape, self.dtype)
 
     def accept(self, value: object, name: str) -> Array:
@@ -139,7 +141,7 @@ class Storage:
 class Flat(Storage):
     """A row-major buffer that is accepted in any shape, and allocated flat."""
 
-    def allocator(self) -> Callable[[], Array]:
+    def allocator(self) -> Allocator:
         return _allocator((self.size,), self.dtype)
 
     def accept(self, value: object, name: str) -> Array:
@@ -235,7 +237,7 @@ class Bits(Storage):
     def size(self) -> int:
         return self.rows * self.pitch
 
-    def allocator(self) -> Callable[[], Array]:
+    def allocator(self) -> Allocator:
         has_gaps = self.pitch * 8 - self.row_bits >= 8
         return _allocator((self.size,), BYTE, np.zeros if has_gaps else None)
 
@@ -289,11 +291,11 @@ def _holds(storage: Storage, bits: int) -> bool:
 
 def _allocator(
     shape: Shape, dtype: np.dtype[Any], make: Callable[..., Array] | None = None
-) -> Callable[[], Array]:
+) -> Allocator:
     if math.prod(shape) * dtype.itemsize <= _SMALL_BYTES:
-        return functools.partial(make or np.empty, shape, dtype)
+        return functools.partial(make or np.empty, shape)
 
-    def allocate_large() -> Array:
+    def allocate_large(dtype: np.dtype[Any]) -> Array:
         try:
             return (make or allocate)(shape, dtype)
         except MemoryError as error:

@@ -1,11 +1,13 @@
-"""Views what users pass as numpy arrays: arrays, bytes, and CPU tensors of torch and JAX."""
+"""Views what users pass as numpy arrays: arrays, buffers, lists, and tensors on the CPU."""
 
 import sys
+from numbers import Number
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
-import numpy.typing as npt
 
+from symtile.dtypes import as_dtype
 from symtile.errors import ArgumentError, ArgumentTypeError
 from symtile.runtime import Array
 
@@ -20,10 +22,8 @@ def as_array(value: Any, name: str) -> Array:
             fix=f"pass {name}.data and {name}.mask in turn",
         )
     try:
-        if _is_torch(value):
-            return _from_torch(value.resolve_conj().resolve_neg())
-        return np.asarray(memoryview(value) if type(value) is bytes else value)
-    except (TypeError, ValueError, RuntimeError) as error:
+        return _from_torch(value) if _is_torch(value) else _from_protocols(value)
+    except (TypeError, ValueError, RuntimeError, BufferError) as error:
         raise ArgumentTypeError(
             f"{name} cannot be read as an array",
             cause=str(error),
@@ -32,16 +32,25 @@ def as_array(value: Any, name: str) -> Array:
 
 
 def as_output(value: Any, name: str = "out") -> Array:
-    """A writable view of `value`, in which each element has memory of its own."""
+    """A writable view of `value`, in which each element has memory of its own.
+
+    Call `mark_written` before writing to it.
+    """
     array = value
     if type(value) is not np.ndarray:
-        array = as_array(value, name)
-        lazy = _is_torch(value) and (value.is_conj() or value.is_neg())
-        if array.flags.owndata or lazy:
+        array, is_torch = as_array(value, name), _is_torch(value)
+        if array.flags.owndata or (is_torch and (value.is_conj() or value.is_neg())):
             raise ArgumentTypeError(
                 f"{name} must be an array that can be written in place, not {value!r:.60}",
                 fix="pass a numpy array or a CPU tensor of torch",
             )
+        if is_torch and value.requires_grad and sys.modules["torch"].is_grad_enabled():
+            raise ArgumentError(
+                f"{name} requires grad, but autograd cannot follow what symtile writes",
+                fix=f"pass {name}.detach(), or call under torch.no_grad()",
+            )
+        if is_torch and not array.flags.writeable:
+            array = _writable(array)
     flags = array.flags
     if not flags.writeable:
         raise ArgumentError(f"{name} is read-only", fix=f"pass a writable array, or no {name}")
@@ -53,27 +62,27 @@ def as_output(value: Any, name: str = "out") -> Array:
     return array  # type: ignore[no-any-return]
 
 
-def as_dtype(value: npt.DTypeLike, name: str = "dtype") -> np.dtype[Any]:
-    """`value` as a dtype. The names of ml_dtypes, such as `"bfloat16"`, count."""
-    try:
-        dtype = np.dtype(value)
-    except (TypeError, ValueError, SyntaxError):
-        if isinstance(value, str) and "ml_dtypes" not in sys.modules:
-            import ml_dtypes  # noqa: F401  (registers its names with numpy, but is slow to load)
-
-            return as_dtype(value, name)
-        raise ArgumentTypeError(
-            f"{name} {value!r:.60} is not a dtype", fix='use one such as np.float32 or "bfloat16"'
-        ) from None
-    if dtype.shape:
-        raise ArgumentTypeError(
-            f"{name} {dtype} has a shape of its own", fix=f"use {dtype.base} and add axes"
-        )
-    return dtype
+def mark_written(value: object) -> None:
+    """Tells torch that a tensor changes, so that `backward` refuses to use its saved values."""
+    if type(value) is not np.ndarray and _is_torch(value):
+        sys.modules["torch"].autograd.graph.increment_version(value)
 
 
 def _is_broadcast(array: Array) -> bool:
     return any(n > 1 and not stride for n, stride in zip(array.shape, array.strides, strict=True))
+
+
+def _from_protocols(value: Any) -> Array:
+    # numpy's own protocol comes first, as it also carries the types of ml_dtypes.
+    if hasattr(value, "__array__"):
+        return np.asarray(value)
+    if hasattr(value, "__dlpack__"):
+        return np.from_dlpack(value)
+    array = np.asarray(memoryview(value) if isinstance(value, bytes) else value)
+    # numpy takes whatever it cannot read for the one element of a new array.
+    if not array.ndim and array.flags.owndata and not isinstance(value, Number):
+        raise TypeError(f"{type(value).__name__} is not a type of array, list or number")
+    return array
 
 
 def _is_torch(value: object) -> bool:
@@ -82,9 +91,19 @@ def _is_torch(value: object) -> bool:
 
 
 def _from_torch(tensor: Any) -> Array:
-    name = str(tensor.dtype).removeprefix("torch.")
-    integers = getattr(sys.modules["torch"], f"int{8 * min(8, tensor.element_size())}")
-    if tensor.is_complex() or not tensor.is_floating_point():
-        return np.asarray(tensor.detach().numpy())
-    # torch exports bfloat16 and float8 only as integers.
-    return np.asarray(tensor.detach().view(integers).numpy()).view(as_dtype(name))
+    """Through DLPack, as `Tensor.numpy` would keep the tensor from ever being resized."""
+    if tensor.requires_grad:
+        tensor = tensor.detach()
+    tensor = tensor.resolve_conj().resolve_neg()
+    if not tensor.is_floating_point() or tensor.itemsize > 2:
+        return np.from_dlpack(tensor)
+    # numpy's DLPack takes bfloat16 and float8 only as integers.
+    integers = getattr(sys.modules["torch"], f"int{8 * tensor.itemsize}")
+    return np.from_dlpack(tensor.view(integers)).view(as_dtype(tensor.dtype))
+
+
+def _writable(array: Array) -> Array:
+    """Older releases of numpy and torch mark as read-only all that passes through DLPack."""
+    raw = array.view(f"V{array.itemsize}")
+    interface = raw.__array_interface__ | {"data": (raw.ctypes.data, False)}
+    return np.asarray(SimpleNamespace(__array_interface__=interface, base=raw)).view(array.dtype)

@@ -6,12 +6,13 @@ from numpy.typing import DTypeLike
 
 from symtile.affine import IndexingMap, Kind, Var, as_map
 from symtile.arguments import Ints, as_shape
+from symtile.dtypes import SHARED_NAMES, as_dtype, element_of
 from symtile.errors import ArgumentError
 from symtile.indexing.common import as_list
 from symtile.program import operations as ops
 from symtile.program.graph import Computation, Instruction
 from symtile.program.program import Program
-from symtile.program.types import ArrayType, element_of
+from symtile.program.types import ArrayType
 from symtile.tiling.cover import smallest_operand
 
 
@@ -33,8 +34,12 @@ def from_contraction(
     >>> p.analyze(reductions=True).extents
     (2, 4, 3)
     """
-    from symtile.plan import as_dtype  # its package loads the runtime
-
+    if isinstance(dtype, str) and dtype in SHARED_NAMES:
+        # No array comes with the call, so nothing would show that the wrong one was meant.
+        raise ArgumentError(
+            f"dtype {dtype!r} counts bits in XLA, but bytes in numpy",
+            fix=f'write "uint{dtype[1]}" or "{as_dtype(dtype)}"',
+        )
     maps = [as_map(m, "from_contraction") for m in as_list(maps, "maps")]
     shapes = as_list(shapes, "shapes")
     element, result_shape = element_of(as_dtype(dtype)), as_shape(out_shape, "out_shape")

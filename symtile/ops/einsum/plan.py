@@ -9,6 +9,7 @@ from numpy.typing import DTypeLike
 
 from symtile.affine import IndexingMap, Kind
 from symtile.arguments import Ints, Shape, as_int, as_shape
+from symtile.dtypes import as_dtype, without_metadata
 from symtile.errors import ArgumentError, ArgumentTypeError, LimitError
 from symtile.ops.cache import cached
 from symtile.ops.einsum.dtypes import result_dtype
@@ -16,8 +17,8 @@ from symtile.ops.einsum.equation import MAX_OPERANDS, split_arguments
 from symtile.ops.einsum.pipeline import EinsumStep, Pipeline
 from symtile.ops.einsum.signature import LabelClass, Signature, bind
 from symtile.ops.einsum.tensors import DType, Tensor
-from symtile.plan import as_array, as_dtype, as_output
 from symtile.plan.storage import Storage, row_major
+from symtile.plan.tensors import as_array, as_output, mark_written
 from symtile.runtime import Array, default_threads
 from symtile.tiling import SymbolicTile
 
@@ -44,6 +45,8 @@ class EinsumPlan:
         self._signature, self._dtypes = signature, tuple(dtypes)
         self._inputs = tuple(map(Storage, self.shapes, dtypes))
         self._output = Storage(self.out_shape, dtype)
+        # A mere copy keeps the metadata of its operand's dtype. Strings have a dtype of their own.
+        self._keeps_dtype = len(dtypes) == 1 and not signature.summed and dtype.kind != "T"
         self._pipelines: dict[tuple[Shape, ...], Pipeline] = {}
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -100,7 +103,9 @@ class EinsumPlan:
         arrays = list(map(Storage.accept, self._inputs, operands, _OPERAND_NAMES))
         if out is None:
             return self._run(arrays, None)
-        self._run(arrays, self._output.accept(as_output(out), "out"))
+        target = self._output.accept(as_output(out), "out")
+        mark_written(out)
+        self._run(arrays, target)
         return out
 
     @np.errstate(all="ignore")  # As numpy's einsum, which warns of no overflow.
@@ -123,6 +128,8 @@ class EinsumPlan:
             raise ArgumentTypeError(
                 "the operands hold objects that cannot be multiplied or added", cause=str(error)
             ) from error
+        if self._keeps_dtype and out is None and result.dtype is not arrays[0].dtype:
+            result = result.view(arrays[0].dtype)
         return result if self.out_shape or out is not None else result[()]
 
     def _lower(self, strides: tuple[Shape, ...]) -> Pipeline:
@@ -183,6 +190,7 @@ def einsum(equation: Any, *operands: Any, out: Any = None, threads: int | None =
     plan = cached(_plan, equation, target.dtype, threads, *key)
     if target.shape != plan.out_shape:
         _check_broadcast(plan.out_shape, target.shape)
+    mark_written(out)
     plan._run(arrays, target)
     return out
 
@@ -220,9 +228,10 @@ def plan_einsum(
 
 def _plan(equation: str, out: DType | None, threads: int | None, *key: Any) -> EinsumPlan:
     """The plan for operands whose shapes and dtypes alternate in `key`."""
-    signature, dtypes = bind(equation, key[::2]), key[1::2]
+    signature, dtypes = bind(equation, key[::2]), list(map(without_metadata, key[1::2]))
     computes = len(dtypes) > 1 or bool(signature.summed)
-    return EinsumPlan(signature, dtypes, result_dtype(dtypes, out, computes=computes), threads)
+    dtype = without_metadata(result_dtype(dtypes, out, computes=computes))
+    return EinsumPlan(signature, dtypes, dtype, threads)
 
 
 def _check_broadcast(result: Shape, out: Shape) -> None:
