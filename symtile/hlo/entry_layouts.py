@@ -1,5 +1,8 @@
 """The layouts in which a module takes and gives its arrays."""
 
+from collections.abc import Sequence
+
+from symtile.indexing import Layout
 from symtile.program.graph import Computation
 from symtile.program.shapes import agree
 from symtile.program.types import ArrayType, TupleType, Type
@@ -7,10 +10,10 @@ from symtile.program.types import ArrayType, TupleType, Type
 _FROM_THE_COMPILER = ("bitcast", "copy", "fusion")
 
 
-def declare(entry: Computation, parameters: Type, result: Type) -> None:
+def declare(entry: Computation, parameters: Sequence[Type], result: Type) -> None:
     """Applies `entry_computation_layout`. A type in it that does not fit the body says nothing."""
-    if isinstance(parameters, TupleType) and len(parameters.items) == len(entry.parameters):
-        entry.parameter_types = tuple(map(_laid_out, entry.parameter_types, parameters.items))
+    if len(parameters) == len(entry.parameters):
+        entry.parameter_types = tuple(map(_laid_out, entry.parameter_types, parameters))
     entry.result_type = _laid_out(entry.result_type, result)
 
 
@@ -31,7 +34,7 @@ def is_as_jax_lowered(name: str, attributes: set[str], entry: Computation) -> bo
 def row_major(given: Type) -> Type:
     if isinstance(given, TupleType):
         return TupleType(tuple(map(row_major, given.items)))
-    return given._replace(layout=ArrayType(given.element, given.shape).physical_layout)
+    return ArrayType(given.element, given.shape, Layout(tuple(reversed(range(given.rank)))))
 
 
 def _laid_out(own: Type, declared: Type) -> Type:

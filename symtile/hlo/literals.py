@@ -14,7 +14,8 @@ from symtile.program.types import ELEMENTS, ArrayType, TupleType, Type, dtype_of
 
 MAX_ZERO_FILLED = 2**20
 
-_NUMBER = re.compile(r"([^{}(),\s]++(?:(?<=nan)\(0x[0-9a-fA-F]++\))?)")
+_NUMBER = re.compile(r"([^{}(),\s]++)")
+_NUMBER_OR_NAN = re.compile(r"([^{}(),\s]++(?:(?<=nan)\(0x[0-9a-fA-F]++\))?)")
 _OLD_TYPE_PREFIX = re.compile(r"\b\w+\[[\d,\s]*\]")
 _BRACKET_OR_COMMA = re.compile(r"[{}(),]")
 _ELIDED = "{...}"
@@ -42,7 +43,7 @@ def _leaves(text: str, declared: Type) -> Iterator[tuple[complex, ...] | None]:
             raise ArgumentError(f"its value is not a tuple of {len(declared.items)}")
         for item, item_type in zip(items, declared.items, strict=True):
             yield from _leaves(item.strip(), item_type)
-    elif declared.rank and declared.size and _NUMBER.fullmatch(text):
+    elif declared.rank and declared.size and _NUMBER_OR_NAN.fullmatch(text):
         # XLA takes a lone number as the first element, and leaves the bits of the rest zero.
         first = _elements(text, declared.with_shape(()))
         zero = np.zeros((), declared.dtype).item()
@@ -66,7 +67,8 @@ def _elements(text: str, array: ArrayType) -> tuple[complex, ...]:
     kind = array.kind
     if kind == "token":
         return (0,) * min(array.size, 1)
-    pieces = _NUMBER.split(text)
+    has_payloads = "(" in text and "nan(" in text  # one character is much quicker to look for
+    pieces = (_NUMBER_OR_NAN if has_payloads else _NUMBER).split(text)
     words, is_complex = pieces[1::2], kind == "complex"
     count = len(words) // 2 if is_complex else len(words)
     if count != array.size:
@@ -75,7 +77,7 @@ def _elements(text: str, array: ArrayType) -> tuple[complex, ...]:
         raise ArgumentError(f"the brackets of its value do not make a {array}")
     try:
         if kind in ("float", "complex"):
-            if "nan(" in text:
+            if has_payloads:
                 return _with_payloads(words, array)
             numbers = tuple(map(float, words))
             return tuple(map(complex, numbers[::2], numbers[1::2])) if is_complex else numbers

@@ -93,7 +93,7 @@ class Reader:
         self._checker = Checker(self._scanner)
         self._types = TypeReader(self._scanner)
         self._plain = PlainReader(self._scanner, self._types, self._computations)
-        self._declared: tuple[Type, Type] | None = None
+        self._declared: tuple[Sequence[Type], Type] | None = None
         self._depth = 0
 
     def module(self) -> Module:
@@ -132,12 +132,12 @@ class Reader:
             entry.result_type = entry_layouts.row_major(entry.result_type)
         return Module(name, computations, entry)
 
-    def _entry_layout(self, start: int) -> tuple[Type, Type]:
-        """The parameters, as a tuple, and the result in `entry_computation_layout`."""
+    def _entry_layout(self, start: int) -> tuple[Sequence[Type], Type]:
+        """The parameters and the result in `entry_computation_layout`."""
         scanner = self._scanner
         end, scanner.position = scanner.position, start
         scanner.expect(_BEGIN, "'{'")
-        parameters = self._types.read()
+        parameters = self._types.items()
         scanner.expect(_ARROW, "'->'")
         result = self._types.read()
         scanner.position = end

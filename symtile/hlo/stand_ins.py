@@ -8,7 +8,7 @@ from symtile.indexing import physical_shape
 from symtile.program import operations as ops
 from symtile.program.graph import Computation, Instruction
 from symtile.program.shapes.signature import one_or_tuple, scalars
-from symtile.program.types import ELEMENTS, ArrayType, Type
+from symtile.program.types import ELEMENTS, ArrayType, TupleType, Type
 
 
 def bitcast(instruction: Instruction) -> ops.Operation | None:
@@ -17,17 +17,17 @@ def bitcast(instruction: Instruction) -> ops.Operation | None:
     It converts to the type that lies in memory, reinterprets that, and converts to the result.
     Where the memory is not known, or differs in size on the two sides, the operation is opaque.
     """
-    types = [x.type for x in (*instruction.operands, instruction)]
-    arrays = [array for array in types if isinstance(array, ArrayType)]
-    if len(types) != 2 or len(arrays) == 1:
+    if len(instruction.operands) != 1:
         return None  # the shape rule refuses it
-    if not arrays:
-        return ops.Unknown()
-    if all(map(_is_plain, arrays)):
+    source, result = instruction.operands[0].type, instruction.type
+    if isinstance(source, TupleType) or isinstance(result, TupleType):
+        return ops.Unknown() if type(source) is type(result) else None
+    if _is_plain(source) and _is_plain(result):
         return None
-    source, result = arrays
     only_moves = (source.element, source.stored_bits) == (result.element, result.stored_bits)
-    before, after = (_in_memory(x, x.element if only_moves else _container(x)) for x in arrays)
+    before, after = (
+        _in_memory(x, x.element if only_moves else _container(x)) for x in (source, result)
+    )
     if before is None or after is None or _total_bits(before) != _total_bits(after):
         return ops.Unknown()
 
@@ -42,9 +42,10 @@ def bitcast(instruction: Instruction) -> ops.Operation | None:
 
 def _is_plain(array: ArrayType) -> bool:
     layout = array.layout
-    return layout is None or (
-        array.stored_bits == array.bits and layout.tail_alignment == 1 and not layout.unsupported
-    )
+    if layout is None:
+        return True
+    is_own_width = layout.element_bits is None or layout.element_bits == array.bits
+    return is_own_width and layout.tail_alignment == 1 and not layout.unsupported
 
 
 def _container(array: ArrayType) -> str:

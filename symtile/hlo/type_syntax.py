@@ -11,7 +11,8 @@ from symtile.program.types import ELEMENTS, MAX_NESTING, UNBOUNDED, ArrayType, T
 # A brace after the shape opens a layout, unless it opens a computation's body or a literal.
 ARRAY_TYPE = r"\w++\s*+\[[^\[\]]*+\](?:\s*+\{[\d,\s]*+(?::(?:[^{}]|\{[^{}]*+\})*+)?\})?"
 _ARRAY_TYPE = token(f"({ARRAY_TYPE})")
-_OPEN, _COMMA, _CLOSE = token(r"\("), token(","), token(r"\)")
+_LISTED_ARRAY = token(f"({ARRAY_TYPE}) ([,)])")
+_OPEN, _SEPARATOR, _CLOSE = token(r"\("), token("([,)])"), token(r"\)")
 BUFFER = token(r"b \(")
 _INTEGER = re.compile(r"[+-]?[0-9]{1,19}")
 _layout = functools.lru_cache(maxsize=4096)(parse_layout)
@@ -33,15 +34,25 @@ class TypeReader:
             array = self.array_at(scanner.expect(_ARRAY_TYPE, "the array type of a buffer"), 1)
             scanner.expect(_CLOSE, "')'")
             return array
+        return TupleType(self.items(depth))
+
+    def items(self, depth: int = 0) -> tuple[Type, ...]:
+        """The types in a pair of parentheses."""
+        scanner = self._scanner
         scanner.expect(_OPEN, "a type, such as f32[8,128]")
         if depth >= MAX_NESTING:
             raise scanner.too_deep()
         items: list[Type] = []
-        while not scanner.take(_CLOSE):
-            if items:
-                scanner.expect(_COMMA, "',' or ')' in a tuple type")
+        while found := scanner.take(_LISTED_ARRAY):
+            items.append(self.array_at(found, 1))
+            if found[2] == ")":
+                return tuple(items)
+        if not items and scanner.take(_CLOSE):
+            return ()
+        while True:
             items.append(self.read(depth + 1))
-        return TupleType(tuple(items))
+            if scanner.expect(_SEPARATOR, "',' or ')' in a tuple type")[1] == ")":
+                return tuple(items)
 
     def recurring(self) -> Type:
         """`read`, for a loop's long tuple type, which is written again at each use."""
