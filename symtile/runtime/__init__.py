@@ -1,7 +1,7 @@
 """Runs strided copies, fills and gathers, given as plain data, on generated vector code."""
 
 from symtile.runtime.allocation import allocate
-from symtile.runtime.host import cache_bytes, default_threads
+from symtile.runtime.host import cache_bytes, default_threads, usable_threads
 from symtile.runtime.memory import Array, address, bounds
 from symtile.runtime.pool import parallel
 from symtile.runtime.schedule import Schedule
@@ -24,4 +24,5 @@ __all__ = [
     "cache_bytes",
     "default_threads",
     "parallel",
+    "usable_threads",
 ]

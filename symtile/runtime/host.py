@@ -14,6 +14,12 @@ def default_threads() -> int:
     return os.cpu_count() or 1
 
 
+def usable_threads(limit: int | None) -> int:
+    """The threads to use within a user's `limit`. More than the CPUs would only wait for them."""
+    cpus = default_threads()
+    return min(limit or cpus, cpus)
+
+
 @functools.cache
 def cache_bytes(level: int) -> int:
     """The size of the data cache at `level` 1, 2 or 3; a usual size if the system does not say."""

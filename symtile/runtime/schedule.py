@@ -8,7 +8,7 @@ from symtile.errors import ArgumentError
 from symtile.runtime.binding import Binding
 from symtile.runtime.fallback import Side
 from symtile.runtime.gather import GatherTask
-from symtile.runtime.host import default_threads
+from symtile.runtime.host import usable_threads
 from symtile.runtime.memory import Array, bounds
 from symtile.runtime.nest import Reach, extent_of, normalize, padding_of, source_reach, target_reach
 from symtile.runtime.objects import run_on_objects
@@ -103,7 +103,7 @@ class Schedule:
         return groups
 
     def _task(self, group: list[Step]) -> Task:
-        threads, first = self.threads or default_threads(), group[0]
+        threads, first = usable_threads(self.threads), group[0]
         if isinstance(first, Gather):
             return GatherTask(first, threads, self.engine)
         match group:

@@ -22,7 +22,7 @@ from tests.einsum.cases import (
     random_values,
     with_random_layout,
 )
-from tests.runtime.support import AARCH64, AVX2, AVX512, fenced
+from tests.runtime.support import AARCH64, AVX2, AVX512, cpus, fenced
 
 KERNEL_DTYPES = [*"fffd?bHiLeFD", BFLOAT16]
 OTHER_DTYPES = [*"?bHefd", ">f4", ">i2"]
@@ -44,6 +44,8 @@ def small_machine(rng):
         (scheme, "RIGHT_READS", reads),
         (block, "RIGHT_READS", reads),
         (scheme, "_PANEL_DEPTH", depth),
+        (scheme, "_FLOAT_DEPTH", depth),
+        (blocking, "_FLOAT_TERMS_A_PART", 4 * depth),
         (scheme, "_BOOLEAN_DEPTH", depth),
         (scheme, "_GEMM_BOUND_FROM", pick(rng, [1, 64])),
         (scheme, "_PREFETCHED_DEPTH", pick(rng, [1, 64])),
@@ -58,6 +60,7 @@ def small_machine(rng):
     with contextlib.ExitStack() as stack:
         for patch in patches:
             stack.enter_context(mock.patch.object(*patch))
+        stack.enter_context(cpus(8))
         stack.callback(clear_plan_cache)
         clear_plan_cache()
         yield
@@ -175,7 +178,8 @@ def test_a_tile_stays_in_registers_with_one_instruction_for_each_sum(
     cpu, tile, dtype, instruction, register, copies_panels, prefetches
 ):
     dtype, sums = np.dtype(dtype), tile.rows * tile.columns * (2 if dtype == "F" else 1)
-    kernel = ProductKernel(dtype, (dtype,) * 3, tile, False, True, False, prefetches, copies_panels)
+    flags = False, False, True, False, prefetches, copies_panels
+    kernel = ProductKernel(dtype, (dtype,) * 3, tile, *flags)
     lines = compiler.assembly(kernel, cpu).splitlines()
     fused = [n for n, line in enumerate(lines) if instruction in line and register in line]
     loop = lines[fused[0] : fused[sums - 1]]

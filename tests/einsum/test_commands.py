@@ -62,7 +62,7 @@ def test_tiles_cut_the_summed_label_to_fit(run):
     [
         ("ij,jk --shapes 4x5 4x6", "label 'j' has size 5 in operand 0"),
         ("ij,jk --shapes 4x5", "2 operands"),
-        ("i$ --shapes 4x5", "not a label"),
+        ("i> --shapes 4x5", "not a label"),
         ("ij,jk->ik", "--shapes"),
     ],
 )

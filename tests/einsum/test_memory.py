@@ -8,6 +8,7 @@ import pytest
 
 from symtile import clear_plan_cache, einsum
 from tests.einsum.cases import BFLOAT16, assert_same, random_values
+from tests.runtime.support import cpus
 
 FLOAT8, INT4 = np.dtype(ml_dtypes.float8_e4m3fn), np.dtype(ml_dtypes.int4)
 
@@ -42,8 +43,9 @@ def peak_memory(call):
 def test_memory_stays_within_one_copy(equation, shapes, threads, dtypes):
     rng = np.random.default_rng(0)
     operands = [random_values(rng, *pair) for pair in zip(shapes, dtypes, strict=True)]
-    out = einsum(equation, *operands, threads=threads)
-    peak = peak_memory(lambda: einsum(equation, *operands, out=out, threads=threads))
+    with cpus(threads):
+        out = einsum(equation, *operands, threads=threads)
+        peak = peak_memory(lambda: einsum(equation, *operands, out=out, threads=threads))
     assert peak <= sum(x.nbytes for x in (*operands, out))
     exact = np.einsum(equation, *[x.astype(float) for x in operands], optimize=True)
     wide = np.int64 if out.dtype in (np.int8, INT4) else np.float32

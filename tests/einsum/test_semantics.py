@@ -9,7 +9,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from symtile import SymtileError, einsum
+from symtile import SymtileError, einsum, plan_einsum
 from tests.einsum.cases import (
     BFLOAT16,
     NUMPY_DTYPES,
@@ -85,7 +85,7 @@ def test_damaged_calls_are_refused_exactly_when_numpy_refuses(rng):
     equation, operands = random_case(rng, "d", sizes=(1, 2, 3))
     if rng.random() < 0.6:
         at = rng.integers(len(equation) + 1)
-        insert = pick(rng, ["", "", *".,->1 ", "...", "->", *equation])
+        insert = pick(rng, ["", "", *".,-> ", "...", "->", *equation])
         equation = equation[:at] + insert + equation[at + rng.integers(2) :]
     else:
         n = rng.integers(len(operands))
@@ -208,3 +208,19 @@ def test_tensors_of_other_libraries():
     jnp = pytest.importorskip("jax.numpy")
     x = jnp.arange(6, dtype=jnp.bfloat16).reshape(2, 3)
     assert_same(einsum("ij,kj", x, x), np.array([[5, 14], [14, 50]]).astype(BFLOAT16))
+
+
+def test_more_labels_than_letters():
+    rng = np.random.default_rng(0)
+    labels = "01+#" + "".join(map(chr, range(0x100, 0x140)))
+    matrices = [rng.integers(-1, 2, (2, 2)) + 2 * np.eye(2, dtype=int) for _ in labels[1:]]
+    expected = np.linalg.multi_dot(matrices)
+    equation = ",".join(labels[n : n + 2] for n in range(len(matrices)))
+    assert_same(einsum(equation, *matrices), expected)
+    lists = [part for n, x in enumerate(matrices) for part in (x, [n, n + 1])]
+    assert_same(einsum(*lists), expected)
+
+
+def test_labels_that_are_no_letters_still_name_variables():
+    plan = plan_einsum("1é,é+->1+1", (2, 3), (3, 4), dtype="f")
+    assert str(plan.maps[0]).startswith("(u0031, u002b, u0031_2)[é] -> (u0031, é)")

@@ -31,10 +31,16 @@ def fenced(size, at_end, rng):
     return (readable[inner - size :] if at_end else readable[:size]), readable
 
 
+def cpus(count):
+    """Lets `threads=` reach `count` on any machine."""
+    return mock.patch("os.sched_getaffinity", return_value=set(range(count)), create=True)
+
+
 @contextlib.contextmanager
 def small_machine(cpu=None, cache=1):
     """Makes small arrays take the paths of large ones: blocks, streaming stores and threads."""
     with contextlib.ExitStack() as patches:
+        patches.enter_context(cpus(8))
         patches.enter_context(mock.patch.object(stores, "cache_bytes", lambda level: cache))
         patches.enter_context(mock.patch.object(tasks, "TEAM_BYTES", 16))
         patches.enter_context(mock.patch.object(tasks, "WAKING_BYTES", 256))

@@ -20,6 +20,7 @@ PRELUDE = """
 import os, signal, threading, time
 import numpy as np
 from symtile.runtime import *
+os.sched_getaffinity = lambda _: {0, 1, 2}
 x = np.arange(1 << 22, dtype=np.int32).reshape(2048, 2048)
 step = Copy((Loop(2048, 32, 65536), Loop(2048, 65536, 32)), 32)
 schedule = Schedule([step], threads=3, engine="native")

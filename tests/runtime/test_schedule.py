@@ -19,7 +19,7 @@ from symtile.runtime import (
     bounds,
     compiler,
 )
-from tests.runtime.support import small_machine, transposition
+from tests.runtime.support import cpus, small_machine, transposition
 
 
 @pytest.mark.parametrize(
@@ -67,7 +67,8 @@ def test_text_shows_loops_and_kernel():
 )
 def test_threads_follow_the_size(shape, threads, expected):
     step, _, _ = transposition(32, shape, (1, 0))
-    assert str(Schedule([step], threads=threads)).endswith(f"threads: {expected}")
+    with cpus(8):
+        assert str(Schedule([step], threads=threads)).endswith(f"threads: {expected}")
 
 
 def test_default_threads_follow_the_affinity():

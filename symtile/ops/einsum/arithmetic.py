@@ -124,9 +124,7 @@ class Arithmetic:
         return [part.load(place).pick([0] * 2 * lanes) for place in (pointer, second)]
 
     def join_parts(self, sums: Sequence[Value], columns: int) -> list[Value]:
-        """A tile's sums, from a row of `columns` for each part: (a + bi) y = a y + i (b y)."""
-        if self.parts == 1:
-            return list(sums)
+        """Complex sums, from a row of `columns` for each part: (a + bi) y = a y + i (b y)."""
         signs = sums[0].constant([-1.0, 1.0] * (sums[0].count // 2))
         swap = [n ^ 1 for n in range(signs.count)]
         return [

@@ -154,6 +154,8 @@ class Block:
             scheme.dtype,
             (left.dtype, right.dtype, out.dtype),
             tile,
+            # No other product sums labels that one side lacks.
+            left_is_one=bool(scheme.product.depth) and not scheme.product.left.labels,
             left_is_vector=label in left.labels,
             out_is_vector=label in out.labels,
             depth_overlaps=label not in out.labels and self._length % tile.lanes > 0,

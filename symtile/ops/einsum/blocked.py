@@ -155,16 +155,17 @@ class Blocked(ProductStep):
         return out
 
     def _add_up(self, partial_sums: dict[int, Array], out: Array) -> None:
-        """In a fixed order, so that rounding does not depend on which thread came first."""
+        """Pairwise, in a fixed order, so that rounding does not depend on the threads' timing."""
         for first in range(0, len(partial_sums), self._parts):
             cell = self._results.cell(first // self._parts)
             access = self._block(cell.short).accesses[2]
-            total, *others = (
+            sums = [
                 partial_sums[share][: access.tensor.nbytes].view(self._scheme.dtype)
                 for share in range(first, first + self._parts)
-            )
-            for other in others:
-                total += other
+            ]
+            while len(sums) > 1:
+                for total in sums[: len(sums) // 2]:
+                    total += sums.pop()
             access.transfer(out, cell.out, partial_sums[first])
 
     def _visits(self, shares: range) -> Iterator[_Visit]:

@@ -15,6 +15,8 @@ LEAST_SCRATCH = 1 << 16
 """The bytes that a product may take beside its arrays, however small those are."""
 
 _MAX_TABLE = 1 << 14
+_FLOAT_TERMS_A_PART = 1 << 20
+"""A longer sum of floats is cut, so that its error does not keep growing with its length."""
 _PREFETCHED_CACHES = 2
 _BUFFER_CACHES = 4
 _BLOCK_CACHES = 16
@@ -46,7 +48,10 @@ class Blocking:
     def parts(self) -> int:
         """Into how many parts each sum is cut, each with a result of its own."""
         product = self.scheme.product
-        return min(self.blocks(product.depth), -(-self.tasks // self.blocks(product.out.labels)))
+        wanted = -(-self.tasks // self.blocks(product.out.labels))
+        if self.scheme.dtype.kind in "fc":
+            wanted = max(wanted, product.count(product.depth) // _FLOAT_TERMS_A_PART)
+        return min(self.blocks(product.depth), wanted)
 
     @property
     def imbalance(self) -> float:

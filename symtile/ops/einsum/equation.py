@@ -19,12 +19,14 @@ ELLIPSIS = "..."
 Labels: TypeAlias = tuple[str, ...]
 
 _LETTERS = string.ascii_uppercase + string.ascii_lowercase
+_FURTHER_LABELS = range(0x4E00, 0xA000)
+"""The characters for the list form's labels after the letters: the CJK ideographs."""
 _TOKEN = re.compile(r"\.\.\.|->|[^\s\ufeff]")
 
 
 @dataclass(frozen=True)
 class Equation:
-    """The letters of each operand and of the output, with at most one `ELLIPSIS` among each.
+    """The labels of each operand and of the output, with at most one `ELLIPSIS` among each.
 
     >>> print(parse("jA, j..."))
     jA,j...->...A
@@ -38,7 +40,7 @@ class Equation:
 
 
 def parse(text: str) -> Equation:
-    """The equation in `text`. With no `->`, the output has the letters that occur once, sorted."""
+    """The equation in `text`. With no `->`, the output has the labels that occur once, sorted."""
     if len(text) > MAX_EQUATION_CHARACTERS:
         raise LimitError(f"the equation has over {MAX_EQUATION_CHARACTERS:,} characters")
     terms: list[list[str]] = [[]]
@@ -75,12 +77,12 @@ def parse(text: str) -> Equation:
 
 
 def _check_label(text: str, position: int, token: str, term: list[str]) -> None:
-    if token != ELLIPSIS and token not in _LETTERS:
+    if token != ELLIPSIS and (token in ".->" or not token.isprintable()):
         raise ParseError.at(
             text,
             position,
             f"{token!r} is not a label",
-            fix="use the letters a-z and A-Z, '...', ',' and '->', as in '...ij,jk->...ik'",
+            fix="give each axis one character, as in '...ij,jk->...ik'",
         )
     if token == ELLIPSIS and ELLIPSIS in term:
         raise ParseError.at(
@@ -131,8 +133,11 @@ def _letter(label: Any, owner: str) -> str:
     if isinstance(label, bool):
         raise TypeError
     number = operator.index(label)
-    if not 0 <= number < len(_LETTERS):
+    count = len(_LETTERS) + len(_FURTHER_LABELS)
+    if not 0 <= number < count:
         raise ArgumentError(
-            f"label {number} of {owner} is out of range", fix=f"use 0 to {len(_LETTERS) - 1}"
+            f"label {number} of {owner} is out of range", fix=f"use 0 to {count - 1}"
         )
-    return _LETTERS[number]
+    if number < len(_LETTERS):
+        return _LETTERS[number]
+    return chr(_FURTHER_LABELS[number - len(_LETTERS)])

@@ -91,6 +91,8 @@ class ProductKernel:
     dtype: DType
     stored: tuple[DType, DType, DType]
     tile: Tile
+    left_is_one: bool
+    """Whether to add without multiplying: a complex infinity times 1 is partly NaN."""
     left_is_vector: bool
     out_is_vector: bool
     depth_overlaps: bool
@@ -269,7 +271,8 @@ class _Writer:
         strip = self.strip((columns[0] - panel.start) // ENTRY_BYTES)
         counters = [steps.start, self.cursor.load(), strip]
         zeros = [self.arithmetic.zero(self.tile.lanes)] * len(rows) * len(columns)
-        loop = _SumLoop(self.function, counters, zeros * self.arithmetic.parts)
+        parts = 1 if kernel.left_is_one else self.arithmetic.parts
+        loop = _SumLoop(self.function, counters, zeros * parts)
         step, cursor, strip = loop.counters
         if kernel.prefetches:
             # One line of the next block, so that memory works while this one is multiplied.
@@ -288,7 +291,7 @@ class _Writer:
         loop.repeat_if(step < steps.stop, [step, cursor, strip], sums)
         if kernel.prefetches:
             self.cursor.store(cursor)
-        return self.arithmetic.join_parts(sums, len(columns))
+        return sums if parts == 1 else self.arithmetic.join_parts(sums, len(columns))
 
     def add_products(
         self, lefts: Sequence[str], ys: Sequence[Value], step: Int, sums: Sequence[Value]
@@ -296,6 +299,8 @@ class _Writer:
         kernel, arithmetic, lanes = self.kernel, self.arithmetic, self.tile.lanes
         load_left = arithmetic.load_parts if kernel.left_is_vector else arithmetic.broadcast_parts
         ys = [self.fresh(y, step) for y in ys]
+        if kernel.left_is_one:
+            return list(map(arithmetic.add, sums, ys))
         results, totals = [], iter(sums)
         for pointer in lefts:
             for part in load_left(pointer, kernel.stored[0], lanes):

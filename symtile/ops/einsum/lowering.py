@@ -7,18 +7,20 @@ from symtile.ops.einsum.arithmetic import converts, has_kernel
 from symtile.ops.einsum.blocked import Blocked, BlockedUnary
 from symtile.ops.einsum.blocking import LEAST_SCRATCH
 from symtile.ops.einsum.dtypes import working_dtype
-from symtile.ops.einsum.matmul import BLAS_TYPES, Grouping, Matmul, choose_grouping
+from symtile.ops.einsum.matmul import BLAS_TYPES, ComplexMatmul, Grouping, Matmul, choose_grouping
 from symtile.ops.einsum.ordering import Needs, Path, contraction_order
 from symtile.ops.einsum.steps import Copy, Multiply, Reduce, Step, View
 from symtile.ops.einsum.tensors import DType, Product, Tensor
-from symtile.runtime import cache_bytes
+from symtile.runtime import cache_bytes, default_threads
 
 KERNEL_FROM_ELEMENTS = 1 << 18
 KERNEL_FROM_SECONDS = 1e-4
 """Less work stays on numpy. Size alone decides, so that a plan rounds alike on every call."""
 
-_BLAS_SIDE_IN_A_BATCH = 32
-_BLAS_SIDE_IN_A_LOOP = 128
+_BLAS_SIDE_IN_A_LOOP = 1024
+"""BLAS shares each matrix of a loop among its threads, which suits only large ones."""
+_SHARED_DOT_FROM = 1 << 20
+"""A dot of this many terms gains from the kernel's threads."""
 _SHORT_SUMS = range(16, 257)
 
 
@@ -113,14 +115,15 @@ class Lowering:
                 return self._emit(Blocked(given, self.dtype, self.threads), left, right)
             return self._emit(Multiply(given, self.dtype), left, right)
         grouping = choose_grouping(Product(*(_in_dtype(x, self.dtype) for x in given.tensors)))
-        if has_kernel(self.dtype) and not _suits_matmul(grouping, given):
+        if has_kernel(self.dtype) and not _suits_matmul(grouping, given, self.threads):
             return self._emit(Blocked(given, self.dtype, self.threads), left, right)
         left = self._arrange(left, grouping.arranged.left)
         right = self._arrange(right, grouping.arranged.right)
-        return self._emit(Matmul(grouping, self.threads), left, right)
+        matmul = ComplexMatmul if self.dtype.char in "FD" else Matmul
+        return self._emit(matmul(grouping, self.threads), left, right)
 
 
-def _suits_matmul(grouping: Grouping, given: Product) -> bool:
+def _suits_matmul(grouping: Grouping, given: Product, threads: int) -> bool:
     """Whether a product is brief, or BLAS can run it at full speed on the `given` arrays."""
     product = grouping.arranged
     if grouping.seconds < KERNEL_FROM_SECONDS:
@@ -130,14 +133,18 @@ def _suits_matmul(grouping: Grouping, given: Product) -> bool:
         return sum([x.nbytes for x in copies]) <= max(given.nbytes, LEAST_SCRATCH)
     if product != given or product.out.dtype.char not in BLAS_TYPES:
         return False
+    if grouping.is_dot and not grouping.loops:
+        return threads == 1 or product.multiplications < _SHARED_DOT_FROM
+    if threads < default_threads():
+        return False  # BLAS has one count of threads for the whole process, which is the user's.
+    if product.out.dtype.kind == "c" and product.count(product.depth) < _SHORT_SUMS.stop:
+        return False  # The search of the result for NaN would show.
     side = min(map(product.count, (grouping.rows, grouping.columns, grouping.depth)))
-    if not grouping.loops:
-        # BLAS clears the result and then adds to it, which shows beside short sums.
-        is_short = _SHORT_SUMS.start <= side and product.count(product.depth) in _SHORT_SUMS
-        return not (is_short and product.out.nbytes > cache_bytes(3) // 2)
-    # A loop over rows or columns makes BLAS pack the other operand again each time.
-    least = _BLAS_SIDE_IN_A_BATCH if grouping.loops == given.batch else _BLAS_SIDE_IN_A_LOOP
-    return side >= least
+    if grouping.loops:
+        return side >= _BLAS_SIDE_IN_A_LOOP
+    # BLAS clears the result and then adds to it, which shows beside short sums.
+    is_short = _SHORT_SUMS.start <= side and product.count(product.depth) in _SHORT_SUMS
+    return not (is_short and product.out.nbytes > cache_bytes(3) // 2)
 
 
 def _in_dtype(tensor: Tensor, dtype: DType) -> Tensor:

@@ -1,5 +1,7 @@
 """A product as `np.matmul`: which labels make up its matrices, and what must be copied first."""
 
+import cmath
+import functools
 import itertools
 import math
 from collections.abc import Callable
@@ -8,11 +10,11 @@ from functools import cached_property
 
 import numpy as np
 
-from symtile.ops.einsum.blas import one_blas_thread
+from symtile.ops.einsum.blocked import Blocked
 from symtile.ops.einsum.equation import Labels
 from symtile.ops.einsum.steps import Arrangement, ProductStep
 from symtile.ops.einsum.tensors import Product, Tensor
-from symtile.runtime import Array, default_threads, parallel
+from symtile.runtime import Array, parallel
 
 BLAS_TYPES = "fdFD"
 
@@ -24,6 +26,11 @@ _SECONDS_AN_ELEMENT_READ = 2e-10
 _SECONDS_A_BLAS_MULTIPLICATION = 2.5e-11
 _SECONDS_A_PLAIN_MULTIPLICATION = 1e-9
 _SECONDS_WORTH_A_THREAD = 2e-4
+
+# The error of a running sum grows with each term, so long sums are cut into runs of this many.
+_PLAIN_TERMS = 1 << 10
+_BLAS_DOT_TERMS = 1 << 13  # BLAS keeps a running sum in each lane of a few vectors.
+_BLAS_MATRIX_TERMS = 1 << 20  # BLAS cuts these into shorter runs itself.
 
 
 @dataclass(frozen=True)
@@ -43,6 +50,10 @@ class Grouping:
     def matrices(self) -> tuple[tuple[Labels, Labels], ...]:
         """The two axes of the left operand, of the right one and of the result."""
         return (self.rows, self.depth), (self.depth, self.columns), (self.rows, self.columns)
+
+    @property
+    def is_dot(self) -> bool:
+        return not (self.rows or self.columns)
 
     @cached_property
     def arranged(self) -> Product:
@@ -107,7 +118,7 @@ def _orders(labels: Labels, first: Tensor, second: Tensor, *, may_loop: bool) ->
 
 
 class Matmul(ProductStep):
-    """One call of `np.matmul` on views, or one for each of our threads."""
+    """`np.matmul` on views. Our threads share it only for types that BLAS lacks."""
 
     def __init__(self, grouping: Grouping, threads: int) -> None:
         product = grouping.arranged
@@ -117,22 +128,28 @@ class Matmul(ProductStep):
             Arrangement(tensor, [*loops, *axes])
             for tensor, axes in zip(product.tensors, grouping.matrices, strict=True)
         )
-        self.multiply: Callable[[Array, Array, Array], object] = np.matmul
         sizes = (product.count(axis) for axis in (grouping.rows, grouping.columns, grouping.depth))
         self.method = f"np.matmul, {' x '.join(map(str, sizes))}"
         if loops:
             self.method += f", {product.count(grouping.loops):,} times"
-        if grouping.seconds > _SECONDS_WORTH_A_THREAD and product.out.dtype.kind != "O":
-            self._share(threads, is_blas=product.out.dtype.char in BLAS_TYPES)
+        dtype = product.out.dtype
+        is_blas = dtype.char in BLAS_TYPES
+        blas_terms = _BLAS_DOT_TERMS if grouping.is_dot else _BLAS_MATRIX_TERMS
+        terms = blas_terms if is_blas else _PLAIN_TERMS
+        self.matmul: Callable[[Array, Array, Array], object] = np.matmul
+        if dtype.kind in "fc" and product.count(grouping.depth) > 2 * terms:
+            self.matmul = functools.partial(_matmul_in_runs, terms)
+            self.method += f", in runs of {terms:,} terms"
+        self.multiply: Callable[[Array, Array, Array], object] = self.matmul
+        if grouping.seconds > _SECONDS_WORTH_A_THREAD and not is_blas and dtype.kind != "O":
+            self._share(threads)
 
-    def _share(self, threads: int, *, is_blas: bool) -> None:
-        """Splits an axis among our threads, unless BLAS's own can split each matrix better."""
+    def _share(self, threads: int) -> None:
+        """Splits a loop among our threads if it splits evenly, and else the longest axis."""
         shape = self.out.shape
         self.axis = max(range(len(shape) - 2), key=shape.__getitem__, default=0)
         splits_evenly = shape[self.axis] % threads == 0 or shape[self.axis] >= 8 * threads
         if not (len(shape) > 2 and splits_evenly):
-            if is_blas and threads >= default_threads():
-                return
             self.axis = max(range(len(shape)), key=shape.__getitem__)
         self.threads = min(threads, shape[self.axis])
         self.multiply = self._multiply_on_threads
@@ -150,11 +167,37 @@ class Matmul(ProductStep):
         def multiply_part(part: int) -> None:
             cut = slice(extent * part // self.threads, extent * (part + 1) // self.threads)
             index = (*[slice(None)] * self.axis, cut)
-            np.matmul(
+            self.matmul(
                 left if self.axis == rank - 1 or left.shape[self.axis] == 1 else left[index],
                 right if self.axis == rank - 2 or right.shape[self.axis] == 1 else right[index],
                 out[index],
             )
 
-        with one_blas_thread:
-            parallel(multiply_part, self.threads, self.threads)
+        parallel(multiply_part, self.threads, self.threads)
+
+
+class ComplexMatmul(Matmul):
+    """BLAS turns complex infinities into NaN, so the kernel repeats a product that may hold any."""
+
+    def __init__(self, grouping: Grouping, threads: int) -> None:
+        super().__init__(grouping, threads)
+        self._product, self._threads = grouping.arranged, threads
+
+    @cached_property
+    def _on_kernel(self) -> Blocked:
+        return Blocked(self._product, self._product.out.dtype, self._threads)
+
+    def run(self, left: Array, right: Array, out: Array | None = None) -> Array:
+        out = Matmul.run(self, left, right, out)
+        is_finite = cmath.isfinite(np.vdot(out, out))  # Faster than `np.isfinite(out).all()`.
+        return out if is_finite else self._on_kernel.run(left, right, out)
+
+
+def _matmul_in_runs(terms: int, left: Array, right: Array, out: Array) -> None:
+    """`np.matmul`, as the sum of the products of runs of `terms`."""
+    runs, rest = divmod(left.shape[-1], terms)
+    lefts = left[..., rest:].reshape(*left.shape[:-1], runs, terms).swapaxes(-2, -3)
+    rights = right[..., rest:, :].reshape(*right.shape[:-2], runs, terms, right.shape[-1])
+    np.add.reduce(np.matmul(lefts, rights), axis=-3, out=out)
+    if rest:
+        out += np.matmul(left[..., :rest], right[..., :rest, :])

@@ -19,7 +19,7 @@ from symtile.ops.einsum.signature import LabelClass, Signature, bind
 from symtile.ops.einsum.tensors import DType, Tensor
 from symtile.plan.storage import Storage, row_major
 from symtile.plan.tensors import as_array, as_output, mark_written
-from symtile.runtime import Array, default_threads
+from symtile.runtime import Array, usable_threads
 from symtile.tiling import SymbolicTile
 
 if TYPE_CHECKING:
@@ -139,7 +139,7 @@ class EinsumPlan:
         output = Tensor.dense(signature.output, signature.extents, self.dtype)
         if len(strides) > len(operands):
             output = Tensor(output.labels, output.shape, strides[-1], self.dtype)
-        pipeline = Pipeline(operands, output, self.threads or default_threads())
+        pipeline = Pipeline(operands, output, usable_threads(self.threads))
         if len(self._pipelines) >= MAX_PIPELINES:
             self._pipelines.clear()
         self._pipelines[strides] = pipeline

@@ -29,6 +29,8 @@ _MAX_STRIDED_DEPTHS = (64, 8)
 """The same, for a left and a right operand that are read in place, a line for each term."""
 _PANEL_DEPTH = 512
 """The same, where vectors stream from a panel in the level 2 cache."""
+_FLOAT_DEPTH = 512
+"""The most terms in one running sum of floats, whose error grows with each."""
 _BOOLEAN_DEPTH = 128
 """How often a kernel looks whether boolean sums are all true already."""
 _PREFETCHED_DEPTH = 64
@@ -209,7 +211,8 @@ class Scheme:
         if not depth or self.rounds:
             return product.count(depth)
         if self.is_untiled:
-            return STREAMS * (self.walk.stretch or 4 * _MAX_DEPTH)
+            terms = STREAMS * (self.walk.stretch or 4 * _MAX_DEPTH)
+            return min(terms, _FLOAT_DEPTH) if self.dtype.kind in "fc" else terms
         if self.run[0] in depth:
             return _MAX_DEPTH
         limits = [_MAX_DEPTH]

@@ -62,7 +62,9 @@ class Signature:
         ranges = dims_of(self.shape_of(labels[len(dims) :]), Kind.RANGE)
         first = {label: (dims + ranges)[labels.index(label)] for label in labels}
         repeats = [axis for axis in range(rank) if labels.index(labels[axis]) != axis]
-        names = [f"{label}_{n}" if n in repeats else label for n, label in enumerate(labels)]
+        # A digit or a sign cannot name a variable, so its code point does.
+        words = [label if label[0].isalpha() else f"u{ord(label):04x}" for label in labels]
+        names = [f"{word}_{n}" if n in repeats else word for n, word in enumerate(words)]
         diagonal = [(dims[axis] - first[labels[axis]], (0, 0)) for axis in repeats]
         return tuple(
             IndexingMap(
