@@ -3,7 +3,7 @@
 import functools
 import re
 from collections.abc import Callable, Mapping, Sequence
-from typing import TypeAlias
+from typing import Literal, TypeAlias
 
 from symtile.errors import ArgumentError
 from symtile.hlo.type_syntax import integer, integers
@@ -22,6 +22,10 @@ _ANNOTATIONS = (
     "annotate_device_placement",
     "xla.sdy.FuncResultSharding",
 )
+# JAX lowers linear algebra to these on the CPU. Their options are LAPACK's letters, as numbers.
+_LAPACK = re.compile(r"lapack_[sdcz](potrf|trsm)_ffi")
+_LAPACK_OPTION = re.compile(r"\b(\w+)\s*=\s*([0-9]{2})\s*:\s*ui8")
+_LAPACK_TRANSPOSES = {"N": "NO_TRANSPOSE", "T": "TRANSPOSE", "C": "ADJOINT"}
 _WINDOW_FIELDS = ("size", "stride", "pad", "lhs_dilate", "rhs_dilate", "rhs_reversal")
 _SLICE = re.compile(r"\[([^\[\]:,]*+):([^\[\]:,]*+)(:[^\[\]:,]*+|)\]")
 _SLICES = re.compile(rf"(?:{_SLICE.pattern}(?:,|$))*")
@@ -50,6 +54,18 @@ class Attributes:
 
     def integers(self, name: str, default: str | None = None) -> tuple[int, ...]:
         return integers(self.text(name, default))
+
+    def number(self, name: str) -> float:
+        try:
+            return float(self.text(name))
+        except ValueError:
+            raise ArgumentError(f"{name} must be a number") from None
+
+    def flag(self, name: str, default: str = "false") -> bool:
+        text = self.text(name, default).lower()
+        if text not in ("true", "false"):
+            raise ArgumentError(f"{name} must be true or false")
+        return text == "true"
 
     def computations(self, name: str) -> tuple[Computation, ...]:
         names = [entry.strip().removeprefix("%") for entry in self.text(name).split(",")]
@@ -147,6 +163,27 @@ def _dot(a: Attributes) -> ops.Dot:
     return ops.Dot(*(a.integers(f"{part}_dims", "") for part in parts))
 
 
+def _ragged_dot(a: Attributes) -> ops.RaggedDot:
+    group_axis = a.integer("rhs_group_dims") if a.text("rhs_group_dims", "") else None
+    return ops.RaggedDot(_dot(a), a.integer("lhs_ragged_dims"), group_axis)
+
+
+def _triangular_solve(a: Attributes) -> ops.TriangularSolve:
+    transpose = a.text("transpose_a", "NO_TRANSPOSE").upper()
+    return ops.TriangularSolve(
+        a.flag("left_side"), a.flag("lower"), a.flag("unit_diagonal"), transpose
+    )
+
+
+def _batch_norm(kind: Literal["inference", "training", "grad"], a: Attributes) -> ops.BatchNorm:
+    return ops.BatchNorm(kind, a.integer("feature_index"), a.number("epsilon"))
+
+
+def _scan(a: Attributes) -> ops.Scan:
+    axis, carries = a.integer("dimensions"), a.integer("num_carries")
+    return ops.Scan(axis, carries, a.flag("is_reverse"), a.computation("to_apply"))
+
+
 def _gather(a: Attributes) -> ops.Gather:
     return ops.Gather(
         a.integers("offset_dims"),
@@ -182,20 +219,37 @@ def _conditional(a: Attributes) -> ops.Conditional:
     return ops.Conditional((a.computation("true_computation"), a.computation("false_computation")))
 
 
+def _lapack_call(routine: str, config: str) -> ops.Operation | None:
+    match routine, {name: chr(int(code)) for name, code in _LAPACK_OPTION.findall(config)}:
+        case "potrf", {"uplo": triangle}:
+            return ops.Cholesky(triangle == "L", is_lapack=True)
+        case "trsm", {"side": side, "uplo": triangle, "diag": diagonal, "trans_x": letter}:
+            transpose = _LAPACK_TRANSPOSES.get(letter, letter)
+            return ops.TriangularSolve(side == "L", triangle == "L", diagonal == "U", transpose)
+    return None
+
+
 def _custom_call(a: Attributes) -> ops.Operation:
     target = a.text("custom_call_target", "")
     if target == "TopK":
         return ops.TopK()
+    if routine := _LAPACK.fullmatch(target):
+        return _lapack_call(routine[1], a.text("backend_config", "")) or ops.Unknown(target)
     return ops.Copy() if target in _ANNOTATIONS else ops.Unknown(target)
 
 
 _BUILDERS: dict[str, Callable[[Attributes], ops.Operation]] = {
     "add-dependency": lambda a: ops.Copy(),
+    "after-all": lambda a: ops.AfterAll(),
     "async": lambda a: ops.Call(a.computation("calls")),
+    "batch-norm-grad": functools.partial(_batch_norm, "grad"),
+    "batch-norm-inference": functools.partial(_batch_norm, "inference"),
+    "batch-norm-training": functools.partial(_batch_norm, "training"),
     "bitcast": lambda a: ops.Bitcast(),
     "bitcast-convert": lambda a: ops.BitcastConvert(),
     "broadcast": lambda a: ops.Broadcast(a.integers("dimensions", "")),
     "call": lambda a: ops.Call(a.computation("to_apply")),
+    "cholesky": lambda a: ops.Cholesky(a.flag("lower")),
     "compare": _compare,
     "concatenate": lambda a: ops.Concatenate(a.integer("dimensions")),
     "conditional": _conditional,
@@ -209,27 +263,35 @@ _BUILDERS: dict[str, Callable[[Attributes], ops.Operation]] = {
     "fft": lambda a: ops.Fft(a.text("fft_type").upper(), a.integers("fft_length")),
     "fusion": lambda a: ops.Call(a.computation("calls")),
     "gather": _gather,
+    "get-dimension-size": lambda a: ops.GetDimensionSize(a.integer("dimensions")),
     "get-tuple-element": lambda a: ops.GetTupleElement(a.integer("index")),
     "iota": lambda a: ops.Iota(a.integer("iota_dimension")),
     "map": lambda a: ops.Map(a.computation("to_apply")),
     "opt-barrier": lambda a: ops.Copy(),
     "pad": _pad,
+    "partition-id": lambda a: ops.DeviceId(),
+    "ragged-dot": _ragged_dot,
     "reduce": lambda a: ops.Reduce(a.integers("dimensions"), a.computation("to_apply")),
     "reduce-precision": lambda a: ops.ReducePrecision(
         a.integer("exponent_bits"), a.integer("mantissa_bits")
     ),
     "reduce-window": lambda a: ops.ReduceWindow(a.window(), a.computation("to_apply")),
+    "replica-id": lambda a: ops.DeviceId(),
     "reshape": lambda a: ops.Reshape(),
     "reverse": lambda a: ops.Reverse(a.integers("dimensions")),
     "scaled-dot": _dot,
+    "scan": _scan,
     "scatter": _scatter,
     "select-and-scatter": lambda a: ops.SelectAndScatter(
         a.window(), a.computation("select"), a.computation("scatter")
     ),
+    "set-dimension-size": lambda a: ops.SetDimensionSize(),
     "slice": _slice,
     "sort": lambda a: ops.Sort(a.integer("dimensions"), a.computation("to_apply")),
-    "topk": lambda a: ops.TopK(a.text("largest", "true") == "true"),
+    "stochastic-convert": lambda a: ops.StochasticConvert(),
+    "topk": lambda a: ops.TopK(a.flag("largest", "true"), a.integer("k") if "k" in a else None),
     "transpose": lambda a: ops.Transpose(a.integers("dimensions")),
+    "triangular-solve": _triangular_solve,
     "tuple": lambda a: ops.Tuple(),
     "while": lambda a: ops.While(a.computation("condition"), a.computation("body")),
 }

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from symtile.program import floats
 from symtile.program.types import Array, Kind
 
 _INTEGER: tuple[Kind, ...] = ("signed", "unsigned")
@@ -66,7 +67,9 @@ def _remainder(x: Array, y: Array) -> Array:
 
 def _divide(x: Array, y: Array) -> Array:
     """On integers it rounds toward zero, and x / 0 has every bit set."""
-    if x.dtype.kind in "fc":
+    if x.dtype.kind == "c":
+        return floats.complex_divide(x, y)
+    if x.dtype.kind == "f":
         return np.asarray(x / y)
     return np.where(y == 0, ~np.zeros_like(x), (x - np.fmod(x, y)) // y)
 
@@ -83,10 +86,8 @@ def _round_half_away(x: Array) -> Array:
     return np.where(np.abs(x - whole) >= 0.5, whole + np.sign(x), whole)
 
 
-def _complex(real: Array, imaginary: Array) -> Array:
-    # real + 1j * imaginary would turn an infinite imaginary part into a real NaN.
-    parts = np.stack(np.broadcast_arrays(real, imaginary), axis=-1)
-    return parts.view(f"c{2 * parts.itemsize}")[..., 0]
+def _clamp(low: Array, x: Array, high: Array) -> Array:
+    return floats.minimum(floats.maximum(x, low), high)
 
 
 def _select(condition: Array, x: Array, y: Array) -> Array:
@@ -103,7 +104,11 @@ def _erf(x: Array) -> Array:
 
 
 def _logistic(x: Array) -> Array:
-    return np.asarray(1 / (1 + np.exp(-x)))
+    return _divide(np.ones((), x.dtype), np.asarray(1 + np.exp(-x)))
+
+
+def _rsqrt(x: Array) -> Array:
+    return _divide(np.ones((), x.dtype), np.asarray(np.sqrt(x)))
 
 
 FUNCTIONS: dict[str, Function] = {
@@ -115,28 +120,31 @@ FUNCTIONS: dict[str, Function] = {
     "asin": Function(1, _INEXACT, np.arcsin),
     "asinh": Function(1, _INEXACT, np.arcsinh),
     "atan": Function(1, _INEXACT, np.arctan),
-    "atan2": Function(2, _FLOAT, np.arctan2),
+    "atan2": Function(2, _INEXACT, floats.atan2),
     "atanh": Function(1, _INEXACT, np.arctanh),
     "cbrt": Function(1, _FLOAT, np.cbrt),
     "ceil": Function(1, _FLOAT, np.ceil),
-    "clamp": Function(3, _ANY, lambda low, x, high: np.minimum(np.maximum(x, low), high)),
-    "complex": Function(2, _FLOAT, _complex),
+    "clamp": Function(3, _ANY, _clamp),
+    "complex": Function(2, _FLOAT, floats.complex_of),
     "convert": Function(1, _ANY, lambda x: x),
     "cosh": Function(1, _INEXACT, np.cosh),
     "cosine": Function(1, _INEXACT, np.cos),
     "count-leading-zeros": Function(1, _INTEGER, _count_leading_zeros, needs_bits=True),
     "divide": Function(2, _NUMBER, _divide),
     "erf": Function(1, _FLOAT, _erf),
+    "exp2": Function(1, _INEXACT, np.exp2),
     "exponential": Function(1, _INEXACT, np.exp),
     "exponential-minus-one": Function(1, _INEXACT, np.expm1),
     "floor": Function(1, _FLOAT, np.floor),
+    "fma": Function(3, _FLOAT, floats.fused_multiply_add),
     "imag": Function(1, _INEXACT, np.imag),
     "is-finite": Function(1, _FLOAT, np.isfinite),
     "log": Function(1, _INEXACT, np.log),
-    "log-plus-one": Function(1, _INEXACT, np.log1p),
+    "log-plus-one": Function(1, _INEXACT, floats.log1p),
+    "log2": Function(1, _INEXACT, np.log2),
     "logistic": Function(1, _INEXACT, _logistic),
-    "maximum": Function(2, _ANY, np.maximum),
-    "minimum": Function(2, _ANY, np.minimum),
+    "maximum": Function(2, _ANY, floats.maximum),
+    "minimum": Function(2, _ANY, floats.minimum),
     "mulhi": Function(2, _INTEGER, _multiply_high, needs_bits=True),
     "multiply": Function(2, _ANY, np.multiply),
     "negate": Function(1, _NUMBER, np.negative),
@@ -150,7 +158,7 @@ FUNCTIONS: dict[str, Function] = {
     "remainder": Function(2, _INTEGER + _FLOAT, _remainder),
     "round-nearest-afz": Function(1, _FLOAT, _round_half_away),
     "round-nearest-even": Function(1, _FLOAT, np.rint),
-    "rsqrt": Function(1, _INEXACT, lambda x: 1 / np.sqrt(x)),
+    "rsqrt": Function(1, _INEXACT, _rsqrt),
     "select": Function(3, _ANY, _select),
     "shift-left": Function(2, _INTEGER, _shift_left, needs_bits=True),
     "shift-right-arithmetic": Function(2, _INTEGER, _shift_right_arithmetic, needs_bits=True),

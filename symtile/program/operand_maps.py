@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import NamedTuple, TypeAlias
 
 from symtile import indexing
-from symtile.affine import Expr, IndexingMap, Kind, as_expr, dims_of
+from symtile.affine import Bound, Expr, IndexingMap, Interval, Kind, as_expr, dims_of
 from symtile.program import operations as ops
 from symtile.program.shapes import bitcast_layouts
 from symtile.program.types import ArrayType
@@ -31,6 +31,12 @@ def _wholes(result: ArrayType, operands: Types) -> Maps:
     """Each output element reads all of each operand."""
     sweeps = (dims_of(x.shape, Kind.RANGE) for x in operands)
     return [IndexingMap(dims_of(result.shape), ranges, ranges=ranges) for ranges in sweeps]
+
+
+def _unread(result: ArrayType, x: ArrayType) -> IndexingMap:
+    """The map to an operand of which no element is read."""
+    never = Bound(as_expr(0), Interval(1, 1))
+    return IndexingMap(dims_of(result.shape), [0] * x.rank, constraints=[never])
 
 
 def starts(op: ops.Operation, operands: Types, maps: Maps) -> list[Start]:
@@ -120,6 +126,8 @@ def _dynamic_update_slice(op: ops.DynamicUpdateSlice, result: ArrayType, operand
 @operand_maps.register
 def _gather(op: ops.Gather, result: ArrayType, operands: Types) -> Maps:
     x, indices = operands
+    if result.size and 0 in op.slice_sizes:
+        return [_unread(result, x), _unread(result, indices)]
     return list(indexing.gather(x.shape, indices.shape, **vars(op)))
 
 
@@ -156,3 +164,19 @@ def _convolution(op: ops.Convolution, result: ArrayType, operands: Types) -> Map
 @operand_maps.register
 def _contraction(op: ops.Contraction, result: ArrayType, operands: Types) -> Maps:
     return [*op.maps, *_wholes(result, operands[len(op.maps) :])]
+
+
+@operand_maps.register
+def _batch_norm(op: ops.BatchNorm, result: ArrayType, operands: Types) -> Maps:
+    """The first result has the input's shape. Any others have one element for each feature."""
+    shape, is_first = operands[0].shape, result.rank == operands[0].rank
+    feature = indexing.broadcast([shape[op.axis]], result.shape, [op.axis if is_first else 0])
+    if op.kind == "inference":
+        return [IndexingMap.identity(shape)] + [feature] * 4
+    ranges = dims_of(shape[: op.axis] + shape[op.axis + 1 :], Kind.RANGE)
+    index = [*ranges[: op.axis], *feature.results, *ranges[op.axis :]]
+    batch = IndexingMap(feature.dims, index, ranges=ranges)
+    weight = feature if is_first else _unread(result, operands[1])
+    if op.kind == "training":
+        return [batch, weight, weight]
+    return [batch, weight, feature, feature, batch]

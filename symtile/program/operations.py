@@ -1,7 +1,7 @@
 """What an instruction does, as plain data. The semantics are those of XLA's operations."""
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, TypeAlias
+from typing import TYPE_CHECKING, Literal, TypeAlias
 
 from symtile.affine import IndexingMap
 from symtile.indexing import Padding, WindowAxis
@@ -83,6 +83,10 @@ class Compare(Pointwise):
 class ReducePrecision(Pointwise):
     exponent_bits: int
     mantissa_bits: int
+
+
+class StochasticConvert(Pointwise):
+    """Rounds away from zero where the second operand, as a fraction, is below the first one's."""
 
 
 @dataclass(frozen=True)
@@ -203,6 +207,40 @@ class Contraction(Reduction):
 
 
 @dataclass(frozen=True)
+class BatchNorm(Operation):
+    """`axis` holds the features. Statistics are taken over all the other axes."""
+
+    kind: Literal["inference", "training", "grad"]
+    axis: int
+    epsilon: float
+
+
+@dataclass(frozen=True)
+class GetDimensionSize(Opaque):
+    """It is no constant, since an earlier `set-dimension-size` would change it."""
+
+    axis: int
+
+
+class AfterAll(Opaque):
+    """Joins tokens into one."""
+
+
+@dataclass(frozen=True)
+class Scan(Opaque):
+    """The operands are arrays, then the first values of `carries` carries.
+
+    The body takes one slice of each array, then the carries. It gives one slice of each output,
+    then the next carries.
+    """
+
+    axis: int
+    carries: int
+    reverse: bool
+    body: "Computation"
+
+
+@dataclass(frozen=True)
 class While(Opaque):
     condition: "Computation"
     body: "Computation"
@@ -221,7 +259,10 @@ class Sort(Opaque):
 
 @dataclass(frozen=True)
 class TopK(Opaque):
+    """The custom call has no `k`: its result's type says how many it takes."""
+
     largest: bool = True
+    k: int | None = None
 
 
 @dataclass(frozen=True)
@@ -234,7 +275,7 @@ class Scatter(Opaque):
     scatter_indices_batching_dims: Axes
     body: "Computation"
 
-    def as_gather(self, rank: int, update_shape: tuple[int, ...]) -> Gather:
+    def as_gather(self, shape: tuple[int, ...], update_shape: tuple[int, ...]) -> Gather:
         """The gather that reads the elements which this scatter writes."""
         dropped = self.inserted_window_dims + self.input_batching_dims
         window = (update_shape[axis] for axis in self.update_window_dims)
@@ -243,7 +284,9 @@ class Scatter(Opaque):
             self.inserted_window_dims,
             self.scatter_dims_to_operand_dims,
             self.index_vector_dim,
-            tuple(1 if axis in dropped else next(window, 0) for axis in range(rank)),
+            tuple(
+                min(n, 1) if axis in dropped else next(window, 0) for axis, n in enumerate(shape)
+            ),
             self.input_batching_dims,
             self.scatter_indices_batching_dims,
         )
@@ -265,7 +308,53 @@ class Fft(Opaque):
 
 
 @dataclass(frozen=True)
+class Cholesky(Opaque):
+    """LAPACK's keeps the other triangle, and also gives the number of the pivot that failed."""
+
+    lower: bool
+    is_lapack: bool = False
+
+
+@dataclass(frozen=True)
+class TriangularSolve(Opaque):
+    """`transpose` is NO_TRANSPOSE, TRANSPOSE or ADJOINT."""
+
+    left_side: bool
+    lower: bool
+    unit_diagonal: bool
+    transpose: str
+
+
+@dataclass(frozen=True)
+class RaggedDot(Opaque):
+    """A dot whose third operand cuts `ragged_axis` of the left one into groups.
+
+    On a free axis, each group meets its own slice along `group_axis` of the right operand. On a
+    contracting axis, each group gives its own result. On a batch axis, groups change nothing.
+    """
+
+    dot: Dot
+    ragged_axis: int
+    group_axis: int | None
+
+    def grouped_axes(self, rank: int) -> Axes:
+        """The left operand's axes along which the group sizes may vary, then the ragged axis."""
+        batch, contracting = self.dot.lhs_batch, self.dot.lhs_contracting
+        free = tuple(axis for axis in range(rank) if axis not in batch + contracting)
+        axes = batch + (contracting if self.ragged_axis in contracting else free)
+        return axes[: axes.index(self.ragged_axis) + 1]
+
+
+@dataclass(frozen=True)
 class Unknown(Opaque):
     """Anything else, such as a collective. `target` is the function of a custom call."""
 
     target: str = ""
+
+
+class DeviceId(Unknown):
+    """`replica-id` or `partition-id`, of which only the type is known."""
+
+
+class SetDimensionSize(Unknown):
+    """It has its first operand's type, as an axis `<=n` counts as `n`."""

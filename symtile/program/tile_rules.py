@@ -1,6 +1,7 @@
 """Computes one value on its boxes, from its operands on theirs."""
 
 import functools
+import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -12,11 +13,14 @@ from symtile.program import operations as ops
 from symtile.program.blocks import Block, extended, points, poison
 from symtile.program.boxes import Boxes
 from symtile.program.evaluate import along, apply, as_indices
-from symtile.program.evaluate.arithmetic import contract, domain_mask, fold
-from symtile.program.evaluate.elements import convert, reinterpret, widest
+from symtile.program.evaluate.arithmetic import as_factor, contract, domain_mask, fold, masked
+from symtile.program.evaluate.elements import convert, reinterpret
+from symtile.program.evaluate.normalization import batch_norm
 from symtile.program.nodes import Node
 from symtile.program.shapes import bitcast_layouts
 from symtile.program.types import Array
+
+_WITH_RANGES = (ops.Reduction, ops.BatchNorm, ops.Bitcast, ops.BitcastConvert)
 
 
 class Stride(NamedTuple):
@@ -43,7 +47,7 @@ class Operands:
         self._lead = lead
         self._strides = dict(enumerate(strides))
         ranges = max((m.ranges for m in node.step.maps), key=len, default=())
-        has_own = isinstance(node.value.operation, ops.Reduction | ops.Bitcast | ops.BitcastConvert)
+        has_own = isinstance(node.value.operation, _WITH_RANGES)
         self.extents = tuple(s.extent for s in ranges) if has_own else ()
         self._first_range = lead + node.value.type.rank
         self._rank = self._first_range + len(self.extents)
@@ -89,6 +93,10 @@ class Operands:
 
     def values(self, number: int) -> Array:
         return self._joined(self._take(number, self.node.step.maps[number]))
+
+    def in_place(self, number: int) -> Array:
+        """An operand of the result's shape, at the result's own index."""
+        return self._take(number, IndexingMap.identity(self.node.value.type.shape))
 
     def mask(self, number: int) -> Array | None:
         """Where an operand's map is in its domain, or None if it is so everywhere."""
@@ -143,6 +151,12 @@ def _move(op: ops.Movement, operands: Operands) -> Array:
 
 
 @_rule.register
+def _gather(op: ops.Gather, operands: Operands) -> Array:
+    x = operands.values(0)
+    return np.zeros_like(x) if 0 in op.slice_sizes else x
+
+
+@_rule.register
 def _pad(op: ops.Pad, operands: Operands) -> Array:
     return operands.values_or(0, operands.values(1))
 
@@ -191,10 +205,20 @@ def _reduce(op: ops.Reduce | ops.ReduceWindow, operands: Operands) -> Array:
 @_rule.register
 def _product(op: ops.Dot | ops.Convolution | ops.Contraction, operands: Operands) -> Array:
     count = len(op.maps) if isinstance(op, ops.Contraction) else len(operands)
-    factors = []
-    for number in range(count):
-        x, inside = widest(operands.values(number)), operands.mask(number)
-        factors.append(x if inside is None else np.where(inside, x, 0))
+    factors = [as_factor(operands.values(n), operands.node.value.type) for n in range(count)]
+    factors = masked(factors, [operands.mask(number) for number in range(count)])
     if isinstance(op, ops.Dot) and count == 4:
         factors = [factors[0] * factors[2], factors[1] * factors[3]]
     return contract(factors, operands.extents)
+
+
+@_rule.register
+def _batch_norm(op: ops.BatchNorm, operands: Operands) -> Array:
+    value, count = operands.node.value, len(operands.extents)
+    batch = [operands.values(number) for number in range(len(operands))]
+    own = [
+        operands.in_place(number) if m.ranges and not value.leaf else batch[number]
+        for number, m in enumerate(operands.node.step.maps)
+    ]
+    axes = tuple(range(-count, 0))
+    return batch_norm(op, own, batch, axes, math.prod(operands.extents))[value.leaf].squeeze(axes)

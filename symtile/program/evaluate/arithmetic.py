@@ -2,7 +2,7 @@
 
 import functools
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -10,7 +10,9 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 from symtile.affine import IndexingMap
 from symtile.arguments import Shape
+from symtile.errors import UnsupportedError
 from symtile.indexing import Padding, WindowAxis
+from symtile.program import floats
 from symtile.program import operations as ops
 from symtile.program.evaluate import elements
 from symtile.program.evaluate.elements import native, widest
@@ -19,7 +21,7 @@ from symtile.program.evaluate.movement import as_indices, pad
 from symtile.program.functions import FUNCTIONS
 from symtile.program.graph import Computation, Instruction
 from symtile.program.inline import flatten
-from symtile.program.types import Array
+from symtile.program.types import Array, ArrayType
 
 _COMPARISONS: dict[str, np.ufunc] = {
     "EQ": np.equal,
@@ -29,8 +31,19 @@ _COMPARISONS: dict[str, np.ufunc] = {
     "GT": np.greater,
     "GE": np.greater_equal,
 }
-_FOLDED_AT_ONCE = 1 << 22
-_COMMUTATIVE = ("add", "multiply", "maximum", "minimum", "and", "or", "xor")
+_FOLDED_AT_ONCE = 1 << 16
+"""Windows with more elements than this in all share their partial results."""
+_COMMUTATIVE: dict[str, np.ufunc] = {
+    "add": np.add,
+    "multiply": np.multiply,
+    "maximum": np.maximum,
+    "minimum": np.minimum,
+    "and": np.bitwise_and,
+    "or": np.bitwise_or,
+    "xor": np.bitwise_xor,
+}
+# numpy's maximum and minimum take either zero. These give the right sign bit from the operands'.
+_SIGN_OF_EXTREME: dict[str, np.ufunc] = {"maximum": np.logical_and, "minimum": np.logical_or}
 
 
 @rule.register
@@ -52,18 +65,30 @@ def _reduce_precision(op: ops.ReducePrecision, instruction: Instruction, operand
 
 
 @rule.register
+def _stochastic(op: ops.StochasticConvert, instruction: Instruction, operands: Arrays) -> Array:
+    if instruction.result.kind != "signed":
+        raise UnsupportedError(
+            f"cannot evaluate {instruction.label}",
+            cause="XLA defines stochastic rounding only to signed integers",
+        )
+    x, random = map(widest, operands)
+    fraction, whole = np.modf(np.abs(x))
+    threshold = np.ldexp(fraction, instruction.operand_types[1].bits).astype(np.uint64)
+    return np.asarray(np.copysign(whole + (random < threshold), x))
+
+
+@rule.register
 def _map(op: ops.Map, instruction: Instruction, operands: Arrays) -> Arrays:
     return call_on_elements(op.body, operands)
 
 
-def _as_ufunc(body: Computation) -> np.ufunc | None:
-    """The numpy function that a reducer is, if it is one."""
-    inputs, (output, *others) = flatten(body)
-    match output.operation:
-        case ops.Elementwise(name) if name in _COMMUTATIVE and not others:
-            function = FUNCTIONS[name].compute
-            if set(output.operands) == set(inputs) and isinstance(function, np.ufunc):
-                return function
+def commutative_function(body: Computation) -> str | None:
+    """The opcode, if all that a computation gives is one such function of its two parameters."""
+    inputs, outputs = flatten(body)
+    match list(set(outputs)):
+        case [output] if isinstance(op := output.operation, ops.Elementwise):
+            if op.function in _COMMUTATIVE and set(output.operands) == set(inputs):
+                return op.function
     return None
 
 
@@ -76,8 +101,8 @@ def fold(
     length = math.prod(shape[len(kept) :])
     if not length:
         return [np.broadcast_to(value, kept) for value in initial]
-    if function := _as_ufunc(body):
-        return [_fold_ufunc(function, native(arrays[0]), widest(initial[0]), count, where)]
+    if function := commutative_function(body):
+        return [_fold_commutative(function, native(arrays[0]), widest(initial[0]), count, where)]
     # Joining neighbours keeps the order, so the reducer need only be associative.
     present = np.broadcast_to(True if where is None else where, shape)
     columns = [native(x).reshape(*kept, length) for x in (present, *arrays)]
@@ -98,17 +123,33 @@ def _join(body: Computation, left: Arrays, right: Arrays) -> list[Array]:
     return [left[0] | right[0], *both]
 
 
-def _fold_ufunc(
-    function: np.ufunc, x: Array, start: Array, count: int, where: Array | None
+def _neutral(function: str, start: Array) -> Array:
+    """A value that changes nothing in a reduction that begins with `start`."""
+    # Taking a maximum, say, with the initial value once more changes nothing.
+    return np.asarray({"add": -0.0, "multiply": 1, "xor": 0}.get(function, start))
+
+
+def _fold_commutative(
+    function: str, x: Array, start: Array, count: int, where: Array | None
 ) -> Array:
+    axes = tuple(range(-count, 0))
     if where is not None:
-        # Taking a maximum, say, with the initial value once more changes nothing.
-        is_idempotent = function not in (np.add, np.multiply, np.bitwise_xor)
-        neutral = start.reshape(start.shape + (1,) * count) if is_idempotent else function.identity
-        x = np.where(where, x, np.asarray(neutral).astype(x.dtype))
-    accumulates = function in (np.add, np.multiply) and x.dtype != bool
-    total = function.reduce(x, tuple(range(-count, 0)), start.dtype if accumulates else x.dtype)
-    return np.asarray(function(widest(np.asarray(total)), start))
+        neutral = _neutral(function, start.reshape(start.shape + (1,) * count))
+        x = np.where(where, x, neutral.astype(x.dtype))
+    dtype = start.dtype if function in ("add", "multiply") and x.dtype != bool else x.dtype
+    first: dict[str, Any] = {"initial": -0.0} if function == "add" and dtype.kind == "f" else {}
+    total = np.asarray(_COMMUTATIVE[function].reduce(x, axes, dtype, **first))
+    if function in _SIGN_OF_EXTREME and floats.has_float_zero(total):
+        total = floats.with_sign(total, _SIGN_OF_EXTREME[function].reduce(np.signbit(x), axes))
+    return np.asarray(FUNCTIONS[function].compute(widest(total), start))
+
+
+def accumulate(function: str, x: Array) -> Array:
+    """The running totals of a commutative function along the first axis."""
+    totals = _COMMUTATIVE[function].accumulate(x)
+    if function in _SIGN_OF_EXTREME and floats.has_float_zero(totals):
+        return floats.with_sign(totals, _SIGN_OF_EXTREME[function].accumulate(np.signbit(x)))
+    return totals
 
 
 @rule.register
@@ -118,12 +159,17 @@ def _reduce(op: ops.Reduce, instruction: Instruction, operands: Arrays) -> Array
     return fold(op.body, arrays, operands[half:], count)
 
 
-def windows(x: Array, fill: int, window: Sequence[WindowAxis], instruction: Instruction) -> Array:
-    """Every window of x: the axes that place it, then those within it."""
+def _padded(x: Array, fill: Any, window: Sequence[WindowAxis], instruction: Instruction) -> Array:
     padding = tuple(Padding(w.low, w.high, w.base_dilation - 1) for w in window)
     pairs = zip(window, x.shape, strict=True)
     require_size([abs(w.low) + n * w.base_dilation + abs(w.high) for w, n in pairs], instruction)
-    padded = pad(native(x), np.array(fill), padding)
+    x = native(x)
+    return pad(x, np.asarray(fill).astype(x.dtype), padding)
+
+
+def windows(x: Array, fill: int, window: Sequence[WindowAxis], instruction: Instruction) -> Array:
+    """Every window of x: the axes that place it, then those within it."""
+    padded = _padded(x, fill, window, instruction)
     spans = [(w.size - 1) * w.dilation + 1 for w in window]
     places = [slice(None, None, w.stride) for w in window]
     within = [slice(None, None, -w.dilation if w.reversed else w.dilation) for w in window]
@@ -132,23 +178,68 @@ def windows(x: Array, fill: int, window: Sequence[WindowAxis], instruction: Inst
 
 @rule.register
 def _reduce_window(op: ops.ReduceWindow, instruction: Instruction, operands: Arrays) -> Arrays:
-    half = len(operands) // 2
-    arrays = [windows(x, 0, op.window, instruction) for x in operands[:half]]
-    is_padded = any(w.low > 0 or w.high > 0 or w.base_dilation > 1 for w in op.window)
     # As in XLA's backends, padding is skipped. It is not filled with the initial value.
-    real = windows(np.ones(operands[0].shape, bool), 0, op.window, instruction)
-    # The windows are a view, but folding copies them: a cumulative sum would take n^2 memory.
-    shape = instruction.result.shape
-    axis = max(range(len(shape)), key=shape.__getitem__, default=0)
-    count = min(-(-real.size // _FOLDED_AT_ONCE), max(shape, default=1))
+    half = len(operands) // 2
+    if instruction.result.size * math.prod(w.size for w in op.window) <= _FOLDED_AT_ONCE:
+        present = np.ones(operands[0].shape, bool)
+        real, *arrays = (windows(x, 0, op.window, instruction) for x in (present, *operands[:half]))
+        return fold(op.body, arrays, operands[half:], len(op.window), real)
+    join: Callable[[Arrays, Arrays], list[Array]]
+    if function := commutative_function(op.body):
+        x, start = map(widest if function in ("add", "multiply") else native, operands)
+        columns = [_padded(x, _neutral(function, start), op.window, instruction)]
+        initial, join = [start], functools.partial(_join_commutative, function)
+    else:
+        present = np.ones(operands[0].shape, bool)
+        columns = [_padded(x, 0, op.window, instruction) for x in (present, *operands[:half])]
+        initial = [np.array(True), *map(native, operands[half:])]
+        join = functools.partial(_join, op.body)
+    # The last axis goes first, which keeps each window's elements in row-major order.
+    for axis, count in reversed(list(enumerate(instruction.result.shape))):
+        columns = _fold_windows(join, columns, axis, op.window[axis], count)
+    return join(initial, columns)[-half:]
 
-    def folded(where: Array, *slabs: Array) -> list[Array]:
-        return fold(op.body, slabs, operands[half:], len(shape), where if is_padded else None)
 
-    if count <= 1:
-        return folded(real, *arrays)
-    parts = map(folded, *(np.array_split(x, count, axis) for x in (real, *arrays)))
-    return [np.concatenate(slabs, axis) for slabs in zip(*parts, strict=True)]
+def _join_commutative(function: str, left: Arrays, right: Arrays) -> list[Array]:
+    return [np.asarray(FUNCTIONS[function].compute(left[0], right[0]))]
+
+
+def _fold_windows(
+    join: Callable[[Arrays, Arrays], list[Array]],
+    runs: list[Array],
+    axis: int,
+    window: WindowAxis,
+    count: int,
+) -> list[Array]:
+    """Reduces `count` windows along one axis, in time n log(size).
+
+    A window is one run of 2^k taps for each bit k of its size, the longest first. Each round joins
+    pairs of runs into runs twice as long. It keeps only every `spacing`th: no window needs others.
+    """
+
+    def part(start: int, step: int, length: int) -> list[Array]:
+        return [
+            x[(slice(None),) * axis + (slice(start, start + step * length, step),)] for x in runs
+        ]
+
+    stride, spacing = window.stride if count > 1 else 0, 1
+    total: list[Array] = []
+    for bit in range(window.size.bit_length()):
+        span, longer = window.dilation << bit, window.size >> (bit + 1)
+        if window.size >> bit & 1:
+            run = part(2 * span * longer // spacing, stride // spacing or 1, count)
+            total = join(run, total) if total else run
+        if longer:
+            shift, step = span // spacing, math.gcd(stride, 2 * span) // spacing
+            length = len(range(shift, runs[0].shape[axis], step))
+            runs, spacing = join(part(0, step, length), part(shift, step, length)), spacing * step
+    return total
+
+
+def as_factor(x: Array, result: ArrayType) -> Array:
+    """An operand of a product, in 64 bits. XLA converts integers to a float result's type first."""
+    is_converted = native(x).dtype.kind in "biu" and result.kind in ("float", "complex")
+    return widest(elements.convert(x, result.element) if is_converted else x)
 
 
 def batched_product(lhs: Array, rhs: Array, op: ops.Dot) -> Array:
@@ -177,7 +268,7 @@ def _scaled(x: Array, scale: Array) -> Array:
 
 @rule.register
 def _dot(op: ops.Dot, instruction: Instruction, operands: Arrays) -> Array:
-    lhs, rhs, *scales = map(widest, operands)
+    lhs, rhs, *scales = (as_factor(x, instruction.result) for x in operands)
     if scales:
         lhs, rhs = map(_scaled, (lhs, rhs), scales)
     return batched_product(lhs, rhs, op)
@@ -191,8 +282,8 @@ def _at(last_axes: Sequence[int | slice]) -> Any:
 def _convolution(op: ops.Convolution, instruction: Instruction, operands: Arrays) -> Array:
     if not operands[1].size:
         return np.zeros(instruction.result.shape)
-    x = widest(operands[0]).transpose(op.input_axes)
-    kernel = widest(operands[1]).transpose(op.kernel_axes)
+    x = as_factor(operands[0], instruction.result).transpose(op.input_axes)
+    kernel = as_factor(operands[1], instruction.result).transpose(op.kernel_axes)
     groups, spatial = op.feature_groups * op.batch_groups, len(op.window)
     batch, (outputs, inputs) = x.shape[0] // op.batch_groups, kernel.shape[:2]
     if op.batch_groups > 1:
@@ -206,9 +297,26 @@ def _convolution(op: ops.Convolution, instruction: Instruction, operands: Arrays
         batched_product(kernel[_at(tap)], patches[_at((0, 0, 0, *tap))], over_features)
         for tap in np.ndindex(kernel.shape[3:])
     )
+    if not np.isfinite(kernel).all():  # padding is skipped, but zero times infinity is NaN
+        real = windows(np.ones(x.shape[3:], bool), 0, op.window, instruction)
+        taps = zip(np.ndindex(kernel.shape[3:]), products, strict=True)
+        products = (np.where(real[_at(tap)], product, 0) for tap, product in taps)
     total = functools.reduce(np.add, products)
     by_feature = np.reshape(total, (outputs, batch, *patches.shape[3 : 3 + spatial]))
     return by_feature.swapaxes(0, 1).transpose(np.argsort(op.output_axes).tolist())
+
+
+def masked(factors: Arrays, masks: Sequence[Array | None]) -> list[Array]:
+    """Factors whose product is zero wherever one of them is outside its mask."""
+    results = []
+    for x, own in zip(factors, masks, strict=True):
+        x = x if own is None else np.where(own, x, 0)
+        # Another factor's zero would not cancel an infinity.
+        for other in masks:
+            if other is not None and other is not own and not np.isfinite(x).all():
+                x = np.where(other, x, 0)
+        results.append(x)
+    return results
 
 
 def contract(factors: Arrays, extents: Shape) -> Array:
@@ -245,7 +353,7 @@ def _contraction(op: ops.Contraction, instruction: Instruction, operands: Arrays
     shape, ranges = instruction.result.shape, op.maps[0].ranges
     extents = tuple(s.extent for s in ranges)
     grid = np.indices(shape + extents, sparse=True)
-    factors = []
+    factors, masks = [], []
     for m, x in zip(op.maps, operands, strict=False):
         if m.is_known_empty or not x.size:
             return np.zeros(shape)
@@ -255,6 +363,7 @@ def _contraction(op: ops.Contraction, instruction: Instruction, operands: Arrays
         index = [
             np.clip(e.evaluate(values), 0, n - 1) for e, n in zip(m.results, x.shape, strict=True)
         ]
-        factor = np.where(domain_mask(m, values), widest(np.asarray(x[tuple(index)])), 0)
+        factor, inside = widest(np.asarray(x[tuple(index)])), domain_mask(m, values)
         factors.append(factor.reshape(factor.shape or (1,) * len(grid)))
-    return np.broadcast_to(contract(factors, extents), shape)
+        masks.append(None if inside.all() else inside)
+    return np.broadcast_to(contract(masked(factors, masks), extents), shape)

@@ -6,7 +6,7 @@ import numpy as np
 
 from symtile.errors import LimitError
 from symtile.program import operations as ops
-from symtile.program.evaluate.arithmetic import windows
+from symtile.program.evaluate.arithmetic import accumulate, commutative_function, windows
 from symtile.program.evaluate.elements import native, total_order_key, widest
 from symtile.program.evaluate.interpreter import Arrays, call, call_on_elements, rule
 from symtile.program.evaluate.movement import gather_positions
@@ -24,6 +24,33 @@ def _while(op: ops.While, instruction: Instruction, operands: Arrays) -> Arrays:
             return state
         state = call(op.body, state)
     raise LimitError(f"{instruction.label} has not ended after {MAX_LOOP_STEPS:,} steps")
+
+
+@rule.register
+def _after_all(op: ops.AfterAll, instruction: Instruction, operands: Arrays) -> Array:
+    return np.zeros((), bool)
+
+
+@rule.register
+def _scan(op: ops.Scan, instruction: Instruction, operands: Arrays) -> Arrays:
+    def in_order(x: Array) -> Array:
+        return np.moveaxis(x, op.axis, 0)[:: -1 if op.reverse else 1]
+
+    count, leaves = len(operands) - op.carries, instruction.type.leaves
+    arrays, carries = list(map(in_order, operands[:count])), list(operands[count:])
+    outputs = [np.empty(x.shape, x.dtype) for x in leaves[: len(leaves) - op.carries]]
+    slots = list(map(in_order, outputs))
+    if count == op.carries == 1 and (function := commutative_function(op.body)):
+        totals = accumulate(function, np.concatenate([widest(carries[0])[None], widest(arrays[0])]))
+        for slot in slots:
+            slot[...] = totals[1:]
+        return [*outputs, totals[-1]]
+    for step in range(len(arrays[0])):
+        results = call(op.body, [x[step] for x in arrays] + carries)
+        carries = results[len(slots) :]
+        for slot, result in zip(slots, results, strict=False):
+            slot[step] = result
+    return outputs + carries
 
 
 @rule.register
@@ -89,7 +116,7 @@ def _combine_at(body: Computation, arrays: Arrays, positions: Array, updates: Ar
 def _scatter(op: ops.Scatter, instruction: Instruction, operands: Arrays) -> Arrays:
     count = len(operands) // 2
     arrays, indices, updates = operands[:count], operands[count], operands[count + 1 :]
-    gather = op.as_gather(arrays[0].ndim, updates[0].shape)
+    gather = op.as_gather(arrays[0].shape, updates[0].shape)
     positions, outside = gather_positions(gather, arrays[0].shape, indices)
     return _combine_at(op.body, arrays, positions[~outside], [x[~outside] for x in updates])
 

@@ -63,13 +63,17 @@ def total_order_key(x: Array) -> Array:
 
 
 def reduce_precision(x: Array, exponent_bits: int, mantissa_bits: int) -> Array:
-    """Rounds to even in a narrower float, which has infinities but no subnormal numbers."""
-    own = np.finfo(x.dtype)
-    exponent = np.maximum(np.frexp(x)[1], own.minexp + 1)
-    last_place = exponent - min(mantissa_bits, own.nmant) - 1
-    rounded = np.ldexp(np.rint(np.ldexp(x.astype(np.float64), -last_place)), last_place)
+    """Rounds to even in a narrower float, which has infinities but no subnormal numbers.
+
+    With no mantissa bits, a tie goes to the power of two whose stored exponent is even.
+    """
+    own, rounded = np.finfo(x.dtype), x
+    if (dropped := own.nmant - mantissa_bits) > 0:
+        bits = x.view(f"u{x.itemsize}")
+        bits = bits + (bits >> dropped & 1) + (2 ** (dropped - 1) - 1)
+        rounded = np.where(np.isnan(x), x, (bits >> dropped << dropped).view(x.dtype))
     if exponent_bits >= own.nexp:
-        return np.asarray(rounded)
+        return rounded
     bias = 2 ** (exponent_bits - 1) - 1
     rounded = np.where(np.abs(rounded) >= 2.0 ** (bias + 1), np.copysign(np.inf, x), rounded)
     return np.where(np.abs(rounded) < 2.0 ** (1 - bias), np.copysign(0, x), rounded)

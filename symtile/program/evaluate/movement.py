@@ -29,7 +29,13 @@ def as_indices(x: Array) -> Array:
 def _literal(elements: tuple[complex, ...] | None, leaf: ArrayType) -> Array:
     if elements is None:  # elided; whatever reads this leaf has been refused already
         return np.empty(0, leaf.dtype)
-    return np.array(elements, widest(np.empty(0, leaf.dtype)).dtype).reshape(leaf.shape)
+    wide = np.array(elements, widest(np.empty(0, leaf.dtype)).dtype)
+    x = convert(wide, leaf.element)
+    # Conversion may change the payload of a NaN, so one that has the leaf's type is copied.
+    for position in np.flatnonzero(np.isnan(wide)):
+        if (element := np.asarray(elements[position])).dtype == x.dtype:
+            x[position, ...] = element
+    return x.reshape(leaf.shape)
 
 
 @rule.register
@@ -42,6 +48,11 @@ def _iota(op: ops.Iota, instruction: Instruction, operands: Arrays) -> Array:
     result = instruction.result
     counts = convert(np.arange(result.shape[op.axis]), result.element)
     return np.broadcast_to(along(op.axis, result.rank, counts), result.shape)
+
+
+@rule.register
+def _dimension_size(op: ops.GetDimensionSize, instruction: Instruction, operands: Arrays) -> Array:
+    return np.array(instruction.operand_types[0].shape[op.axis])
 
 
 @rule.register
@@ -201,5 +212,7 @@ def gather_positions(op: ops.Gather, shape: Shape, indices: Array) -> tuple[Arra
 @rule.register
 def _gather(op: ops.Gather, instruction: Instruction, operands: Arrays) -> Array:
     x, indices = operands
+    if 0 in op.slice_sizes:  # an empty slice along a collapsed axis reads as zeros
+        return np.zeros(instruction.result.shape)
     positions, _ = gather_positions(op, x.shape, indices)
     return np.take(x, positions)

@@ -10,6 +10,7 @@ from symtile.program.functions import FUNCTIONS
 from symtile.program.graph import Computation
 from symtile.program.shapes.signature import (
     Signature,
+    agree,
     as_array,
     common_shape,
     infer,
@@ -85,6 +86,30 @@ def _reduce_precision(op: ops.ReducePrecision, signature: Signature) -> Type:
         raise ArgumentError(f"it is not defined on {x}")
     require(op.exponent_bits >= 1 and op.mantissa_bits >= 0, "it needs an exponent and a mantissa")
     return x
+
+
+@infer.register
+def _stochastic_convert(op: ops.StochasticConvert, signature: Signature) -> Type:
+    x, random = signature.arrays(2)
+    if (x.kind, random.kind, x.bits) != ("float", "unsigned", random.bits):
+        raise ArgumentError(
+            f"it takes floats and unsigned integers of one width, not {x} and {random}"
+        )
+    return signature.stated_array.with_shape(common_shape([x, random]))
+
+
+@infer.register
+def _batch_norm(op: ops.BatchNorm, signature: Signature) -> Type:
+    x, *others = signature.arrays(3 if op.kind == "training" else 5)
+    if x.kind != "float":
+        raise ArgumentError(f"it is not defined on {x}")
+    require_axes([op.axis], x.rank, "feature_index")
+    features = x.with_shape((x.shape[op.axis],))
+    expected = [features] * 3 + [x if op.kind == "grad" else features]
+    for operand, wanted in zip(others, expected, strict=False):
+        if not agree(operand, wanted):
+            raise ArgumentError(f"an operand beside {x} must be {wanted}, not {operand}")
+    return x if op.kind == "inference" else one_or_tuple([x, features, features])
 
 
 @infer.register

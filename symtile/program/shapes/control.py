@@ -7,6 +7,7 @@ from symtile.program.shapes.movement import gather_type
 from symtile.program.shapes.signature import (
     Signature,
     agree,
+    as_array,
     common_shape,
     infer,
     one_or_tuple,
@@ -14,10 +15,12 @@ from symtile.program.shapes.signature import (
     require_axes,
     require_call,
     scalars,
+    without,
 )
 from symtile.program.types import ArrayType, TupleType, Type
 
 _PRED = ArrayType("pred", ())
+_OTHER_DOMAIN = {"f64": "c128", "c64": "f32", "c128": "f64"}
 
 
 @infer.register
@@ -38,6 +41,42 @@ def _get_tuple_element(op: ops.GetTupleElement, signature: Signature) -> Type:
 @infer.register
 def _call(op: ops.Call, signature: Signature) -> Type:
     return require_call(op.body, signature.operands)
+
+
+@infer.register
+def _after_all(op: ops.AfterAll, signature: Signature) -> Type:
+    return ArrayType("token", ())
+
+
+@infer.register
+def _device_id(op: ops.DeviceId, signature: Signature) -> Type:
+    return signature.declared or ArrayType("u32", ())
+
+
+@infer.register
+def _scan(op: ops.Scan, signature: Signature) -> Type:
+    operands = signature.arrays()
+    count = len(operands) - op.carries
+    require(0 < count <= len(operands), "it takes one or more arrays, then num_carries carries")
+    arrays, carries = operands[:count], operands[count:]
+    for x in arrays:
+        require_axes([op.axis], x.rank, "dimensions")
+    length = arrays[0].shape[op.axis]
+    require(all(x.shape[op.axis] == length for x in arrays), "its arrays differ in length")
+    slices = [x.with_shape(without(x.shape, [op.axis])) for x in arrays]
+    step = require_call(op.body, slices + carries)
+    items = step.items if isinstance(step, TupleType) else (step,)
+    results = [as_array(item, f"each result of {op.body}") for item in items]
+    count = len(results) - op.carries
+    if count < 0 or not all(map(agree, results[count:], carries)):
+        raise ArgumentError(f"{op.body} must give the carries last")
+    require(all(op.axis <= y.rank for y in results[:count]), "an output lacks the scanned axis")
+    stacked = [
+        y.with_shape((*y.shape[: op.axis], length, *y.shape[op.axis :])) for y in results[:count]
+    ]
+    outputs = [*stacked, *carries]
+    is_tuple = isinstance(signature.declared, TupleType)
+    return TupleType(tuple(outputs)) if is_tuple else one_or_tuple(outputs)
 
 
 @infer.register
@@ -76,8 +115,8 @@ def _top_k(op: ops.TopK, signature: Signature) -> Type:
     (x,) = signature.arrays(1)
     if x.kind in ("complex", "token"):
         raise ArgumentError(f"it is not defined on {x}")
-    kept = [leaf.shape[-1:] for leaf in signature.stated.leaves]
-    if not (kept and () < kept[0] <= x.shape[-1:]):
+    kept = [leaf.shape[-1:] for leaf in signature.stated.leaves] if op.k is None else [(op.k,)]
+    if not (kept and (0,) <= kept[0] <= x.shape[-1:]):
         raise ArgumentError(f"it cannot take that many from {x}")
     shape = x.shape[:-1] + kept[0]
     return TupleType((x.with_shape(shape), ArrayType("s32", shape)))
@@ -89,9 +128,12 @@ def _scatter(op: ops.Scatter, signature: Signature) -> Type:
     require(len(operands) % 2 == 1, "it takes arrays, then indices, then one update an array")
     count = len(operands) // 2
     arrays, indices, updates = operands[:count], operands[count], operands[count + 1 :]
-    rank, shape = len(common_shape(arrays)), common_shape(updates)
+    common_shape(arrays)
+    shape = common_shape(updates)
     require_axes(op.update_window_dims, len(shape), "update_window_dims")
-    written = gather_type(op.as_gather(rank, shape), Signature([arrays[0], indices], None))
+    written = gather_type(
+        op.as_gather(arrays[0].shape, shape), Signature([arrays[0], indices], None)
+    )
     if written.shape != shape:
         raise ArgumentError(f"its updates must be {written}, not {updates[0]}")
     require_call(op.body, scalars(arrays + updates), one_or_tuple(scalars(arrays)))
@@ -122,4 +164,6 @@ def _fft(op: ops.Fft, signature: Signature) -> Type:
     half = (*full[:-1], full[-1] and full[-1] // 2 + 1)
     if x.shape != (half if op.kind == "IRFFT" else full):
         raise ArgumentError(f"fft_length does not fit {x}")
+    if op.kind in ("RFFT", "IRFFT"):
+        x = ArrayType(_OTHER_DOMAIN.get(x.element, "c64"), x.shape)
     return signature.accumulated(x, half if op.kind == "RFFT" else full)

@@ -29,6 +29,19 @@ def _iota(op: ops.Iota, signature: Signature) -> Type:
 
 
 @infer.register
+def _get_dimension_size(op: ops.GetDimensionSize, signature: Signature) -> Type:
+    (x,) = signature.arrays(1)
+    require_axes([op.axis], x.rank, "dimensions")
+    require(x.shape[op.axis] < 2**31, "the size does not fit in s32")
+    return ArrayType("s32", ())
+
+
+@infer.register
+def _set_dimension_size(op: ops.SetDimensionSize, signature: Signature) -> Type:
+    return signature.arrays(2)[0]
+
+
+@infer.register
 def _copy(op: ops.Copy, signature: Signature) -> Type:
     require(len(signature.operands) > 0, "it needs an operand")
     return signature.operands[0]
@@ -210,6 +223,4 @@ def gather_type(op: ops.Gather, signature: Signature) -> ArrayType:
     shape = list(batch)
     for axis, size in zip(op.offset_dims, window, strict=True):
         shape.insert(axis, size)
-    if 0 in op.slice_sizes and 0 not in shape:
-        raise ArgumentError(f"it takes elements from empty slices of {x}")
     return x.with_shape(tuple(shape))
