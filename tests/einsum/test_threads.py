@@ -44,13 +44,17 @@ def test_concurrent_calls_are_right_and_leave_blas_to_the_user():
         assert_same(einsum(equation, *operands(equation), threads=3), expected[equation])
         return blas_threads()
 
+    def limited():
+        with threadpoolctl.threadpool_limits(3, user_api="blas"):
+            return blas_threads()
+
     before = blas_threads()
     if not before:
         pytest.skip("this BLAS has no thread count to set")
     with ThreadPoolExecutor(8) as pool:
         assert all(seen == before for seen in pool.map(call, range(64)))
-        with threadpoolctl.threadpool_limits(3, user_api="blas"):
-            assert blas_threads() == {3}
+        call(0)
+        assert pool.submit(limited).result() == limited() == {3}
     assert blas_threads() == before
 
 

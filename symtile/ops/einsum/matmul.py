@@ -29,8 +29,10 @@ _SECONDS_WORTH_A_THREAD = 2e-4
 
 # The error of a running sum grows with each term, so long sums are cut into runs of this many.
 _PLAIN_TERMS = 1 << 10
-_BLAS_DOT_TERMS = 1 << 13  # BLAS keeps a running sum in each lane of a few vectors.
-_BLAS_MATRIX_TERMS = 1 << 20  # BLAS cuts these into shorter runs itself.
+_BLAS_MATRIX_TERMS = 1 << 19  # BLAS cuts these into shorter runs itself.
+_BLAS_DOT_BYTES = 1 << 16  # BLAS keeps a running sum in each lane of a few vectors.
+_FEW_RUNS = 4
+"""A sum of up to this many runs is not worth the further calls."""
 
 
 @dataclass(frozen=True)
@@ -134,10 +136,10 @@ class Matmul(ProductStep):
             self.method += f", {product.count(grouping.loops):,} times"
         dtype = product.out.dtype
         is_blas = dtype.char in BLAS_TYPES
-        blas_terms = _BLAS_DOT_TERMS if grouping.is_dot else _BLAS_MATRIX_TERMS
+        blas_terms = _BLAS_DOT_BYTES // dtype.itemsize if grouping.is_dot else _BLAS_MATRIX_TERMS
         terms = blas_terms if is_blas else _PLAIN_TERMS
         self.matmul: Callable[[Array, Array, Array], object] = np.matmul
-        if dtype.kind in "fc" and product.count(grouping.depth) > 2 * terms:
+        if dtype.kind in "fc" and product.count(grouping.depth) > _FEW_RUNS * terms:
             self.matmul = functools.partial(_matmul_in_runs, terms)
             self.method += f", in runs of {terms:,} terms"
         self.multiply: Callable[[Array, Array, Array], object] = self.matmul
