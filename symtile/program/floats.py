@@ -21,13 +21,17 @@ def complex_of(real: Array, imaginary: Array) -> Array:
 def maximum(x: Array, y: Array) -> Array:
     """+0 is greater than -0."""
     result = np.asarray(np.maximum(x, y))
-    return with_sign(result, np.signbit(x) & np.signbit(y)) if has_float_zero(result) else result
+    return with_sign(result, np.signbit(x) & np.signbit(y)) if _have_tie(x, y) else result
 
 
 def minimum(x: Array, y: Array) -> Array:
     """-0 is less than +0."""
     result = np.asarray(np.minimum(x, y))
-    return with_sign(result, np.signbit(x) | np.signbit(y)) if has_float_zero(result) else result
+    return with_sign(result, np.signbit(x) | np.signbit(y)) if _have_tie(x, y) else result
+
+
+def _have_tie(x: Array, y: Array) -> bool:
+    return x.dtype.kind == "f" and bool((x == y).any())
 
 
 def has_float_zero(x: Array) -> bool:
