@@ -9,24 +9,26 @@ from symtile.cli.inputs import Input
 from symtile.cli.outcome import Exit, Outcome, write_file
 from symtile.cli.program_views import instruction_data, show_reads
 from symtile.cli.programs import load_analysis
-from symtile.cli.views import clause_data, show_verdict, with_requirements
-from symtile.errors import ArgumentError
+from symtile.cli.views import clause_data, show_verdict
 from symtile.program.hardware import Tiling, Tilings
-from symtile.tiling import Clause, Constraint
+from symtile.tiling import Clause
+from symtile.tiling.deadline import time_limit, timed
 
 _LEFT_ALIGNED = ("sizes", "grid", "largest")
 
 
+@time_limit()
 def tiles(source: Input, options: Namespace) -> Outcome:
     count = as_int(options.top, "--top", minimum=1)
     tilings = _tilings(source, options)
     best, conflict, output = tilings.best(count), tilings.conflict(), tilings.analysis.output
     heading = "; ".join([f"{output} = {output.type}", *tilings.limits.notes])
     data = {
-        "target": tilings.limits.target and tilings.limits.target.name,
+        "target": tilings.limits.target_name,
+        "targets": [target.name for target in tilings.limits.targets],
         "memory": tilings.limits.memory,
         "extents": tilings.analysis.extents,
-        "tilings": list(map(_tiling_data, best)),
+        "tilings": list(map(_tiling_data, timed(best))),
         "conflict": list(map(clause_data, conflict)),
     }
     if not best:
@@ -34,10 +36,12 @@ def tiles(source: Input, options: Namespace) -> Outcome:
     return _with_pallas(Outcome(f"{heading}\n{_ranking_text(best)}", data), best[0], options)
 
 
+@time_limit()
 def explain(source: Input, options: Namespace) -> Outcome:
     tilings = _tilings(source, options)
     verdict = tilings.limits.check(options.tile)
-    shown, culprit = show_verdict(verdict, options), verdict.instruction
+    shown = show_verdict(verdict, options, analysis=tilings.analysis)
+    culprit = verdict.instruction
     data = shown.data | {"instruction": culprit and instruction_data(culprit)}
     if not verdict:
         return Outcome(shown.text, data, shown.status)
@@ -46,15 +50,10 @@ def explain(source: Input, options: Namespace) -> Outcome:
     return _with_pallas(Outcome(f"{shown.text}\n{tiling}\n{reads.text}", data), tiling, options)
 
 
+@time_limit()
 def report(source: Input, options: Namespace) -> Outcome:
     from symtile.render.report import Report
 
-    if (
-        source.name
-        and options.file.exists()
-        and options.file.resolve() == Path(source.name).resolve()
-    ):
-        raise ArgumentError(f"-o would overwrite INPUT, {source.name}", fix="name another file")
     name = Path(source.name).name if source.kind == "hlo" else source.text.strip()
     title = " ".join(filter(None, (name.partition("domain:")[0].rstrip(", \n"), options.fusion)))
     page = Report(_tilings(source, options), options.tile, title=title).html()
@@ -64,8 +63,10 @@ def report(source: Input, options: Namespace) -> Outcome:
 
 def _tilings(source: Input, options: Namespace) -> Tilings:
     analysis = load_analysis(source, options)
-    required = with_requirements(Constraint(analysis.extents), options)
-    return analysis.tilings(options.target, options.memory, require=required)
+    tilings = analysis.tilings(options.target, options.memory, require=options.require)
+    if getattr(options, "pallas", False):
+        tilings.limits.require_pallas()
+    return tilings
 
 
 def _with_pallas(outcome: Outcome, tiling: Tiling, options: Namespace) -> Outcome:
@@ -86,7 +87,7 @@ def _tiling_data(tiling: Tiling) -> dict[str, Any]:
 
 
 def _ranking_text(best: list[Tiling]) -> str:
-    rows = [tiling.summary() for tiling in best]
+    rows = [tiling.summary() for tiling in timed(best)]
     columns = []
     for heading in rows[0]:
         cells = [heading, *(row[heading] for row in rows)]
@@ -100,4 +101,5 @@ def _conflict_text(conflict: list[Clause]) -> str:
     lines = ["no tiling fits, because of:"]
     for clause in conflict:
         lines += [f"  {clause}", f"    from {clause.origin}: {clause.why}"]
+        lines += [f"    fix: {clause.fix}"] if clause.fix else []
     return "\n".join(lines)

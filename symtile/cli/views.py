@@ -3,12 +3,16 @@
 from argparse import Namespace
 from collections.abc import Mapping
 from contextlib import suppress
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
+from symtile.arguments import Shape
 from symtile.cli.outcome import Exit, Outcome, write_file
 from symtile.errors import UndecidedError
 from symtile.render.picture import Picture
 from symtile.tiling import Clause, Constraint, SymbolicTile, Verdict, Witness, require
+
+if TYPE_CHECKING:
+    from symtile.program import Analysis
 
 _EXIT = {"valid": Exit.DONE, "invalid": Exit.INVALID, "unknown": Exit.UNKNOWN}
 
@@ -65,11 +69,18 @@ def show_constraint(constraint: Constraint) -> Outcome:
     return Outcome("\n".join(lines), data)
 
 
-def show_verdict(verdict: Verdict, options: Namespace, picture: Picture | None = None) -> Outcome:
-    """A verdict in full, with `picture` or else that of its witness. Honours `--svg`."""
+def show_verdict(
+    verdict: Verdict,
+    options: Namespace,
+    picture: Picture | None = None,
+    *,
+    analysis: "Analysis | None" = None,
+) -> Outcome:
+    """A verdict in full, with `picture` or else that of its witness.
+
+    `--svg` gets that picture, or else one of what a tile of `analysis` reads.
+    """
     picture = picture or verdict.picture
-    if picture and getattr(options, "svg", None):
-        write_file(options.svg, picture.svg())
     cover = verdict.cover
     data = {
         "status": verdict.status,
@@ -82,7 +93,26 @@ def show_verdict(verdict: Verdict, options: Namespace, picture: Picture | None =
         "fix": verdict.fix,
     }
     text = f"{verdict}\n\n{picture}" if picture else str(verdict)
+    if file := getattr(options, "svg", None):
+        drawn = picture or (analysis and _first_read(analysis, verdict.sizes))
+        data["svg"] = str(file) if drawn else None
+        if drawn:
+            write_file(file, drawn.svg())
+        else:
+            text += f"\nthere is nothing to draw, so {file} was not written"
     return Outcome(text, data, _EXIT[verdict.status])
+
+
+def _first_read(analysis: "Analysis", sizes: Shape) -> Picture | None:
+    """The first input array, with a tile in the middle of those that read it."""
+    node = next((x for nodes in analysis.input_nodes for x in nodes if x.value.type.shape), None)
+    if node is None:
+        return None
+    m = node.map
+    index = [(d.lower + d.upper) // 2 // size for d, size in zip(m.dims, sizes, strict=True)]
+    with suppress(UndecidedError):
+        return node.tile.picture(sizes, index, [v.lower for v in m.runtime])
+    return None
 
 
 def _witness_data(witness: Witness) -> dict[str, Any]:

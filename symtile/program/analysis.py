@@ -25,6 +25,7 @@ from symtile.program.verdicts import ProgramVerdict, clauses_of
 from symtile.program.verification import Comparison, verify
 from symtile.tiling import Clause, Constraint, Tile, judge
 from symtile.tiling.box import as_cell
+from symtile.tiling.require import Requirement
 
 if TYPE_CHECKING:
     from symtile.plan import Plan
@@ -73,6 +74,10 @@ class Analysis:
         self.extents: Shape = self.shape + tuple(axis.extent for axis in self.reductions)
         self.nodes: list[Node] = Propagation(self.output, self.extents, self._tiled).nodes
 
+    def axes_cutting(self, value: Value) -> range:
+        """The axes of `extents` that cut what `value` reduces."""
+        return self._tiled.get(value, range(0))
+
     @cached_property
     def input_nodes(self) -> list[list[Node]]:
         """For each parameter, the distinct ways in which it is read."""
@@ -97,16 +102,21 @@ class Analysis:
         return Constraint(self.extents, self._origins)
 
     def check(
-        self, sizes: Ints, target: "TargetLike" = None, memory: "Memory" = None
+        self,
+        sizes: Ints,
+        target: "TargetLike" = None,
+        memory: "Memory" = None,
+        *,
+        require: Requirement = None,
     ) -> ProgramVerdict:
         """Whether `sizes` are valid; if not, which instruction is why, and which sizes are.
 
-        With `target` or `memory`, as in `tilings`, they must also suit those.
+        With `target`, `memory` or `require`, as in `tilings`, they must also suit those.
         """
-        if target is not None or memory is not None:
+        if target is not None or memory is not None or require is not None:
             from symtile.program.hardware import Limits
 
-            return Limits(self, target, memory).check(sizes)
+            return Limits(self, target, memory, require).check(sizes)
         verdict = judge(self.constraints, self._given(sizes))
         instruction = self._origins[verdict.clause] if verdict.clause else None
         return ProgramVerdict(**vars(verdict), instruction=instruction)
@@ -167,30 +177,36 @@ class Analysis:
         target: "TargetLike" = None,
         memory: "Memory" = None,
         *,
-        require: Constraint | None = None,
+        require: Requirement = None,
     ) -> "Tilings":
         """A lazy iterator over the valid tilings, best first.
 
-        `target` is `"triton"`, `"pallas-tpu"`, `"tma"` or a `Target`. `memory` limits the bytes
-        of live tiles, as a number or as text such as `"64KiB"`.
+        `target` is `"triton"`, `"pallas-tpu"`, `"tma"`, a `Target`, or a list of those. `memory`
+        limits the bytes of live tiles, as a number or as text such as `"64KiB"`. `require` is a
+        constraint, text such as `"8 divides t0"`, or a list of those.
         """
         from symtile.program.hardware import Tilings
 
         return Tilings(self, target, memory, require)
 
     def to_pallas(self, sizes: Ints) -> "PallasSpecs":
-        """The grid, block specs and masks of a Pallas kernel, as objects and as source text."""
+        """The grid, block specs and masks of a Pallas kernel for a TPU, as objects and source."""
         from symtile.program.pallas import PallasSpecs
 
         return PallasSpecs(self, sizes)
 
     def report(
-        self, sizes: Ints | None = None, target: "TargetLike" = None, memory: "Memory" = None
+        self,
+        sizes: Ints | None = None,
+        target: "TargetLike" = None,
+        memory: "Memory" = None,
+        *,
+        require: Requirement = None,
     ) -> "Report":
         """The page that `symtile report` writes, for `sizes` or else for the best tiling."""
         from symtile.render.report import Report
 
-        return Report(self.tilings(target, memory), sizes)
+        return Report(self.tilings(target, memory, require=require), sizes)
 
     def _repr_html_(self) -> str:
         return self.report().fragment("constraints", "program")

@@ -17,6 +17,7 @@ from symtile.render.report_boxes import boxes_figure
 from symtile.render.report_graph import drawn_edges, graph_svg, map_class
 from symtile.render.report_sizes import sizes_figure
 from symtile.tiling import Clause
+from symtile.tiling.deadline import time_limit
 from symtile.tiling.witness import point_text
 
 _TILINGS_SHOWN = 10
@@ -77,7 +78,9 @@ class Report:
     def _repr_html_(self) -> str:
         return self.fragment(*self._sections)
 
+    @time_limit()
     def _fragment(self, names: Iterable[str], *, links: bool) -> Markup:
+        header = self._header()  # first, as the ranking may use up the time
         parts, anchors = [], []
         for name in names:
             heading, build = self._sections[name]
@@ -92,9 +95,7 @@ class Report:
                 anchors.append(tag("a", heading, href=f"#{name}"))
         style = resources.files(__package__).joinpath("report.css").read_text(encoding="utf-8")
         menu = tag("nav", anchors) if links else None
-        return tag(
-            "div", tag("style", Markup(style)), self._header(), menu, parts, class_="symtile"
-        )
+        return tag("div", tag("style", Markup(style)), header, menu, parts, class_="symtile")
 
     @cached_property
     def _best(self) -> list[Tiling]:
@@ -257,7 +258,7 @@ def _clause_table(clauses: Sequence[Clause]) -> Markup:
             "tr",
             tag("td", tag("code", clause)),
             tag("td", clause.origin, " ", tag("code", clause.source, class_="note")),
-            tag("td", clause.why),
+            tag("td", "; ".join(filter(None, (clause.why, clause.fix)))),
         )
         for clause in clauses[:_CLAUSES_SHOWN]
     ]

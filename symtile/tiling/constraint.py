@@ -23,6 +23,7 @@ from symtile.tiling.conditions import (
     any_of,
     equals,
 )
+from symtile.tiling.deadline import timed
 from symtile.tiling.essential import essential
 from symtile.tiling.search import (
     closest,
@@ -51,6 +52,7 @@ class Clause:
     origin: str = field(default="", compare=False)  # an instruction, a target or the user
     group: Group | None = field(default=None, compare=False, repr=False)
     results: frozenset[int] = field(default=frozenset(), compare=False, repr=False)
+    fix: str = field(default="", compare=False, repr=False)  # for when no sizes meet it
 
     @property
     def source(self) -> str:
@@ -121,10 +123,10 @@ class Constraint:
 
     def conflict(self) -> list[Clause]:
         """Clauses that cannot hold together, none of them spare. Empty if the sizes can be met."""
-        for part in self.parts:
+        for part in timed(self.parts):
             if not _is_satisfiable(part):
                 needed = part
-                for clause in part:
+                for clause in timed(part):
                     others = [c for c in needed if c is not clause]
                     needed = needed if _is_satisfiable(others) else others
                 return needed
@@ -147,7 +149,7 @@ class Constraint:
         """The closest allowed sizes, the closest smaller ones and the closest larger ones."""
         target = self.bind(sizes)
         candidates = [dict(target) for _ in range(3)]
-        for part in self.parts:
+        for part in timed(self.parts):
             found = [_closest(_conditions(part), target, direction) for direction in (0, -1, 1)]
             best = next((point for point in found if point is not None), None)
             if best is None:
@@ -173,16 +175,26 @@ class Constraint:
         clauses = [replace(c, condition=c.condition.rewrite(apply)) for c in self.clauses]
         return Constraint(extents, clauses)
 
-    def __and__(self, other: Constraint) -> Constraint:
+    def __and__(self, other: Constraint | str) -> Constraint:
+        other = self._operand(other)
         extents = _common_extents(self, other)
         return Constraint(extents, self.on(extents).clauses + other.on(extents).clauses)
 
-    def __or__(self, other: Constraint) -> Constraint:
+    def __or__(self, other: Constraint | str) -> Constraint:
+        other = self._operand(other)
         extents = _common_extents(self, other)
         a, b = self.on(extents).clauses, other.on(extents).clauses
         shared = [clause for clause in a if clause in b]
         sides = [all_of(c.condition for c in side if c not in shared) for side in (a, b)]
         return Constraint(extents, [*shared, Clause(any_of(sides), "one alternative must hold")])
+
+    def _operand(self, other: Constraint | str) -> Constraint:
+        """`other`, parsed if it is the text of a requirement."""
+        from symtile.tiling.require import parse
+
+        if not isinstance(other, str):
+            return other
+        return parse(other) if LARGEST_SIZE in self.extents else parse(other, len(self.extents))
 
     @cached_property
     def essential(self) -> list[Clause]:

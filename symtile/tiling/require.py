@@ -11,15 +11,18 @@ t0 >= 4
 """
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from typing import TypeAlias
 
 from symtile.affine import Var
-from symtile.arguments import as_int
-from symtile.errors import ArgumentError, LimitError, ParseError
+from symtile.arguments import Shape, as_int
+from symtile.errors import ArgumentError, ArgumentTypeError, LimitError, ParseError
 from symtile.tiling.conditions import LARGEST_SIZE, Condition, divides, equals, within
 from symtile.tiling.constraint import Clause, Constraint, size_variable
 
 MAX_AXIS = 255
+
+Requirement: TypeAlias = Constraint | str | Sequence[Constraint | str] | None
 
 
 def power_of_two(axis: int) -> Constraint:
@@ -71,6 +74,26 @@ def parse(rule: str, rank: int = MAX_AXIS + 1) -> Constraint:
         fix="write one like '8 divides t0', 't0 divides 96', 't1 is a power of two', "
         "'t0 == 4', 't0 >= 8' or 't0 <= 64'",
     )
+
+
+def as_constraint(requirement: Requirement, extents: Shape) -> Constraint:
+    """One requirement or a list of them, as constraints or text, on an output of `extents`."""
+    clauses: list[Clause] = []
+    for given in requirement if isinstance(requirement, list | tuple) else [requirement]:
+        one = parse(given, len(extents)) if isinstance(given, str) else given
+        if one is None:
+            continue
+        if not isinstance(one, Constraint):
+            raise ArgumentTypeError(
+                f"a requirement must be a Constraint or text, not {one!r:.60}",
+                fix="write one like '8 divides t0', or require.multiple_of(0, 8)",
+            )
+        if len(one.extents) > len(extents):
+            raise ArgumentError(
+                f"the requirement names axis {len(one.extents) - 1}, but the rank is {len(extents)}"
+            )
+        clauses += one.on(extents).clauses
+    return Constraint(extents, clauses)
 
 
 _SPELLINGS: dict[str, Callable[..., Constraint]] = {

@@ -136,6 +136,8 @@ def _explain(conflict: list[Clause]) -> str:
     if others:
         listed = ", ".join(f"`{c}`" + (f" ({c.origin})" if c.origin else "") for c in conflict)
         return f"these cannot all hold: {listed}"
+    if clause.fix:
+        return clause.fix
     if clause.group is None:
         return f"relax the rule that {clause.why or clause}"
     return f"materialize {clause.origin or clause.source} in a kernel of its own"

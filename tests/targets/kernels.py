@@ -40,7 +40,7 @@ def run_with_blocks_alone(specs, function, args):
 
 
 def quickly_compiled(function):
-    options = {"xla_backend_optimization_level": 0, "xla_cpu_use_fusion_emitters": False}
+    options = {"xla_backend_optimization_level": 0}
     return lambda *args: np.asarray(jax.jit(function, compiler_options=options)(*args))
 
 
@@ -63,6 +63,27 @@ def placed(array, block, spec, values, where):
     return array.at[first, *rest].set(values[block.take], mode="drop")
 
 
+def export_for_tpu(call, *operands):
+    device = jax.sharding.AbstractDevice(device_kind="TPU v5 lite", num_cores=1, platform="tpu")
+    with jax.sharding.use_abstract_mesh(jax.sharding.AbstractMesh((), (), abstract_device=device)):
+        jax.export.export(jax.jit(call), platforms=["tpu"])(*operands)
+
+
+def converts_on_tpu(dtype):
+    """Whether JAX's TPU lowering takes a kernel that makes a block of `dtype`."""
+
+    def kernel(block, out):
+        out[...] = block[...].astype(dtype)
+
+    with jax.enable_x64():
+        call = pl.pallas_call(kernel, jax.ShapeDtypeStruct((8, 128), dtype))
+        try:
+            export_for_tpu(call, jax.ShapeDtypeStruct((8, 128), jnp.float32))
+        except Exception:  # each type fails in a way of its own
+            return False
+    return True
+
+
 def lowers_for_tpu(specs, types):
     """Whether JAX's own TPU lowering takes the block shapes, for arguments of `types`."""
     grid_spec = pltpu.PrefetchScalarGridSpec(
@@ -72,11 +93,8 @@ def lowers_for_tpu(specs, types):
     operands = jax.eval_shape(
         specs.operands, *(jax.ShapeDtypeStruct(t.shape, t.dtype) for t in types)
     )
-    device = jax.sharding.AbstractDevice(device_kind="TPU v5e", num_cores=1, platform="tpu")
-    mesh = jax.sharding.AbstractMesh((), (), abstract_device=device)
     try:
-        with jax.sharding.use_abstract_mesh(mesh):
-            jax.jit(call).trace(*operands).lower(lowering_platforms=("tpu",))
+        export_for_tpu(call, *operands)
     except ValueError as error:
         if "The Pallas TPU lowering currently requires" not in str(error):
             raise

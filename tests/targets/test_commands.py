@@ -5,7 +5,9 @@ from html.parser import HTMLParser
 
 import pytest
 
+import symtile
 from symtile.cli import main
+from symtile.tiling import deadline
 from tests.program.checks import CORPUS
 from tests.targets.support import analyze, applied, corpus
 
@@ -47,7 +49,7 @@ class Page(HTMLParser):
 
 @pytest.mark.parametrize("kind", INPUTS)
 def test_each_kind_of_input_gives_the_same_answers(kind, run, tmp_path):
-    given = [*INPUTS[kind], "--target", "pallas-tpu", "--memory", "128KiB"]
+    given = [*INPUTS[kind], "--target", "pallas-tpu", "--memory", "256KiB"]
     status, data = run("tiles", *given, "--pallas")
     (tiling,) = data["tilings"]
     assert (status, tiling["sizes"], tiling["grid"]) == (0, [128, 128], [4, 2])
@@ -72,6 +74,61 @@ def test_each_kind_of_input_gives_the_same_answers(kind, run, tmp_path):
         assert words in page.text
     assert not {"script", "link", "img", "iframe"} & page.tags
     assert all(link.startswith("#") for name, link in page.attributes if name in ("href", "src"))
+
+
+def test_targets_combine(run):
+    _, data = run("tiles", *INPUTS["einsum"], "--target", "triton", "--target", "tma", "--top", 99)
+    assert (data["target"], data["targets"]) == ("triton + tma", ["triton", "tma"])
+    assert {n for tiling in data["tilings"] for n in tiling["sizes"]} == {
+        4,
+        8,
+        16,
+        32,
+        64,
+        128,
+        256,
+    }
+    assert run("tiles", ROWS, "--target", "triton")[1]["target"] == "triton"
+
+
+@pytest.mark.parametrize("target", ["triton", "tma"])
+def test_pallas_specs_are_not_for_gpus(target, run):
+    for command in (["tiles"], ["explain", "--tile", "3x3"]):
+        status, data = run(*command, *INPUTS["einsum"], "--target", target, "--pallas")
+        assert (status, data["error"]["type"]) == (2, "UnsupportedError")
+    analysis = applied("negate(x)", (20, 24))
+    with pytest.raises(symtile.UnsupportedError, match="are for TPUs"):
+        next(analysis.tilings(["pallas-tpu", target])).to_pallas()
+    text = Page(analysis.report(target=target).html()).text
+    assert "are for TPUs" in text
+    assert "BlockSpec" not in text
+
+
+@pytest.mark.parametrize(
+    ("arguments", "status", "is_drawn"),
+    [
+        ([ROWS, "--tile", 3], 0, True),
+        ([ROWS, "--tile", 4], 1, True),
+        ([ROWS, "--tile", 3, "--require", "t0 >= 6"], 1, False),
+        ([*INPUTS["hlo"], "--tile", "8x8", "--target", "triton"], 0, True),
+        ([*INPUTS["hlo"], "--tile", "9999x7", "--target", "triton"], 1, True),
+        (["y = s32[8] iota(), iota_dimension=0", "--tile", 4, "--target", "triton"], 0, False),
+        (["y = s32[8] iota(), iota_dimension=0", "--tile", 4], 0, False),
+    ],
+)
+def test_svg_draws_or_says_that_it_cannot(arguments, status, is_drawn, tmp_path, capsys):
+    file = tmp_path / "tile.svg"
+    assert main(["explain", *map(str, arguments), "--svg", str(file)]) == status
+    assert file.exists() == is_drawn
+    assert ("nothing to draw" in capsys.readouterr().out) != is_drawn
+
+
+def test_a_report_out_of_time_keeps_its_other_sections(monkeypatch):
+    report = applied("negate(x)", (8, 8)).report([4, 4], memory=256)
+    monkeypatch.setattr(deadline, "MAX_SECONDS", 0)
+    text = Page(report.html()).text
+    assert "the limit is 0 s" in text
+    assert "peak bytes <= 256" in text
 
 
 def test_top_and_require(run):

@@ -7,6 +7,7 @@ import pytest
 
 import symtile
 from symtile.program import from_map
+from symtile.program.hardware import minimum
 from tests.program.checks import CORPUS_FILES, covered, stored_arrays
 from tests.program.random_programs import RandomProgram
 from tests.targets.support import (
@@ -18,6 +19,7 @@ from tests.targets.support import (
     matmul,
     substituted,
     transposed,
+    typed,
 )
 
 # Here, which tiles are masked out depends on a runtime offset. The prediction takes it as 0.
@@ -98,6 +100,53 @@ def test_the_minimum_joins_overlapping_reads_of_a_large_array():
         "y = f32[99999,99999] add(a, b)",
     )
     assert analysis.tilings().minimum_bytes == 4 * (10**10 - 2)
+
+
+def sum_of_slices(shape, view, windows):
+    """The sum of slices of a reshaped array. A window has a range for each axis."""
+    result = typed(list(map(len, windows[0])))
+    lines = [f"x = {typed(shape)} parameter(0)", f"v = {typed(view)} reshape(x)"]
+    for n, window in enumerate(windows):
+        text = ", ".join(f"[{r.start}:{r[-1] + 1}:{r.step}]" for r in window)
+        lines.append(f"a{n} = {result} slice(v), slice={{{text}}}")
+        lines.append(f"y{n} = {result} add(a{n}, {f'y{n - 1}' if n else 'a0'})")
+    return analyze(*lines)
+
+
+N = 2**30
+
+
+@pytest.mark.parametrize(
+    ("shape", "view", "windows", "elements"),
+    [
+        ([2 * N], [2 * N], [[range(N)], [range(N, 2 * N)]], 2 * N),
+        ([2, N], [2 * N], [[range(N - 1)], [range(N + 1, 2 * N)]], 2 * N - 2),
+        ([2 * N], [2 * N], [[range(n, N + n)] for n in range(40)], N + 39),
+        ([6 * N], [6 * N], [[range(0, 6 * N, 2)], [range(3 * N)]], 9 * N // 2),
+        ([8 * N], [N, 8], [[range(N), range(3)], [range(N), range(2, 5)]], 5 * N),
+        (
+            [N],
+            [2**15, 2**15],
+            [[range(i, i + 30000), range(j, j + 30000)] for i in range(3) for j in range(3)],
+            30002**2,
+        ),
+    ],
+)
+def test_the_minimum_is_exact_on_long_axes(shape, view, windows, elements):
+    assert sum_of_slices(shape, view, windows).tilings().minimum_bytes == 4 * elements
+
+
+@pytest.mark.parametrize("seed", range(40))
+def test_the_minimum_without_listing_equals_a_painted_array(seed, monkeypatch):
+    monkeypatch.setattr(minimum, "MAX_ENUMERATION", 12)
+    rng = random.Random(seed)
+    shape, view = rng.choices([(720,), (24, 30), (20, 36)], k=2)
+    lengths, painted, windows = [rng.randint(1, n // 4) for n in view], np.zeros(view, bool), []
+    for _ in range(rng.randint(2, 4)):
+        steps = [(rng.randrange(n // 4), rng.randint(1, 3)) for n in view]
+        windows.append([range(a, a + n * k, k) for (a, k), n in zip(steps, lengths, strict=True)])
+        painted[np.ix_(*windows[-1])] = True
+    assert sum_of_slices(shape, view, windows).tilings().minimum_bytes == 4 * painted.sum()
 
 
 def test_a_gather_needs_a_row_for_each_index():

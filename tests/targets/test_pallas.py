@@ -9,11 +9,17 @@ jax = pytest.importorskip("jax")
 
 import jax.numpy as jnp  # noqa: E402
 from jax.experimental import pallas as pl  # noqa: E402
+from jax.experimental.pallas import tpu as pltpu  # noqa: E402
 
 import symtile  # noqa: E402
 from tests.corpus.generate import PROGRAMS  # noqa: E402
 from tests.program.checks import assert_close, stored_arrays  # noqa: E402
-from tests.targets.kernels import lowers_for_tpu, quickly_compiled, run_with_blocks_alone  # noqa: E402
+from tests.targets.kernels import (  # noqa: E402
+    converts_on_tpu,
+    lowers_for_tpu,
+    quickly_compiled,
+    run_with_blocks_alone,
+)
 from tests.targets.support import analyze, applied, corpus, matmul, transposed  # noqa: E402
 
 FUNCTIONS = {function.__name__: function for function, _ in PROGRAMS}
@@ -89,6 +95,20 @@ def test_domains_say_which_block_to_take(function, args, sizes):
     np.testing.assert_array_equal(quickly_compiled(selected(specs))(*args), function(*args))
 
 
+def test_scratch_buffers_go_with_runtime_offsets():
+    args = numbered(16, 4), np.int32(5)
+    analysis = symtile.from_jax(lambda x, i: jax.lax.dynamic_slice_in_dim(x, i, 8), *args).analyze()
+
+    def kernel(*refs):
+        block, out, scratch = refs[-3:]
+        scratch[...] = block[...]
+        out[...] = scratch[...]
+
+    scratch = [pltpu.VMEM((4, 4), jnp.float32)]
+    call = analysis.to_pallas((4, 4)).pallas_call(kernel, scratch_shapes=scratch, interpret=True)
+    np.testing.assert_array_equal(call(*args), args[0][5:13])
+
+
 def test_masks_appear_only_where_they_are_needed():
     analysis = applied("negate(x)", (16, 20))
     assert "mask" not in analysis.to_pallas((8, 10)).source
@@ -149,8 +169,8 @@ def from_jax(function, *shapes):
 @pytest.mark.parametrize(
     ("build", "good", "bad"),
     [
-        (negated((100, 300)), [(8, 128), (100, 300), (16, 256)], [(4, 128), (8, 64), (8, 299)]),
-        (negated((3, 4, 50)), [(2, 4, 50)], [(3, 2, 50)]),
+        (negated((100, 300)), [(8, 128), (100, 300), (16, 256)], [(3, 128), (8, 64), (8, 299)]),
+        (negated((3, 4, 50)), [(2, 4, 50)], [(3, 3, 50)]),
         (negated((5000,)), [(128,), (3072,), (5000,)], [(64,), (384,)]),
         (negated((5000,), "bf16"), [(256,)], [(128,)]),
         (negated((5000,), "s8"), [(512,)], [(256,)]),
@@ -158,9 +178,9 @@ def from_jax(function, *shapes):
         (lambda: transposed((256, 512), (1, 0)), [(128, 128)], [(8, 128)]),
         (lambda: matmul([64], [256], 512, True), [(8, 128, 128)], [(8, 128, 8)]),
         (from_jax(lambda x: x.sum(1), (512, 40)), [(128,)], [(8,)]),
-        (from_jax(lambda x: x.reshape(-1), (64, 256)), [(2048,)], [(1024,)]),
+        (from_jax(lambda x: x.reshape(-1), (64, 256)), [(2048,)], [(768,)]),
         (from_jax(lambda x: x[1:] + x[:-1], (65, 128)), [(8, 128)], [(7, 128)]),
-        (from_jax(lambda x, n: x * n, (16, 128), ()), [(8, 128)], [(1, 128)]),
+        (from_jax(lambda x, n: x * n, (16, 128), ()), [(8, 128)], [(3, 128)]),
         (
             from_jax(lambda x, i: jax.lax.dynamic_slice_in_dim(x, i, 16), (40, 128), ()),
             [(8, 128)],
@@ -172,3 +192,25 @@ def test_verdicts_agree_with_the_tpu_lowering(build, good, bad):
     analysis = build()
     assert all(agrees_with_the_tpu_lowering(analysis, sizes) for sizes in good)
     assert not any(agrees_with_the_tpu_lowering(analysis, sizes) for sizes in bad)
+
+
+@pytest.mark.parametrize(
+    ("element", "least"), [("f32", 1), ("pred", 1), ("bf16", 2), ("s8", 4), ("s4", 8)]
+)
+def test_short_blocks_hold_whole_sublanes(element, least):
+    analysis = negated((64, 256), element)()
+    for rows in range(1, 9):
+        expected = rows in (1, 2, 4, 8) and rows >= least
+        assert bool(analysis.check((rows, 128), "pallas-tpu")) == expected
+        if jax.__version_info__ >= (0, 12, 1):
+            assert agrees_with_the_tpu_lowering(analysis, (rows, 128)) == expected
+
+
+@pytest.mark.parametrize(
+    "element",
+    ["pred", "u1", "s4", "u8", "f8e5m2", "bf16", "s32", "s64", "u64", "f64", "c64", "c128"],
+)
+def test_types_agree_with_the_tpu_lowering(element):
+    analysis = negated((8, 128), element)()
+    verdict = analysis.check((8, 128), "pallas-tpu")
+    assert bool(verdict) == converts_on_tpu(analysis.output.type.dtype), verdict

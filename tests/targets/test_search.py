@@ -8,11 +8,14 @@ import pytest
 import symtile
 from symtile import require
 from symtile.program.hardware import search
-from symtile.tiling import Constraint, within
+from symtile.tiling import Constraint, deadline, divides, within
 from tests.program.random_programs import RandomProgram
 from tests.targets.support import analyze, applied, centred, corpus, every_size, matmul, transposed
 
 TARGETS = (None, "triton", "pallas-tpu", "tma")
+EIGHTS = symtile.Target(
+    "eights", lambda block: [(divides(8, size), "in eights") for size in block.sizes[-2:]]
+)
 PROGRAMS = {
     "transpose": lambda: transposed((12, 5, 8), (2, 0, 1)),
     "matmul": lambda: matmul([9], [12], 4, reductions=True),
@@ -54,6 +57,10 @@ def test_ranking_equals_exhaustive_search(name, target):
 @pytest.mark.parametrize("target", [None, "triton"])
 def test_ranking_equals_exhaustive_search_at_every_limit(target):
     assert_exhaustive(centred((5, 8)), target, range(0, 520, 16))
+
+
+def test_ranking_equals_exhaustive_search_across_several_lanes():
+    assert_exhaustive(centred((17, 260)), "pallas-tpu")
 
 
 @pytest.mark.parametrize("seed", range(24))
@@ -132,8 +139,9 @@ def test_requirements_and_rules_across_axes_are_kept():
 @pytest.mark.parametrize(
     ("build", "target", "memory", "origins"),
     [
-        (lambda: applied("negate(x)", (64, 512)), "pallas-tpu", 8191, 3),
-        (lambda: applied("negate(x)", (8,) * 8 + (64, 512)), "pallas-tpu", 8191, 3),
+        (lambda: applied("negate(x)", (64, 512), element="s4"), "pallas-tpu", 2047, 1),
+        (lambda: applied("negate(x)", (64, 512)), EIGHTS, 511, 3),
+        (lambda: applied("negate(x)", (8,) * 8 + (64, 512)), EIGHTS, 511, 3),
         (lambda: applied("reshape(x)", (8, 12), (96,)), "tma", 16, 2),
         (lambda: applied("negate(x)", (64,)), None, 7, 1),
         (lambda: matmul([64], [64], 512), "triton", None, 1),
@@ -155,13 +163,34 @@ def test_the_search_finds_a_conflict_that_bisection_gives_up_on(monkeypatch):
     def give_up(constraint):
         raise symtile.UndecidedError("unknown")
 
-    tilings = applied("negate(x)", (4, 64, 512)).tilings(
-        "pallas-tpu", 8191, require=require.at_most(0, 2)
-    )
+    tilings = applied("negate(x)", (4, 64, 512)).tilings(EIGHTS, 511, require=require.at_most(0, 2))
     expected = tilings.conflict()
     monkeypatch.setattr(Constraint, "conflict", give_up)
     assert (tilings.conflict(), len(expected)) == (expected, 3)
 
 
 def test_there_is_no_conflict_if_something_fits():
-    assert applied("negate(x)", (64, 512)).tilings("pallas-tpu", 8192).conflict() == []
+    assert applied("negate(x)", (64, 512)).tilings(EIGHTS, 512).conflict() == []
+
+
+def test_the_time_limit_covers_the_work_before_the_first_step(monkeypatch):
+    calls, front = [], search.front
+
+    def slow_front(*arguments):
+        calls.append(arguments)
+        monkeypatch.setattr(symtile.affine.Budget, "remaining", 0)
+        return front(*arguments)
+
+    tilings = transposed(ODD, range(9, -1, -1)).tilings(memory="64KiB")
+    monkeypatch.setattr(search, "front", slow_front)
+    with pytest.raises(symtile.UndecidedError, match="the limit is 30 s"):
+        next(tilings)
+    assert len(calls) == 1
+
+
+def test_the_time_limit_covers_the_rules_and_the_footprint(monkeypatch):
+    analysis = centred((8, 16))
+    monkeypatch.setattr(deadline, "MAX_SECONDS", 0)
+    for limits in ({}, {"target": "triton"}, {"memory": 64}):
+        with pytest.raises(symtile.UndecidedError, match="the limit is 0 s"):
+            analysis.tilings(**limits)

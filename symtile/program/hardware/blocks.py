@@ -26,6 +26,7 @@ from symtile.arguments import Shape
 from symtile.program.nodes import Access, Node
 from symtile.tiling import Condition, all_of, divides, equals
 from symtile.tiling.conditions import NEVER
+from symtile.tiling.deadline import timed
 
 if TYPE_CHECKING:
     from symtile.program.analysis import Analysis
@@ -41,12 +42,14 @@ class Block:
 
     `sizes`, `strides` and `volume` are expressions of the tile sizes `t0`, `t1`, ... An input
     that `is_offset` only says where other tiles start, so a kernel takes it as scalars.
+    `steps` are the tile sizes that cut the axes which the value's instruction reduces.
     """
 
     node: Node
     is_input: bool
     is_output: bool
     is_offset: bool
+    steps: tuple[Var, ...] = ()
     operands: list[Block] = field(default_factory=list)
 
     @property
@@ -109,7 +112,13 @@ def blocks_of(analysis: Analysis) -> list[Block]:
         if node in as_data:
             as_data.update(_data_operands(node))
     blocks = {
-        node: Block(node, node.value in inputs, node is nodes[0], node not in as_data)
+        node: Block(
+            node,
+            is_input=node.value in inputs,
+            is_output=node is nodes[0],
+            is_offset=node not in as_data,
+            steps=tuple(node.tile.constraints.sizes[n] for n in analysis.axes_cutting(node.value)),
+        )
         for node in nodes
     }
     for node, block in blocks.items():
@@ -122,7 +131,7 @@ def with_twins(blocks: Sequence[Block]) -> Iterator[tuple[Block, dict[Block, Con
     first_read, coincide = cache(_first_read), cache(_coincide)
     counts = Counter(block.node.value for block in blocks)
     families: dict[object, list[Block]] = {}
-    for block in blocks:
+    for block in timed(blocks):
         value, access = block.node.value, block.node.access
         # Among many blocks, only those that start at the same element are worth comparing.
         start = first_read(access) if counts[value] > _FEW_BLOCKS else None

@@ -14,6 +14,7 @@ from symtile.affine import Interval, Var
 from symtile.program.hardware.terms import Factor
 from symtile.program.types import Array
 from symtile.tiling.conditions import Box, Condition
+from symtile.tiling.deadline import timed
 from symtile.tiling.search import undecided
 
 _STEPS_PER_CELL = 4
@@ -58,7 +59,7 @@ class AxisGroup:
         if cell.parts is None:
             cells = _bisect(cell, count)
             values = np.empty((len(cells), len(self._factors)))
-            for row, part in zip(values, cells, strict=True):
+            for row, part in zip(values, timed(cells), strict=True):
                 scratch = dict(part.box)
                 row[:] = [factor.least(scratch) for factor in self._factors]
             columns = [values[:, column].prod(axis=1) for column in self._columns]
@@ -76,7 +77,7 @@ def _bisect(whole: Cell, count: int) -> list[Cell]:
             heapq.heappush(heap, (-cell.spread, cell.largest_first, cell))
 
     offer(whole.box, whole.conditions)
-    for _ in range(_STEPS_PER_CELL * count):
+    for _ in timed(range(_STEPS_PER_CELL * count)):
         if not heap or len(heap) >= count or not heap[0][-1].spread:
             break
         cell = heapq.heappop(heap)[-1]

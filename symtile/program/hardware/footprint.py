@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -16,6 +16,14 @@ from symtile.program.hardware.memory import whole_bytes
 from symtile.program.hardware.terms import Factor, as_terms
 from symtile.tiling import all_of, within
 from symtile.tiling.conditions import ALWAYS, NEVER, Box, Condition, Rewriter
+from symtile.tiling.deadline import timed
+
+
+class Stored(NamedTuple):
+    """The elements of one copy of a block, after padding, and the width of each."""
+
+    volume: Expr
+    bits: int
 
 
 @dataclass(frozen=True)
@@ -31,21 +39,22 @@ class Footprint:
     twins_coincide: Condition
 
     @classmethod
-    def of(cls, blocks: Sequence[Block], volumes: Mapping[Block, Expr]) -> Footprint:
+    def of(cls, blocks: Sequence[Block], stored: Mapping[Block, Stored], buffers: int) -> Footprint:
         # Inputs are loaded first. Each other tile is made in turn, and dies after its last use.
         order = [*reversed(blocks)]
         order.sort(key=lambda block: not block.is_input)
         holders: dict[Block, Block] = {}
         conditions: list[Condition] = []
         for block, twins in with_twins(order):
-            twin = next(iter(twins), None)
+            is_buffered = buffers > 1 and block.is_input  # then each mask has its own buffers
+            twin = next((x for x in twins if not is_buffered or block.has_mask_of(x)), None)
             holders[block] = holders[twin] if twin else block
             conditions += [twins[twin]] if twin else []
         joint: dict[Block, list[Block]] = {}
         for block in order:
             joint.setdefault(holders[block], []).extend(holders[x] for x in block.operands)
-        apart = _fullest_steps({block: block.operands for block in order}, volumes)
-        shared = _fullest_steps(joint, volumes) if len(joint) < len(order) else apart
+        apart = _fullest_steps({block: block.operands for block in order}, stored, buffers)
+        shared = _fullest_steps(joint, stored, buffers) if len(joint) < len(order) else apart
         return cls(apart, shared, NEVER if shared == apart else all_of(dict.fromkeys(conditions)))
 
     def peak_bytes(self, values: dict[Any, int]) -> int:
@@ -65,23 +74,31 @@ class Footprint:
 
 
 def _fullest_steps(
-    operands: Mapping[Block, Sequence[Block]], volumes: Mapping[Block, Expr]
+    operands: Mapping[Block, Sequence[Block]], stored: Mapping[Block, Stored], buffers: int
 ) -> tuple[Expr, ...]:
     uses = Counter(operand for needed in operands.values() for operand in needed)
-    distinct = list(dict.fromkeys(volumes[block] for block in operands))
+    distinct = list(dict.fromkeys(stored[block].volume for block in operands))
     numbers = {volume: number for number, volume in enumerate(distinct)}
     live = np.zeros(len(distinct), np.int64)  # the bits that go with an element of each volume
     fullest = np.zeros((0, len(distinct)), np.int64)
-    for block, needed in operands.items():
-        live[numbers[volumes[block]]] += block.bits
+
+    def hold(block: Block, copies: int) -> None:
+        live[numbers[stored[block].volume]] += copies * stored[block].bits
+
+    buffered = {block for block in operands if buffers > 1 and block.is_transferred}
+    for block in buffered:
+        hold(block, buffers * (block.is_input + block.is_output))
+    for block, needed in timed(operands.items()):
+        if block not in buffered:
+            hold(block, 1)
         uses.subtract(needed)
-        dying = [operand for operand in dict.fromkeys(needed) if not uses[operand]]
+        dying = [x for x in dict.fromkeys(needed) if not uses[x] and x not in buffered]
         if (dying or block.is_output) and not (live <= fullest).all(axis=1).any():
             fullest = np.vstack([fullest[~(fullest <= live).all(axis=1)], live])
         for operand in dying:
-            live[numbers[volumes[operand]]] -= operand.bits
+            hold(operand, -1)
     steps: list[_Sum] = []
-    for row in fullest.tolist():
+    for row in timed(fullest.tolist()):
         step = _Sum(weighted_sum(zip(distinct, row, strict=True)))
         if not any(step.is_at_most(known) for known in steps):
             steps = [known for known in steps if not known.is_at_most(step)] + [step]

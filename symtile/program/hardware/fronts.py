@@ -3,6 +3,7 @@
 import numpy as np
 
 from symtile.program.types import Array
+from symtile.tiling.deadline import check_time
 
 _BLOCK = 64
 _FINEST_CELL = 1 / 256  # as a difference of logarithms
@@ -19,6 +20,7 @@ def front(rows: Array, limit: int, keep_apart: Array) -> Array:
     rows = rows[np.argsort(np.log1p(rows).sum(axis=1), kind="stable")]
     kept, count = [], 0
     while len(rows) and count <= limit:
+        check_time()
         # In this order, a row can be dominated only by an earlier one.
         best, rows = rows[:_BLOCK], rows[_BLOCK:]
         best = best[~np.triu(_dominates(best, best), 1).any(axis=0)]
@@ -43,6 +45,7 @@ def _coarsened(rows: Array, limit: int, keep_apart: Array) -> Array:
     # Two cells that get one code merge too, which only loosens the bound.
     scatter = np.sqrt(np.arange(logarithms.shape[1]) * 1.618 + 2)
     while True:
+        check_time()
         codes = np.floor(logarithms / width) @ scatter
         cells = len(np.unique(codes))
         if cells <= limit:

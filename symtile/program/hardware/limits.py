@@ -4,20 +4,22 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, reduce
 from typing import TYPE_CHECKING
 
-from symtile.affine import Expr
+from symtile.affine import Expr, maximum
 from symtile.arguments import Ints
-from symtile.errors import ArgumentError, ArgumentTypeError
+from symtile.errors import ArgumentError, UnsupportedError
 from symtile.program.hardware.blocks import Block, blocks_of, product
-from symtile.program.hardware.footprint import Footprint
+from symtile.program.hardware.footprint import Footprint, Stored
 from symtile.program.hardware.memory import Memory, as_bytes, bytes_text
 from symtile.program.hardware.remedies import TargetConstraint
-from symtile.program.hardware.targets import TargetLike, as_target
+from symtile.program.hardware.targets import CUT_REDUCTIONS, GPU_TARGETS, TargetLike, as_targets
 from symtile.program.verdicts import ProgramVerdict
-from symtile.tiling import Clause, Constraint, judge
+from symtile.tiling import Clause, judge
 from symtile.tiling.conditions import NEVER
+from symtile.tiling.deadline import time_limit, timed
+from symtile.tiling.require import Requirement, as_constraint
 
 if TYPE_CHECKING:
     from symtile.program.analysis import Analysis
@@ -37,20 +39,23 @@ class _MeasuredVerdict(ProgramVerdict):
 class Limits:
     """All that restricts the sizes. Clauses of the maps come first, as the others rest on them."""
 
+    @time_limit()
     def __init__(
         self,
         analysis: Analysis,
         target: TargetLike = None,
         memory: Memory = None,
-        require: Constraint | None = None,
+        require: Requirement = None,
     ) -> None:
         self.analysis = analysis
-        self.target = as_target(target)
+        self.targets = as_targets(target)
+        self.target_name = " + ".join(one.name for one in self.targets) or None
         self.memory = None if memory is None else as_bytes(memory)
         self.blocks = blocks_of(analysis)
         self._subjects: dict[Clause, Block] = {}
         self.memory_clause = None if self.memory is None else self._fits_in(self.memory)
-        clauses = [*self._target_clauses(), *self._required(require), self.memory_clause]
+        required = as_constraint(require, analysis.extents)
+        clauses = [*self._target_clauses(), *required.clauses, self.memory_clause]
         self.constraint = TargetConstraint(analysis.constraints, filter(None, clauses))
 
     @property
@@ -62,26 +67,44 @@ class Limits:
                 f"t{axis} cuts {r.extent} reduced by %{r.instruction.name}"
                 for axis, r in reductions
             ),
-            f"target {self.target.name}" if self.target else "no target",
+            f"target {self.target_name}" if self.targets else "no target",
             "no memory limit" if self.memory is None else f"memory {bytes_text(self.memory)}",
         ]
 
     @cached_property
-    def stored_volumes(self) -> dict[Block, Expr]:
-        """The elements that each block takes, with the target's padding."""
+    def stored(self) -> dict[Block, Stored]:
+        """What each block takes. Of several targets' padding, each axis gets the largest."""
+        pred_bits = max((target.pred_bits for target in self.targets), default=0)
         known: dict[tuple[Expr, ...], Expr] = {}
-        volumes = {}
-        for block in self.blocks:
-            sizes = self.target.stored_sizes(block) if self.target else block.sizes
+        stored = {}
+        for block in timed(self.blocks):
+            padded = [target.stored_sizes(block) for target in self.targets if target.padding]
+            sizes = (
+                tuple(reduce(maximum, axis) for axis in zip(*padded, strict=True)) or block.sizes
+            )
             if sizes not in known:
                 known[sizes] = product(sizes)
-            volumes[block] = known[sizes]
-        return volumes
+            is_pred = block.node.value.type.kind == "pred"
+            stored[block] = Stored(known[sizes], max(block.bits, pred_bits if is_pred else 0))
+        return stored
 
     @cached_property
+    @time_limit()
     def footprint(self) -> Footprint:
-        return Footprint.of(self.blocks, self.stored_volumes)
+        buffers = max((target.buffers for target in self.targets), default=1)
+        return Footprint.of(self.blocks, self.stored, buffers)
 
+    def require_pallas(self) -> None:
+        """Refuses to export Pallas specs for a GPU."""
+        for target in self.targets:
+            if target in GPU_TARGETS:
+                raise UnsupportedError(
+                    f"Pallas specs are for TPUs, and not for the target {target.name}",
+                    cause="Pallas's GPU backend stores edge blocks without a mask, past the array",
+                    fix="use the target pallas-tpu, or leave out the export",
+                )
+
+    @time_limit()
     def check(self, sizes: Ints) -> ProgramVerdict:
         """The verdict on `sizes`. It names the instruction whose tile breaks a rule."""
         of_maps = self.analysis.check(sizes)
@@ -103,49 +126,32 @@ class Limits:
 
     def largest(self, values: dict[Expr, int]) -> Block:
         """The block that takes the most bytes; of equal ones, the first that the kernel holds."""
-        volumes = self.stored_volumes
-        counts = {volume: volume.evaluate(values) for volume in set(volumes.values())}
-        return max(reversed(self.blocks), key=lambda block: counts[volumes[block]] * block.bits)
+        stored = self.stored
+        counts = {volume: volume.evaluate(values) for volume in {x.volume for x in stored.values()}}
+        return max(reversed(self.blocks), key=lambda b: counts[stored[b].volume] * stored[b].bits)
 
     def _target_clauses(self) -> Iterator[Clause]:
-        if self.target is None:
-            return
-        for block in self.blocks:
-            for condition, why in self.target.conditions(block):
-                if not condition.variables <= set(self.analysis.constraints.sizes):
-                    raise ArgumentError(
-                        f"the rule `{condition}` of {self.target.name} is not about these tiles",
-                        fix="build conditions from the sizes and strides of the block",
-                    )
-                origin = f"{self.target.name} at {block.node.value.instruction.label}"
-                clause = Clause(condition, why, origin)
-                self._subjects.setdefault(clause, block)
-                yield clause
-
-    def _required(self, require: Constraint | None) -> tuple[Clause, ...]:
-        if require is None:
-            return ()
-        if not isinstance(require, Constraint):
-            raise ArgumentTypeError(
-                f"require must be a Constraint, not {require!r:.60}",
-                fix="build one with symtile.require, such as require.multiple_of(0, 8)",
-            )
-        rank = len(self.analysis.extents)
-        if len(require.extents) > rank:
-            raise ArgumentError(
-                f"the requirement names axis {len(require.extents) - 1}, but the rank is {rank}"
-            )
-        return require.on(self.analysis.constraints.extents).clauses
+        sizes = set(self.analysis.constraints.sizes)
+        for target in self.targets:
+            for block in timed(self.blocks):
+                for clause in target.clauses(block):
+                    if not clause.condition.variables <= sizes:
+                        raise ArgumentError(
+                            f"the rule `{clause}` of {target.name} is not about these tiles",
+                            fix="build conditions from the sizes and strides of the block",
+                        )
+                    self._subjects.setdefault(clause, block)
+                    yield clause
 
     def _fits_in(self, memory: int) -> Clause:
-        condition, why = (
-            self.footprint.at_most(memory),
-            f"the live tiles fit in {bytes_text(memory)}",
-        )
+        condition, fix = self.footprint.at_most(memory), ""
+        why = f"the live tiles must fit in {memory:,} bytes"
         if condition == NEVER:
             least = self.footprint.peak_bytes(dict.fromkeys(self.analysis.constraints.sizes, 1))
-            why += f" (at sizes of 1 they take {least:,} bytes)"
-        return Clause(condition, why, "the memory limit")
+            fix = f"allow at least the {least:,} bytes that sizes of 1 take"
+            if any(block.node.map.ranges for block in self.blocks):
+                fix += f"; {CUT_REDUCTIONS}"
+        return Clause(condition, why, "the memory limit", fix=fix)
 
 
 def _tile_text(block: Block, values: dict[Expr, int]) -> str:

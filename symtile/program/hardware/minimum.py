@@ -3,28 +3,45 @@
 import math
 from collections import Counter
 from collections.abc import Sequence
+from itertools import pairwise
 
 import numpy as np
 
-from symtile.affine import Expr, IndexingMap, count_points, evaluate_box, variables_of
+from symtile.affine import (
+    Bound,
+    Expr,
+    IndexingMap,
+    Interval,
+    Kind,
+    Var,
+    count_points,
+    evaluate_box,
+    find_nonzero,
+    simplify,
+    substitution,
+    tight_bounds,
+    variables_of,
+    weighted_sum,
+)
 from symtile.affine.grid import connected, mask_of_box
 from symtile.affine.solve import MAX_ENUMERATION
 from symtile.arguments import Shape
 from symtile.program.hardware.masks import at_first_offsets
 from symtile.program.nodes import Access, Node
 from symtile.program.types import Array
+from symtile.tiling.deadline import timed
 
 
 def least_bits(nodes: Sequence[Node]) -> int:
     """For the nodes of one input. Raises `UndecidedError`."""
     array = nodes[0].value.type
-    counts = [0]
-    for node in nodes:
+    counts = []
+    for node in timed(nodes):
         counts.append(_count(node.access))
         if counts[-1] >= array.size:
             return array.size * array.bits
-    maps = [at_first_offsets(node.map) for node in nodes]
-    union = _count_union([m for m in maps if not m.is_known_empty], array.shape) if maps[1:] else 0
+    maps = [at_first_offsets(node.map) for node, n in zip(nodes, counts, strict=True) if n]
+    union = _count_union(maps, array.shape) if maps[1:] else 0
     return max(union, *counts) * array.bits
 
 
@@ -36,7 +53,7 @@ def _count(access: Access) -> int:
 
 
 def _count_union(maps: Sequence[IndexingMap], shape: Shape) -> int:
-    """The elements that some map reads, or 0 if there are too many points to list.
+    """The elements that some map reads.
 
     The axes fall into groups that no map links. A map reads an element if it reads its part in
     each group, so it is enough to count the parts by the set of maps that read them.
@@ -49,31 +66,90 @@ def _count_union(maps: Sequence[IndexingMap], shape: Shape) -> int:
                 links[axis].add((number, part[0]))
     readers = Counter({(1 << len(maps)) - 1: 1})
     for axes in connected(range(len(shape)), links.__getitem__):
-        tables = [table for m in maps if (table := _table(m, axes, shape)) is not None]
-        if not tables or len(tables) < len(maps):
-            return 0
-        rows = np.packbits(np.stack(tables, axis=1), axis=1, bitorder="little")
-        sets, counts = np.unique(rows.view(f"V{rows.shape[1]}"), return_counts=True)
+        parts = _readers([_flattened(m, axes, shape) for m in maps])
+        if parts is None:
+            return _by_intersections(maps)
         joint: Counter[int] = Counter()
-        for row, count in zip(sets, counts.tolist(), strict=True):
+        for own, count in timed(parts.items()):
             for before, elements in readers.items():
-                joint[before & int.from_bytes(row.tobytes(), "little")] += elements * count
+                joint[before & own] += elements * count
         readers = joint
     return readers.total() - readers[0]
 
 
-def _table(m: IndexingMap, axes: Sequence[int], shape: Shape) -> Array | None:
-    """For each element of some axes, in row-major order, whether the map reads it."""
-    results: list[Expr] = [m.results[axis] for axis in axes]
+def _flattened(m: IndexingMap, axes: Sequence[int], shape: Shape) -> tuple[Expr, tuple[Bound, ...]]:
+    """The row-major position that the map reads among some axes, and the mask that bears on it."""
+    results = [m.results[axis] for axis in axes]
     shown = set(variables_of(results))
     groups = connected(m.constraints, lambda bound: bound.expr.variables)
     mask = [b for g in groups if any(bound.expr.variables & shown for bound in g) for b in g]
-    variables = variables_of([*results, *(bound.expr for bound in mask)])
-    extents = [shape[axis] for axis in axes]
-    if max(count_points(variables), math.prod(extents)) > MAX_ENUMERATION:
+    strides = [math.prod(shape[axis] for axis in axes[n + 1 :]) for n in range(len(axes))]
+    return simplify(weighted_sum(zip(results, strides, strict=True))), tuple(mask)
+
+
+def _readers(reads: Sequence[tuple[Expr, tuple[Bound, ...]]]) -> Counter[int] | None:
+    """How many positions each set of readers has, by bit mask. None if they are too irregular."""
+    boxes = [variables_of([e, *(bound.expr for bound in mask)]) for e, mask in reads]
+    length = max(e.upper for e, _ in reads) + 1
+    if max(length, *map(count_points, boxes)) <= MAX_ENUMERATION:
+        tables = np.zeros((length, len(reads)), bool)
+        for table, (e, mask), box in zip(tables.T, timed(reads), boxes, strict=True):
+            table[evaluate_box([e], box)[0][mask_of_box(mask, box)]] = True
+        return _tally(tables)
+    progressions = [found for read in timed(reads) if (found := _progression(*read)) is not None]
+    if len(progressions) < len(reads):
         return None
-    inside = mask_of_box(mask, variables)
-    table = np.zeros(math.prod(extents), bool)
-    index = [values[inside] for values in evaluate_box(results, variables)]
-    table[np.ravel_multi_index(index, extents, mode="clip")] = True
-    return table
+    # Between the ends of the progressions, the pattern of readers repeats.
+    readers: Counter[int] = Counter()
+    ends = sorted({end for p in progressions for end in (p.start, p.stop)})
+    for start, stop in timed(pairwise(ends)):
+        present = {n: p for n, p in enumerate(progressions) if p.start <= start < p.stop}
+        period = min(math.lcm(*(p.step for p in present.values())), stop - start)
+        if period > MAX_ENUMERATION:
+            return None
+        tables = np.zeros((period, len(reads)), bool)
+        for number, p in present.items():
+            tables[(p.start - start) % p.step :: p.step, number] = True
+        repeats, rest = divmod(stop - start, period)
+        readers.update({own: count * repeats for own, count in _tally(tables).items()})
+        readers.update(_tally(tables[:rest]))
+    return readers
+
+
+def _tally(tables: Array) -> Counter[int]:
+    """How often each row of booleans occurs, as a bit mask."""
+    rows = np.packbits(tables, axis=1, bitorder="little")
+    sets, counts = np.unique(rows.view(f"V{rows.shape[1]}"), return_counts=True)
+    masks = (int.from_bytes(row.tobytes(), "little") for row in sets)
+    return Counter(dict(zip(masks, counts.tolist(), strict=True)))
+
+
+def _progression(e: Expr, mask: tuple[Bound, ...]) -> range | None:
+    """The values of `e`, if they are evenly spaced."""
+    if (ends := tight_bounds(e, mask)) is None:
+        return range(0)
+    variables = variables_of([e, *(bound.expr for bound in mask)])
+    count = IndexingMap(variables, [e], constraints=mask).count_elements()
+    step, rest = divmod(ends.upper - ends.lower, count - 1) if count > 1 else (1, 0)
+    if rest or find_nonzero([(e - ends.lower) % step], mask) is not None:
+        return None
+    return range(ends.lower, ends.upper + 1, step)
+
+
+def _by_intersections(maps: Sequence[IndexingMap], shared: IndexingMap | None = None) -> int:
+    """The elements of `shared`, or of the array, that some map reads: by inclusion-exclusion."""
+    total = 0
+    for number, m in enumerate(timed(maps)):
+        part = m if shared is None else _intersection(shared, m)
+        if count := part.count_elements():
+            total += count - _by_intersections(maps[:number], part)
+    return total
+
+
+def _intersection(a: IndexingMap, b: IndexingMap) -> IndexingMap:
+    """A map that reads the elements which both read."""
+    fresh = [Var(Kind.RANGE, n, *v.bounds) for n, v in enumerate(b.variables, len(a.ranges))]
+    moved = substitution(dict(zip(b.variables, fresh, strict=True)))
+    same = [Bound(x - moved(y), Interval(0, 0)) for x, y in zip(a.results, b.results, strict=True)]
+    mask = [*a.constraints, *(Bound(moved(e), ends) for e, ends in b.constraints), *same]
+    return a.replace(ranges=[*a.ranges, *fresh], constraints=mask, names=())

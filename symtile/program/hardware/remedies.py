@@ -12,9 +12,12 @@ from symtile.program.hardware.search import cheapest_first
 from symtile.program.hardware.terms import Factor, Term
 from symtile.tiling import Clause, Constraint
 from symtile.tiling.conditions import Box
+from symtile.tiling.deadline import time_limit
 
 _FEW_AXES = 3
-_SECONDS = 1
+_NEAREST_SECONDS = 10
+_BISECTION_SECONDS = 10
+_SECONDS_PER_CLAUSE = 2
 _RESOLUTION = 10**6  # the search rounds costs to integers
 
 
@@ -31,24 +34,25 @@ class TargetConstraint(Constraint):
 
     def nearest(self, sizes: Ints) -> list[Shape]:
         """Past a few coupled axes, the two sizes whose ratios to `sizes` have the least product."""
-        if all(len(clause.condition.variables) <= _FEW_AXES for clause in self.clauses):
-            return super().nearest(sizes)
-        ratios = tuple(_Ratio(t, wanted) for t, wanted in self.bind(sizes).items())
-        with suppress(UndecidedError):
-            found = cheapest_first(self, [Term(_RESOLUTION, ratios)], self._links, _SECONDS)
-            return list(islice(found, 2))
+        with suppress(UndecidedError), time_limit(_NEAREST_SECONDS):
+            if all(len(clause.condition.variables) <= _FEW_AXES for clause in self.clauses):
+                return super().nearest(sizes)
+            ratios = tuple(_Ratio(t, wanted) for t, wanted in self.bind(sizes).items())
+            return list(islice(self.cheapest_first([Term(_RESOLUTION, ratios)]), 2))
         return []
 
+    @time_limit()
     def conflict(self) -> list[Clause]:
-        with suppress(UndecidedError):
+        with suppress(UndecidedError), time_limit(_BISECTION_SECONDS):
             return super().conflict()
         if next(self.cheapest_first([]), None) is not None:
             return []
         needed = list(self.clauses)
         for clause in self.clauses:
             others = Constraint(self.extents, [other for other in needed if other is not clause])
-            with suppress(UndecidedError):  # a clause that may be needed stays
-                if next(cheapest_first(others, [], self._links, _SECONDS), None) is None:
+            # A clause that may be needed stays.
+            with suppress(UndecidedError), time_limit(_SECONDS_PER_CLAUSE):
+                if next(cheapest_first(others, [], self._links), None) is None:
                     needed.remove(clause)
         return needed
 

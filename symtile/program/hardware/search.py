@@ -16,7 +16,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from symtile.affine import Budget, Interval, Var
+from symtile.affine import Interval, Var
 from symtile.affine.grid import connected
 from symtile.arguments import Shape
 from symtile.errors import UndecidedError
@@ -27,10 +27,10 @@ from symtile.program.hardware.terms import Factor, Sweep, Term, as_terms
 from symtile.program.types import Array
 from symtile.tiling import Constraint
 from symtile.tiling.conditions import AllOf, Box, Condition, Within
+from symtile.tiling.deadline import check_time, timed
 from symtile.tiling.search import undecided
 
 MAX_STEPS_PER_TILING = 200_000
-MAX_SECONDS_PER_TILING = 30
 
 _FRONT_ROWS = 2048
 _FIRST_CELLS = 640  # for all groups together
@@ -61,7 +61,6 @@ def cheapest_first(
     constraint: Constraint,
     cost: Sequence[Term],
     links: Sequence[frozenset[Var]],
-    seconds: float = MAX_SECONDS_PER_TILING,
 ) -> Iterator[Shape]:
     """`links` are sets of sizes that depend on each other too much to be searched apart."""
     conditions = (clause.condition for clause in constraint.clauses)
@@ -71,7 +70,7 @@ def cheapest_first(
         for case in product(*options)
     ]
     seen = set()
-    for _, sizes in heapq.merge(*(s.run(seconds) for s in searches), key=lambda found: found[0]):
+    for _, sizes in heapq.merge(*(s.run() for s in searches), key=lambda found: found[0]):
         if sizes not in seen:
             seen.add(sizes)
             yield sizes
@@ -89,19 +88,20 @@ class _Search:
         cost: Sequence[Term],
         links: Sequence[frozenset[Var]],
     ) -> None:
+        check_time()
         self._sizes = sizes
-        ceilings = list(filter(None, map(_as_ceiling, conditions)))
+        ceilings = list(filter(None, map(_as_ceiling, timed(conditions))))
         sweeps = [f.variables for term in cost for f in term.factors if isinstance(f, Sweep)]
         self._axes = _grouped([*(t.variables for t in self._sizes), *links, *sweeps], cost)
         self._owners = {t: n for n, axes in enumerate(self._axes) for t in axes}
         self._loose = [c for c in conditions if self._owner(c.variables) is None]
         self._whole = {t: t.bounds for t in self._sizes}
-        self._whole = {t: _capped(t, self._whole, self._loose) for t in self._sizes}
+        self._whole = {t: _capped(t, self._whole, self._loose) for t in timed(self._sizes)}
 
         self._columns: dict[tuple[Factor, ...], int] = {(): 0}
         self._cost = [self._tabulated(term) for term in cost]
-        sums = [[self._tabulated(term) for term in ceiling.terms] for ceiling in ceilings]
-        self._loads = [self._weights(terms, self._whole) for terms in sums]
+        sums = [[self._tabulated(term) for term in ceiling.terms] for ceiling in timed(ceilings)]
+        self._loads = [self._weights(terms, self._whole) for terms in timed(sums)]
         self._limits = [ceiling.limit * _SLACK for ceiling in ceilings]
         self._groups = [
             AxisGroup(
@@ -109,7 +109,7 @@ class _Search:
                 [c for c in conditions if self._owner(c.variables) == n],
                 [[f for f in column if self._owner(f.variables) == n] for column in self._columns],
             )
-            for n, axes in enumerate(self._axes)
+            for n, axes in enumerate(timed(self._axes))
         ]
         self._queue: list[_Choice] = []
         self._serials = count()
@@ -131,7 +131,7 @@ class _Search:
             weights[column] += rest.least(scratch)
         return weights
 
-    def run(self, seconds: float) -> Iterator[tuple[float, Shape]]:
+    def run(self) -> Iterator[tuple[float, Shape]]:
         if undecided(self._loose, self._whole) is None:
             return
         cuts = [group.cut(group.whole, _first_cells(self._axes)) for group in self._groups]
@@ -141,20 +141,21 @@ class _Search:
         ones = np.ones(len(self._columns))
         weights = self._weights(self._cost, self._whole)
         self._queue = [_Choice(0, (), 0, (), ones, ones, weights, iter(()))]
-        steps, budget = 0, Budget(seconds)
+        steps = 0
         while self._queue:
+            check_time()
             steps += 1
-            if steps > MAX_STEPS_PER_TILING or budget.remaining <= 0:
+            if steps > MAX_STEPS_PER_TILING:
                 raise UndecidedError(
                     "it is unknown which tiling comes next",
-                    cause=f"the limit is {MAX_STEPS_PER_TILING:,} steps or {seconds} s",
+                    cause=f"the limit is {MAX_STEPS_PER_TILING:,} steps",
                     fix="narrow it with a target, or with requirements such as powers of two",
                 )
             choice = heapq.heappop(self._queue)
             self._queue_next(choice.siblings)
             if (sizes := self._step(choice)) is not None:
                 yield choice.cost, sizes
-                steps, budget = 0, Budget(seconds)
+                steps = 0
 
     def _build_fronts(self, cuts: Sequence[Cut]) -> list[Array]:
         """For each group, the front of the products of all groups after it."""
@@ -162,10 +163,10 @@ class _Search:
         least_before = np.cumprod(least, axis=0)
         limited = np.any(self._loads, axis=0) if self._loads else np.ones(len(self._columns), bool)
         fronts = [least[:1]]
-        for number in reversed(range(1, len(cuts))):
+        for number in timed(reversed(range(1, len(cuts)))):
             own = front(cuts[number].rows, _FRONT_ROWS, limited)
             rows = (own[:, None] * fronts[-1]).reshape(-1, len(self._columns))
-            for load, limit in zip(self._loads, self._limits, strict=True):
+            for load, limit in timed(zip(self._loads, self._limits, strict=True)):
                 rows = rows[rows @ (load * least_before[number]) <= limit]
             fronts.append(front(rows, _FRONT_ROWS, limited))
         return fronts[::-1]

@@ -19,13 +19,17 @@ from symtile.program.hardware.minimum import least_bits
 from symtile.program.hardware.targets import TargetLike
 from symtile.program.hardware.terms import merged
 from symtile.program.hardware.traffic import Runs, Traffic, Transfer
-from symtile.tiling import Clause, Constraint
+from symtile.tiling import Clause
 from symtile.tiling.conditions import Box
+from symtile.tiling.deadline import time_limit
+from symtile.tiling.require import Requirement
 from symtile.tiling.witness import point_text
 
 if TYPE_CHECKING:
     from symtile.program.analysis import Analysis
     from symtile.program.pallas import PallasSpecs
+
+_MINIMUM_SECONDS = 5
 
 
 class Tilings(Iterator["Tiling"]):
@@ -44,12 +48,13 @@ class Tilings(Iterator["Tiling"]):
     8*next_power_of_two(t0)*next_power_of_two(t1)
     """
 
+    @time_limit()
     def __init__(
         self,
         analysis: Analysis,
         target: TargetLike = None,
         memory: Memory = None,
-        require: Constraint | None = None,
+        require: Requirement = None,
     ) -> None:
         self.analysis = analysis
         self.limits = Limits(analysis, target, memory, require)
@@ -72,6 +77,7 @@ class Tilings(Iterator["Tiling"]):
         self._find(count := as_int(count, "count", minimum=0))
         return self._found[:count]
 
+    @time_limit()
     def _find(self, count: int) -> bool:
         while len(self._found) < count:
             # A search that raised is over. Starting it again keeps it from passing for complete.
@@ -92,6 +98,7 @@ class Tilings(Iterator["Tiling"]):
         verdict.require()
         return Tiling(self, tuple(self.limits.constraint.bind(verdict.sizes).values()))
 
+    @time_limit()
     def conflict(self) -> list[Clause]:
         """Clauses that cannot hold together, none of them spare. Empty if there is a tiling."""
         return [] if self._find(1) else self.limits.constraint.conflict()
@@ -99,7 +106,7 @@ class Tilings(Iterator["Tiling"]):
     @cached_property
     def minimum_bytes(self) -> int | None:
         """The bytes of the input elements that the output depends on; None if that is unknown."""
-        with suppress(UndecidedError):
+        with suppress(UndecidedError), time_limit(_MINIMUM_SECONDS):
             return -(-sum(map(least_bits, filter(None, self.analysis.input_nodes))) // 8)
         return None
 
@@ -155,7 +162,7 @@ class Tiling:
 
     @property
     def peak_bytes(self) -> int:
-        """The most that live tiles take at once, with the target's padding."""
+        """The most that live tiles take at once, with the target's padding and buffers."""
         return self._tilings.limits.footprint.peak_bytes(self._values)
 
     @property
@@ -183,7 +190,7 @@ class Tiling:
         for transfer in model.loads + model.stores:
             bits, block = self._bits(transfer), transfer.block
             moved += bits
-            padded = limits.stored_volumes[block].evaluate(self._values)
+            padded = limits.stored[block].volume.evaluate(self._values)
             stored += bits // block.volume.evaluate(self._values) * padded
         covered = math.prod(self.grid) * math.prod(self.sizes) * stored
         return 1 - math.prod(limits.analysis.extents) * moved / covered if covered else 0.0
@@ -202,9 +209,10 @@ class Tiling:
         return int(transfer.bits.least(self._point))
 
     def to_pallas(self) -> PallasSpecs:
-        """The grid and block specs of a Pallas kernel with these sizes."""
+        """The grid and block specs of a Pallas kernel for a TPU, with these sizes."""
         from symtile.program.pallas import PallasSpecs
 
+        self._tilings.limits.require_pallas()
         return PallasSpecs(self._tilings.analysis, self.sizes)
 
     def summary(self) -> dict[str, str]:

@@ -59,6 +59,7 @@ def lint_blocks(
     `block_shape` and `index_map` are as in `pl.BlockSpec`, which may also stand for both. An input
     (`output=False`) is checked only for bounds. A block may be written again by the next grid
     point if that moves only along `reduction_axes`. `prefetch` arrays go to the index map.
+    It judges as for a TPU, where a partial last block is in bounds.
 
     >>> print(lint_blocks((16, 24), (2, 3), (8, 8), lambda i, j: (j, i)))
     out of bounds: grid point (0, 2) takes [16:24, 0:8], but the shape is (16, 24); 2 of 6 points do

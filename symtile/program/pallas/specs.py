@@ -162,9 +162,12 @@ class PallasSpecs:
     def pallas_call(self, kernel: Callable[..., None], **options: Any) -> Callable[..., Any]:
         """`pl.pallas_call` with these specs, as a function of the program's own arguments."""
         objects = self._objects
-        names = ("grid_spec",) if self.offsets else ("grid", "in_specs", "out_specs")
-        specs = {name: objects[name] for name in (*names, "out_shape")}
-        call = objects["pl"].pallas_call(kernel, **specs, **options)
+        specs = {name: objects[name] for name in ("grid", "in_specs", "out_specs")}
+        if self.offsets:  # Pallas then takes scratch buffers only as part of the grid's spec
+            specs["scratch_shapes"] = options.pop("scratch_shapes", ())
+            grid_spec = objects["pltpu"].PrefetchScalarGridSpec(len(self.offsets), **specs)
+            specs = {"grid_spec": grid_spec}
+        call = objects["pl"].pallas_call(kernel, self.out_shape, **specs, **options)
         return lambda *args: call(*self.operands(*args))
 
     def __str__(self) -> str:

@@ -21,6 +21,7 @@ from symtile.affine import (
 from symtile.arguments import Shape
 from symtile.errors import UndecidedError, UnsupportedError
 from symtile.program.hardware.blocks import Block
+from symtile.program.types import ELEMENTS
 
 MAX_INDEX = 2**31 - 1
 
@@ -90,7 +91,7 @@ class Window:
 
     def _require_expressible(self) -> None:
         value = self.block.node.value
-        if value.type.bits in (0, 1, 6):
+        if ELEMENTS[value.type.element].bits in (0, 1, 6):
             raise UnsupportedError(
                 f"Pallas cannot hold {value} = {value.type}",
                 cause=f"JAX has no arrays of {value.type.element}",
