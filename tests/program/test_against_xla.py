@@ -199,9 +199,8 @@ def test_what_jax_lowers_to_new_opcodes_is_elementwise(optimized):
 
 @pytest.mark.parametrize("reverse", ["true", "false"])
 @pytest.mark.parametrize("step", ["add(x, h)", "maximum(h, x)", "subtract(multiply(x, x), h)"])
+@pytest.mark.skipif(jax.__version_info__ < (0, 10, 2), reason="this XLA may not compile a scan")
 def test_scan(step, reverse):
-    if not knows_opcode("scan"):
-        pytest.skip("this XLA has no scan")
     body = "step { x = f32[3] parameter(0) h = f32[3] parameter(1) "
     body += f"y = {step} ROOT t = tuple(y, y) }}"
     root = f"scan(p0, p1), dimensions={{1}}, num_carries=1, is_reverse={reverse}, to_apply=step"
