@@ -44,8 +44,9 @@ def test_command_examples(example, in_scratch_folder, capsys):
     command, _, expected = example.replace("\\\n", "").partition("\n")
     program, *arguments = shlex.split(command)
     assert program == "symtile"
-    main(arguments)
+    status = main(arguments)
     printed = "".join(capsys.readouterr())
+    assert status == (1 if re.search("are invalid|no tiling fits", expected) else 0), printed
     assert doctest.OutputChecker().check_output(expected, printed, FLAGS), printed
 
 

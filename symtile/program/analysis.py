@@ -158,11 +158,14 @@ class Analysis:
     ) -> Comparison:
         """Compares `run` with the whole-array evaluation, on `args` or on seeded inputs.
 
-        Raises `MismatchError`, which names the first wrong tile.
+        Raises `MismatchError`, which names the first wrong tile, or `UndecidedError` if no seeded
+        inputs tell the elements of the output apart.
         """
         clamped = self._clamped(sizes)
         run = functools.partial(self.run, clamped, progress=progress)
-        return verify(self.inputs, self.output, clamped[: len(self.shape)], run, args, seed)
+        return verify(
+            self.inputs, self.output, self.nodes, clamped[: len(self.shape)], run, args, seed
+        )
 
     def plan(self, sizes: Ints | None = None, *, threads: int | None = None) -> "Plan":
         """One fused plan, if the output only moves the elements of one input through one map.

@@ -32,8 +32,9 @@ def _panel(block: Block, sizes: Shape, index: Shape) -> Markup:
         (y, tall), (x, wide) = _scaled(down, rows, height), _scaled(across, columns, width)
         parts.append(tag("rect", x=x, y=y, width=wide, height=tall, class_="valid"))
     if block.is_output:
-        lines = [f"M0 {y:.1f}H{width}" for y in _cuts(len(down), rows, height)]
-        lines += [f"M{x:.1f} 0V{height}" for x in _cuts(len(across), columns, width)]
+        tile_rows, tile_columns = (1, 1, *box.sizes)[-2:]
+        lines = [f"M0 {y:.1f}H{width}" for y in _cuts(tile_rows, rows, height)]
+        lines += [f"M{x:.1f} 0V{height}" for x in _cuts(tile_columns, columns, width)]
         parts.append(tag("path", d="".join(lines), class_="cuts"))
     role = "output" if block.is_output else "input"
     return tag(
