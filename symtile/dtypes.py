@@ -38,6 +38,7 @@ ELEMENTS: dict[str, Element] = {
     "c128": Element("complex", 128, "complex128"),
     "token": Element("token", 0, "bool"),
     "opaque": Element("token", 0, "bool"),
+    "unbounded": Element("token", 0, "bool"),
 }
 
 

@@ -22,7 +22,17 @@ MAY_IMPORT = {
     "ops": {"affine", "indexing", "tiling", "runtime", "plan", "program"},
     "hlo": {"affine", "indexing", "program"},
     "render": {"affine", "indexing", "tiling", "program"},
-    "cli": {"affine", "indexing", "tiling", "plan", "program", "ops", "hlo", "render"},
+    "cli": {
+        "affine",
+        "indexing",
+        "tiling",
+        "plan",
+        "program",
+        "ops",
+        "hlo",
+        "render",
+        "__version__",
+    },
     "__main__": {"cli"},
     "__init__": set(),
 }

@@ -3,9 +3,12 @@
 import os
 import re
 from argparse import Namespace
-from typing import Literal, NamedTuple
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 from symtile.errors import ArgumentError, LimitError
+
+if TYPE_CHECKING:
+    import numpy as np
 
 MAX_INPUT_CHARACTERS = 1 << 28
 
@@ -35,6 +38,13 @@ def read_input(options: Namespace) -> Input:
         fix="give a path, '-', a map like '(d0) -> (d0 * 2), domain: d0 in [0, 9]', "
         "or an einsum equation with --shapes",
     )
+
+
+def element_dtype(options: Namespace) -> "np.dtype[Any]":
+    """The type that `--dtype` names. A name means what it does in symtile's own output."""
+    from symtile.dtypes import as_dtype
+
+    return as_dtype(getattr(options, "dtype", None) or "f32", "--dtype", xla=True)
 
 
 def _read(path: str) -> str:

@@ -3,7 +3,7 @@
 from argparse import Namespace
 
 from symtile.affine import IndexingMap
-from symtile.cli.inputs import Input
+from symtile.cli.inputs import Input, element_dtype
 from symtile.cli.outcome import Outcome
 from symtile.cli.views import show_constraint, show_verdict, table, tile_data, with_requirements
 from symtile.errors import ArgumentError
@@ -55,7 +55,7 @@ def verify(source: Input, options: Namespace) -> Outcome:
     tile = _tile_of(source, options)
     if options.tile is not None and not (verdict := tile.check(options.tile)):
         return show_verdict(verdict, options)
-    shape, dtype = smallest_operand(tile.map), options.dtype or "float32"
+    shape, dtype = smallest_operand(tile.map), element_dtype(options)
     plan = lower(tile.map, shape, dtype, sizes=options.tile, out_shape=tile.out_shape)
     result = plan.verify()
     data = {

@@ -89,7 +89,7 @@ def build_parser() -> argparse.ArgumentParser:
     for sub in (explain, tiles):
         sub.add_argument("--pallas", action="store_true", help="also print the Pallas block specs")
     for sub in (verify, explain, tiles, report):
-        sub.add_argument("--dtype", help="the elements of a map or an einsum (default: float32)")
+        sub.add_argument("--dtype", help="the elements of a map or an einsum, such as bf16")
     explain.add_argument("--svg", type=Path, metavar="FILE", help="also write the picture")
     verify.add_argument("--inputs", type=Path, metavar="NPZ", help="a program's arguments")
     verify.add_argument("--seed", type=int, default=0, help="for a program's random arguments")

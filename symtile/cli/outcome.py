@@ -6,8 +6,6 @@ from dataclasses import dataclass
 from enum import IntEnum
 from typing import Any
 
-from symtile.cli.files import write_file as write_file
-
 
 class Exit(IntEnum):
     DONE = 0

@@ -9,7 +9,7 @@ from typing import Any
 from symtile.affine import IndexingMap
 from symtile.arguments import Shape
 from symtile.cli.arrays import read_arrays
-from symtile.cli.inputs import Input
+from symtile.cli.inputs import Input, element_dtype
 from symtile.cli.outcome import Exit, Outcome
 from symtile.cli.program_views import instruction_data, show_analysis, show_fusions, show_reads
 from symtile.cli.views import show_verdict, with_requirements
@@ -36,8 +36,8 @@ def load_program(source: Input, options: Namespace) -> Program:
     if source.kind == "einsum":
         from symtile.ops.einsum import einsum_program
 
-        return einsum_program(source.text, options.shapes, dtype or "float32")
-    return from_map(IndexingMap.parse(source.text), None, options.out_shape, dtype or "float32")
+        return einsum_program(source.text, options.shapes, element_dtype(options))
+    return from_map(IndexingMap.parse(source.text), None, options.out_shape, element_dtype(options))
 
 
 def load_analysis(source: Input, options: Namespace) -> Analysis:
@@ -91,7 +91,8 @@ def derive(source: Input, options: Namespace) -> Outcome:
 def explain(source: Input, options: Namespace) -> Outcome:
     analysis = load_analysis(source, options)
     verdict = judge(with_requirements(analysis.constraints, options), options.tile)
-    shown, culprit = show_verdict(verdict, options), analysis.check(options.tile).instruction
+    shown = show_verdict(verdict, options, analysis=analysis)
+    culprit = analysis.check(options.tile).instruction
     data = shown.data | {"instruction": culprit and instruction_data(culprit)}
     if not verdict:
         return Outcome(shown.text, data, shown.status)

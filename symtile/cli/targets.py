@@ -5,8 +5,9 @@ from pathlib import Path
 from typing import Any
 
 from symtile.arguments import as_int
+from symtile.cli.files import write_file
 from symtile.cli.inputs import Input
-from symtile.cli.outcome import Exit, Outcome, write_file
+from symtile.cli.outcome import Exit, Outcome
 from symtile.cli.program_views import instruction_data, show_reads
 from symtile.cli.programs import load_analysis
 from symtile.cli.views import clause_data, show_verdict

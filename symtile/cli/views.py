@@ -6,7 +6,8 @@ from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
 from symtile.arguments import Shape
-from symtile.cli.outcome import Exit, Outcome, write_file
+from symtile.cli.files import write_file
+from symtile.cli.outcome import Exit, Outcome
 from symtile.errors import UndecidedError
 from symtile.render.picture import Picture
 from symtile.tiling import Clause, Constraint, SymbolicTile, Verdict, Witness, require

@@ -6,11 +6,12 @@ from typing import cast
 
 import numpy as np
 
+from symtile.dtypes import ELEMENTS, dtype_of
 from symtile.errors import ArgumentError
 from symtile.hlo.type_syntax import integer
 from symtile.program.operations import Constant, Parameter
 from symtile.program.shapes import stated_type
-from symtile.program.types import ELEMENTS, ArrayType, TupleType, Type, dtype_of
+from symtile.program.types import ArrayType, TupleType, Type
 
 MAX_ZERO_FILLED = 2**20
 

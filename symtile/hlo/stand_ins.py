@@ -4,11 +4,12 @@ import math
 from collections.abc import Sequence
 from dataclasses import replace
 
+from symtile.dtypes import ELEMENTS
 from symtile.indexing import physical_shape
 from symtile.program import operations as ops
 from symtile.program.graph import Computation, Instruction
 from symtile.program.shapes.signature import one_or_tuple, scalars
-from symtile.program.types import ELEMENTS, ArrayType, TupleType, Type
+from symtile.program.types import ArrayType, TupleType, Type
 
 
 def bitcast(instruction: Instruction) -> ops.Operation | None:

@@ -3,10 +3,11 @@
 import functools
 import re
 
+from symtile.dtypes import ELEMENTS
 from symtile.errors import ArgumentError
 from symtile.hlo.scanner import Scanner, token
 from symtile.indexing.layouts import parse_layout
-from symtile.program.types import ELEMENTS, MAX_NESTING, UNBOUNDED, ArrayType, TupleType, Type
+from symtile.program.types import MAX_NESTING, UNBOUNDED, ArrayType, TupleType, Type
 
 # A brace after the shape opens a layout, unless it opens a computation's body or a literal.
 ARRAY_TYPE = r"\w++\s*+\[[^\[\]]*+\](?:\s*+\{[\d,\s]*+(?::(?:[^{}]|\{[^{}]*+\})*+)?\})?"

@@ -6,9 +6,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from symtile.dtypes import ELEMENTS, element_of
 from symtile.program.boxes import Boxes, PerTile
 from symtile.program.evaluate import along
-from symtile.program.types import ELEMENTS, Array, element_of
+from symtile.program.types import Array
 
 _NOISE = 0x5D
 

@@ -6,8 +6,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from symtile.dtypes import Kind
 from symtile.program import floats
-from symtile.program.types import Array, Kind
+from symtile.program.types import Array
 
 _INTEGER: tuple[Kind, ...] = ("signed", "unsigned")
 _BITS: tuple[Kind, ...] = ("pred", *_INTEGER)

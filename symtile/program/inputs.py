@@ -6,10 +6,11 @@ from typing import Any
 
 import numpy as np
 
+from symtile.dtypes import ELEMENTS, element_of
 from symtile.errors import ArgumentError, ArgumentTypeError, UnsupportedError
 from symtile.program.evaluate.elements import convert, native
 from symtile.program.inline import Value
-from symtile.program.types import ELEMENTS, Array, element_of
+from symtile.program.types import Array
 
 _GENERALITY = {"token": 0, "pred": 0, "unsigned": 1, "signed": 1, "float": 2, "complex": 3}
 

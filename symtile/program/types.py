@@ -1,15 +1,15 @@
 """The types of a program's values: arrays with XLA's element names, and tuples of them."""
 
-import functools
 import itertools
 import math
-from typing import Any, Literal, NamedTuple, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 
 from symtile.arguments import Shape
-from symtile.errors import LimitError, UnsupportedError
+from symtile.dtypes import ELEMENTS, Kind, dtype_of
+from symtile.errors import LimitError
 from symtile.indexing import Layout
 
 MAX_RANK = 32
@@ -18,57 +18,6 @@ MAX_NESTING = 64
 MAX_TUPLE_SIZE = 100_000
 
 Array: TypeAlias = NDArray[Any]
-Kind: TypeAlias = Literal["pred", "signed", "unsigned", "float", "complex", "token"]
-
-
-class Element(NamedTuple):
-    """An element type. `dtype_name` is its name in numpy or ml_dtypes."""
-
-    kind: Kind
-    bits: int
-    dtype_name: str
-
-
-_FLOAT8 = "e3m4 e4m3 e4m3fn e4m3fnuz e4m3b11fnuz e5m2 e5m2fnuz e8m0fnu"
-ELEMENTS: dict[str, Element] = {
-    "pred": Element("pred", 8, "bool"),
-    **{f"s{bits}": Element("signed", bits, f"int{bits}") for bits in (1, 2, 4, 8, 16, 32, 64)},
-    **{f"u{bits}": Element("unsigned", bits, f"uint{bits}") for bits in (1, 2, 4, 8, 16, 32, 64)},
-    **{f"f{bits}": Element("float", bits, f"float{bits}") for bits in (16, 32, 64)},
-    **{f"f8{name}": Element("float", 8, f"float8_{name}") for name in _FLOAT8.split()},
-    **{f"f6{name}": Element("float", 6, f"float6_{name}") for name in ("e2m3fn", "e3m2fn")},
-    "f4e2m1fn": Element("float", 4, "float4_e2m1fn"),
-    "bf16": Element("float", 16, "bfloat16"),
-    "c64": Element("complex", 64, "complex64"),
-    "c128": Element("complex", 128, "complex128"),
-    "token": Element("token", 0, "bool"),
-    "opaque": Element("token", 0, "bool"),
-    "unbounded": Element("token", 0, "bool"),
-}
-
-
-@functools.cache
-def dtype_of(element: str) -> np.dtype[Any]:
-    """The numpy type that holds elements such as `"bf16"`."""
-    name = ELEMENTS[element].dtype_name
-    if hasattr(np, name):
-        return np.dtype(name)
-    import ml_dtypes
-
-    if not hasattr(ml_dtypes, name):
-        raise UnsupportedError(f"ml_dtypes has no {name} for {element}", fix="upgrade ml_dtypes")
-    dtype: np.dtype[Any] = np.dtype(getattr(ml_dtypes, name))
-    return dtype
-
-
-@functools.cache
-def element_of(dtype: np.dtype[Any]) -> str:
-    """XLA's name for a numpy type."""
-    name = dtype.name
-    for element, info in ELEMENTS.items():
-        if info.dtype_name == name:
-            return element
-    raise UnsupportedError(f"a program cannot hold {name}", fix="use a boolean or numeric type")
 
 
 class ArrayType(NamedTuple):

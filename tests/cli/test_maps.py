@@ -122,3 +122,31 @@ def test_bad_input_exits_2(run, arguments, message):
     assert status == 2
     assert message in text
     assert "\x1b" not in text
+
+
+@pytest.mark.parametrize(("name", "size"), [("bf16", 2), ("u8", 1), ("f16", 2), ("float64", 8)])
+@pytest.mark.parametrize(
+    "source", [[MAP], ["ij->ij", "--shapes", "300x700"]], ids=["map", "einsum"]
+)
+def test_dtypes_mean_what_symtile_prints(run, source, name, size):
+    _, data = run("tiles", *source, "--dtype", name, "--top", "1", "--json")
+    assert data["tilings"][0]["minimum_bytes"] == 300 * 700 * size
+
+
+def test_a_report_on_a_vast_extent(run, tmp_path):
+    vast = f"(i, j) -> (i floordiv 6, i mod 6, j), domain: i in [0, {10**29}], j in [0, 9]"
+    assert run("report", vast, "-o", tmp_path / "page.html")[0] == 0
+    assert "</html>" in (tmp_path / "page.html").read_text()
+
+
+def test_a_program_at_valid_sizes_has_a_picture(run, tmp_path):
+    run(
+        "explain", "y = negate(f32[6,8] parameter(0))", "--tile", "2,4", "--svg", tmp_path / "a.svg"
+    )
+    assert (tmp_path / "a.svg").read_text().startswith("<svg")
+
+
+def test_the_width_in_a_layout_is_counted(run):
+    text = "y = pred[8,256]{1,0:T(8,128)E(32)} not(pred[8,256]{1,0:T(8,128)E(32)} x)"
+    best = run("tiles", text, "--top", "1", "--json")[1]["tilings"][0]
+    assert best["minimum_bytes"] == best["bytes_read"] == 8 * 256 * 4

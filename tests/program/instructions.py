@@ -1,6 +1,7 @@
 """What the tests of single instructions share."""
 
-from symtile.program.types import ArrayType, element_of
+from symtile.dtypes import element_of
+from symtile.program.types import ArrayType
 
 
 def module_text(root, args, before=""):

@@ -2,8 +2,9 @@
 
 import numpy as np
 
+from symtile.dtypes import ELEMENTS, dtype_of, element_of
 from symtile.program.functions import unsigned_bits
-from symtile.program.types import ELEMENTS, Array, dtype_of, element_of
+from symtile.program.types import Array
 
 _WIDEST = {"signed": np.int64, "unsigned": np.uint64, "float": np.float64, "complex": np.complex128}
 

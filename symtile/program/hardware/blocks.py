@@ -67,8 +67,8 @@ class Block:
 
     @property
     def bits(self) -> int:
-        """The width of an element."""
-        return self.node.value.type.bits
+        """What an element takes in memory."""
+        return self.node.value.type.stored_bits
 
     @property
     def minor_to_major(self) -> Shape:

@@ -39,10 +39,10 @@ def least_bits(nodes: Sequence[Node]) -> int:
     for node in timed(nodes):
         counts.append(_count(node.access))
         if counts[-1] >= array.size:
-            return array.size * array.bits
+            return array.size * array.stored_bits
     maps = [at_first_offsets(node.map) for node, n in zip(nodes, counts, strict=True) if n]
     union = _count_union(maps, array.shape) if maps[1:] else 0
-    return max(union, *counts) * array.bits
+    return max(union, *counts) * array.stored_bits
 
 
 def _count(access: Access) -> int:

@@ -21,11 +21,11 @@ from symtile.affine import (
     substitution,
 )
 from symtile.arguments import Shape, as_int
+from symtile.dtypes import ELEMENTS
 from symtile.errors import ArgumentError, ArgumentTypeError, SymtileError
 from symtile.program import operations as ops
 from symtile.program.hardware.blocks import Block, at_least_one, product
 from symtile.program.hardware.functions import next_power_of_two, starts_aligned, tile_count
-from symtile.program.types import ELEMENTS
 from symtile.tiling import Clause, Condition, SymbolicTile, all_of, any_of, divides, equals, within
 from symtile.tiling.conditions import ALWAYS, LARGEST_SIZE, NEVER
 from symtile.tiling.group import unmasked

@@ -18,10 +18,10 @@ from symtile.affine import (
     variables_of,
 )
 from symtile.arguments import Shape
+from symtile.dtypes import ELEMENTS
 from symtile.program.inline import Value
 from symtile.program.nodes import Access
 from symtile.program.pallas.windows import Mask, Window, clamped
-from symtile.program.types import ELEMENTS
 
 _PYTHON = {
     "floordiv": "//",

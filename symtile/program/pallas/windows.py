@@ -19,9 +19,9 @@ from symtile.affine import (
     tight_bounds,
 )
 from symtile.arguments import Shape
+from symtile.dtypes import ELEMENTS
 from symtile.errors import UndecidedError, UnsupportedError
 from symtile.program.hardware.blocks import Block
-from symtile.program.types import ELEMENTS
 
 MAX_INDEX = 2**31 - 1
 

@@ -5,9 +5,10 @@ from collections.abc import Iterable
 import numpy as np
 
 from symtile.arguments import Shape
+from symtile.dtypes import ELEMENTS, element_of
 from symtile.errors import MismatchError, UndecidedError
 from symtile.program.evaluate.elements import widest
-from symtile.program.types import ELEMENTS, Array, element_of
+from symtile.program.types import Array
 from symtile.program.verification.rounding import epsilon
 
 _ELEMENTS_AT_ONCE = 1 << 20
