@@ -13,8 +13,6 @@ from symtile.program.operations import Constant, Parameter
 from symtile.program.shapes import stated_type
 from symtile.program.types import ArrayType, TupleType, Type
 
-MAX_ZERO_FILLED = 2**20
-
 _NUMBER = re.compile(r"([^{}(),\s]++)")
 _NUMBER_OR_NAN = re.compile(r"([^{}(),\s]++(?:(?<=nan)\(0x[0-9a-fA-F]++\))?)")
 _OLD_TYPE_PREFIX = re.compile(r"\b\w+\[[\d,\s]*\]")
@@ -46,9 +44,7 @@ def _leaves(text: str, declared: Type) -> Iterator[tuple[complex, ...] | None]:
             yield from _leaves(item.strip(), item_type)
     elif declared.rank and declared.size and _NUMBER_OR_NAN.fullmatch(text):
         # XLA takes a lone number as the first element, and leaves the bits of the rest zero.
-        first = _elements(text, declared.with_shape(()))
-        zero = np.zeros((), declared.dtype).item()
-        yield first + (zero,) * (declared.size - 1) if declared.size <= MAX_ZERO_FILLED else None
+        yield _elements(text, declared.with_shape(()))
     else:
         yield _elements(text, declared)
 

@@ -32,6 +32,13 @@ def test_literals(constant, expected):
     ("constant", "bits"),
     [
         ("f64[] constant(nan(0x1))", [0x7FF0000000000001]),
+        ("f32[2] constant({nan(0x1234), -nan(0x1)})", [0x7F801234, 0xFF800001]),
+        ("f16[2] constant(nan(0x1))", [0x7C01, 0]),
+        ("bf16[2] constant({nan(0x12), -nan(0x52)})", [0x7F92, 0xFFD2]),
+        ("f8e5m2[2] constant({nan(0x1), -nan(0x3)})", [0x7D, 0xFF]),
+        ("f8e4m3[] constant(nan(0x1))", [0x79]),
+        ("f8e3m4[] constant(nan(0x1))", [0x71]),
+        ("c64[] constant((nan(0x1), 0))", [0x7F800001]),
         ("f32[3] constant({nan(0x401234), -nan, 1})", [0x7FC01234, 0xFFC00000, 0x3F800000]),
         ("f16[2] constant({-nan(0x234), nan})", [0xFE34, 0x7E00]),
         ("bf16[2] constant({-nan, nan})", [0xFFC0, 0x7FC0]),
@@ -58,6 +65,11 @@ def test_a_nan_keeps_its_sign_and_payload(constant, bits):
 def test_other_spellings(instruction):
     program = load_hlo(f"main {{ x = f32[2,3] parameter(0)  y = {instruction} }}")
     np.testing.assert_array_equal(program.run(X)[0], X)
+
+
+def test_a_lone_number_in_a_large_constant():
+    (result,) = load_hlo("c = s8[2048,2048] constant(7)").run()
+    assert result[0, 0] == result.sum() == 7
 
 
 def test_the_parameters_of_a_signature_are_ignored():

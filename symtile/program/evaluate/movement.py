@@ -29,13 +29,12 @@ def as_indices(x: Array) -> Array:
 def _literal(elements: tuple[complex, ...] | None, leaf: ArrayType) -> Array:
     if elements is None:  # elided; whatever reads this leaf has been refused already
         return np.empty(0, leaf.dtype)
-    wide = np.array(elements, widest(np.empty(0, leaf.dtype)).dtype)
-    x = convert(wide, leaf.element)
-    # Conversion may change the payload of a NaN, so one that has the leaf's type is copied.
-    for position in np.flatnonzero(np.isnan(wide)):
-        if (element := np.asarray(elements[position])).dtype == x.dtype:
-            x[position, ...] = element
-    return x.reshape(leaf.shape)
+    # Numpy scalars are exact already, and a conversion would make a signalling NaN quiet.
+    is_exact = bool(elements) and isinstance(elements[0], np.generic)
+    dtype = leaf.dtype if is_exact else widest(np.empty(0, leaf.dtype)).dtype
+    array = np.zeros(leaf.size, leaf.dtype)  # elements that are not listed have bits of zero
+    array[: len(elements)] = convert(np.array(elements, dtype), leaf.element)
+    return array.reshape(leaf.shape)
 
 
 @rule.register
