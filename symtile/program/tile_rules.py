@@ -209,7 +209,7 @@ def _product(op: ops.Dot | ops.Convolution | ops.Contraction, operands: Operands
     factors = masked(factors, [operands.mask(number) for number in range(count)])
     if isinstance(op, ops.Dot) and count == 4:
         factors = [factors[0] * factors[2], factors[1] * factors[3]]
-    return contract(factors, operands.extents)
+    return contract(factors, operands.extents, operands.node.value.type.dtype)
 
 
 @_rule.register

@@ -18,6 +18,7 @@ from symtile.program.evaluate import elements
 from symtile.program.evaluate.elements import native, widest
 from symtile.program.evaluate.interpreter import Arrays, call_on_elements, require_size, rule
 from symtile.program.evaluate.movement import as_indices, pad
+from symtile.program.evaluate.sums import precise_sum
 from symtile.program.functions import FUNCTIONS
 from symtile.program.graph import Computation, Instruction
 from symtile.program.inline import flatten
@@ -138,7 +139,9 @@ def _fold_commutative(
         x = np.where(where, x, neutral.astype(x.dtype))
     dtype = start.dtype if function in ("add", "multiply") and x.dtype != bool else x.dtype
     first: dict[str, Any] = {"initial": -0.0} if function == "add" and dtype.kind == "f" else {}
-    total = np.asarray(_COMMUTATIVE[function].reduce(x, axes, dtype, **first))
+    reduce = functools.partial(_COMMUTATIVE[function].reduce, axis=axes, dtype=dtype, **first)
+    terms = math.prod(x.shape[x.ndim - count :])
+    total = np.asarray(precise_sum(reduce, [x], terms, x.dtype) if function == "add" else reduce(x))
     if function in _SIGN_OF_EXTREME and floats.has_float_zero(total):
         total = floats.with_sign(total, _SIGN_OF_EXTREME[function].reduce(np.signbit(x), axes))
     return np.asarray(FUNCTIONS[function].compute(widest(total), start))
@@ -271,7 +274,9 @@ def _dot(op: ops.Dot, instruction: Instruction, operands: Arrays) -> Array:
     lhs, rhs, *scales = (as_factor(x, instruction.result) for x in operands)
     if scales:
         lhs, rhs = map(_scaled, (lhs, rhs), scales)
-    return batched_product(lhs, rhs, op)
+    terms = math.prod(lhs.shape[axis] for axis in op.lhs_contracting)
+    product = functools.partial(batched_product, op=op)
+    return precise_sum(product, [lhs, rhs], terms, instruction.result.dtype)
 
 
 def _at(last_axes: Sequence[int | slice]) -> Any:
@@ -282,8 +287,14 @@ def _at(last_axes: Sequence[int | slice]) -> Any:
 def _convolution(op: ops.Convolution, instruction: Instruction, operands: Arrays) -> Array:
     if not operands[1].size:
         return np.zeros(instruction.result.shape)
-    x = as_factor(operands[0], instruction.result).transpose(op.input_axes)
-    kernel = as_factor(operands[1], instruction.result).transpose(op.kernel_axes)
+    factors = [as_factor(x, instruction.result) for x in operands]
+    terms = operands[1].size // operands[1].shape[op.kernel_axes[0]]
+    convolve = functools.partial(_convolved, op, instruction)
+    return precise_sum(convolve, factors, terms, instruction.result.dtype)
+
+
+def _convolved(op: ops.Convolution, instruction: Instruction, x: Array, kernel: Array) -> Array:
+    x, kernel = x.transpose(op.input_axes), kernel.transpose(op.kernel_axes)
     groups, spatial = op.feature_groups * op.batch_groups, len(op.window)
     batch, (outputs, inputs) = x.shape[0] // op.batch_groups, kernel.shape[:2]
     if op.batch_groups > 1:
@@ -319,11 +330,15 @@ def masked(factors: Arrays, masks: Sequence[Array | None]) -> list[Array]:
     return results
 
 
-def contract(factors: Arrays, extents: Shape) -> Array:
+def contract(factors: Arrays, extents: Shape, dtype: np.dtype[Any]) -> Array:
     """The sum of a product over the last axes, which have `extents`. Axes of size 1 broadcast."""
-    factors = [widest(x) for x in factors]
+    total = functools.partial(_contracted, extents)
+    return precise_sum(total, [widest(x) for x in factors], math.prod(extents), dtype)
+
+
+def _contracted(extents: Shape, *factors: Array) -> Array:
     if {x.dtype.kind for x in factors} == {"i", "u"}:  # numpy would make floats of them
-        factors = [x.astype(np.int64) for x in factors]
+        factors = tuple(x.astype(np.int64) for x in factors)
     shape = [max(sizes) * all(sizes) for sizes in zip(*(x.shape for x in factors), strict=True)]
     kept = len(shape) - len(extents)
     if 0 in extents:
@@ -366,4 +381,5 @@ def _contraction(op: ops.Contraction, instruction: Instruction, operands: Arrays
         factor, inside = widest(np.asarray(x[tuple(index)])), domain_mask(m, values)
         factors.append(factor.reshape(factor.shape or (1,) * len(grid)))
         masks.append(None if inside.all() else inside)
-    return np.broadcast_to(contract(masked(factors, masks), extents), shape)
+    total = contract(masked(factors, masks), extents, instruction.result.dtype)
+    return np.broadcast_to(total, shape)

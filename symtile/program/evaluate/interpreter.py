@@ -4,7 +4,7 @@ import collections
 import contextlib
 import functools
 import math
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import TypeAlias
 
 import numpy as np
@@ -85,8 +85,15 @@ def apply(instruction: Instruction, operands: Arrays) -> list[Array]:
     return [convert(x, leaf.element) for x, leaf in zip(results, leaves, strict=True)]
 
 
-def evaluate(outputs: Sequence[Value], inputs: Mapping[Value, Array]) -> list[Array]:
-    """The outputs, given the inputs that they depend on."""
+def evaluate(
+    outputs: Sequence[Value],
+    inputs: Mapping[Value, Array],
+    adjust: Callable[[Value, Arrays, Array], Array] | None = None,
+) -> list[Array]:
+    """The outputs, given the inputs that they depend on.
+
+    `adjust(value, operands, result)` gives what to go on with in place of each result.
+    """
     order = [value for value in ancestors(outputs, inputs) if value not in inputs]
     require_evaluable(order)
     uses = collections.Counter([*outputs, *(x for value in order for x in value.operands)])
@@ -100,6 +107,8 @@ def evaluate(outputs: Sequence[Value], inputs: Mapping[Value, Array]) -> list[Ar
                 results = apply(value.instruction, [known[x] for x in value.operands])
                 latest = value.order
             known[value] = results[value.leaf]
+            if adjust:
+                known[value] = adjust(value, [known[x] for x in value.operands], known[value])
             for operand in value.operands:
                 uses[operand] -= 1
                 if not uses[operand]:

@@ -5,6 +5,7 @@ in their last bits, and `y == max(y)` could hold nowhere.
 """
 
 from collections.abc import Callable, Sequence
+from typing import Any
 
 import numpy as np
 
@@ -13,12 +14,16 @@ from symtile.program.types import Array
 _MANTISSA_BITS = 53
 
 
-def precise_sum(total: Callable[..., Array], factors: Sequence[Array], terms: int) -> Array:
-    """`total(*factors)`, where each element of that is a sum of up to `terms` products.
+def precise_sum(
+    total: Callable[..., Array], factors: Sequence[Array], terms: int, dtype: np.dtype[Any]
+) -> Array:
+    """`total(*factors)`, whose elements are sums of up to `terms` products, for a `dtype` result.
 
     Each factor is split into its leading bits and a small rest. The leading bits are so few that
     their products sum exactly, in any order. With two factors, `a*b == A*B + (a-A)*b + A*(b-B)`.
     """
+    if dtype not in (np.float64, np.complex128):
+        return total(*factors)
     bits = (_MANTISSA_BITS - 1 - terms.bit_length()) // len(factors)
     leading = [_leading_bits(x, bits) for x in factors]
     rest = sum(
