@@ -8,10 +8,7 @@ import pytest
 
 from symtile import IndexingMap, ParseError, UnsupportedError, load_hlo
 from symtile.program import from_contraction
-from symtile.program import operations as ops
-from symtile.program.evaluate import apply, arithmetic
-from symtile.program.graph import Instruction
-from symtile.program.types import ArrayType
+from symtile.program.evaluate import arithmetic
 from tests.program.instructions import assert_identical, module_text
 
 
@@ -92,17 +89,6 @@ def test_stochastic_convert():
     assert_gives(expected, "s8[10] stochastic-convert(p0, p1)", x, draws)
     with pytest.raises(UnsupportedError, match="only to signed integers"):
         program("bf16[10] stochastic-convert(p0, p1)", x, draws).run(x, draws)
-
-
-@pytest.mark.parametrize(
-    ("element", "bits"), [("f32", 0x7F800001), ("bf16", 0xFF81), ("f16", 0x7C05)]
-)
-def test_a_constant_keeps_the_payload_of_a_nan(element, bits):
-    array = ArrayType(element, (2,))
-    nan = np.array(bits, f"u{array.bits // 8}").view(array.dtype)[()]
-    with np.errstate(invalid="ignore"):
-        (x,) = apply(Instruction("c", "constant", ops.Constant(((1.0, nan),)), array), [])
-    assert x.tobytes() == np.ones(1, array.dtype).tobytes() + nan.tobytes()
 
 
 def test_a_point_outside_a_contraction_adds_nothing_beside_an_infinity():

@@ -16,6 +16,7 @@ _MARGIN = 8
 """A difference may be this many times the noise, and must be as many times under a typical gap."""
 
 
+@np.errstate(all="ignore")
 def compare(actual: Array, expected: Array, sizes: Shape, perturbed: Iterable[Array] = ()) -> float:
     """The largest difference, if rounding explains them all. Else raises `MismatchError`.
 
@@ -53,18 +54,16 @@ def _differing_places(actual: Array, expected: Array) -> Array:
     flat = actual.reshape(-1), expected.reshape(-1)
     for start in range(0, expected.size, _ELEMENTS_AT_ONCE):
         a, b = (x[start : start + _ELEMENTS_AT_ONCE] for x in flat)
-        with np.errstate(all="ignore"):
-            found.append(start + np.flatnonzero((a != b) & ((a == a) | (b == b))))
+        found.append(start + np.flatnonzero((a != b) & ((a == a) | (b == b))))
     return np.concatenate(found)
 
 
 def _distance(a: Array, b: Array) -> Array:
     """|a - b| as floats: 0 between equal values, and infinite between NaN and a number."""
-    with np.errstate(all="ignore"):
-        if a.dtype.kind in "iu":
-            return np.asarray((np.maximum(a, b) - np.minimum(a, b)).view(np.uint64), float)
-        is_same = (a == b) | (np.isnan(a) & np.isnan(b))
-        return np.where(is_same, 0, np.nan_to_num(np.abs(a - b), nan=np.inf, posinf=np.inf))
+    if a.dtype.kind in "iu":
+        return np.asarray((np.maximum(a, b) - np.minimum(a, b)).view(np.uint64), float)
+    is_same = (a == b) | (np.isnan(a) & np.isnan(b))
+    return np.where(is_same, 0, np.nan_to_num(np.abs(a - b), nan=np.inf, posinf=np.inf))
 
 
 def _typical_gap(x: Array, default: float) -> float:

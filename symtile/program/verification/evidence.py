@@ -34,6 +34,7 @@ class Evidence:
         self._outcomes: set[bytes] = set()
         self._outputs_seen = 0
 
+    @np.errstate(all="ignore")
     def add(self, output: Array) -> bool:
         """Takes in `output` if it tells more slices apart or shows more finite elements."""
         values = widest(np.asarray(output[self._sample]))
