@@ -11,7 +11,8 @@ from typing import Any
 import numpy as np
 
 from benchmarks.harness import peak_memory
-from symtile.runtime import Array, default_threads, parallel
+from symtile.dtypes import Array
+from symtile.runtime import default_threads, parallel
 
 THREADS = default_threads()
 LAYOUT_MEMORY = THREADS << 20

@@ -12,7 +12,8 @@ import symtile
 from benchmarks import tccg
 from benchmarks.arrays import THREADS, extra_memory, peer
 from benchmarks.harness import FASTEST, Row, Target, main, time_peers
-from symtile.plan import as_array, as_dtype
+from symtile.arrays import as_array
+from symtile.dtypes import as_dtype
 
 MATMUL = "np.matmul"
 TCCG_ELEMENTS = 25 << 20

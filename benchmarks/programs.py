@@ -8,7 +8,7 @@ import numpy as np
 
 from benchmarks.harness import Row, best_time, main
 from symtile import load_hlo
-from symtile.program.verification import compare, random_array
+from symtile.kernel.verification import compare, random_array
 
 _SUM = "sum {\n a = f32[] parameter(0)\n b = f32[] parameter(1)\n ROOT c = f32[] add(a, b)\n}\n"
 _METADATA = ', metadata={op_name="jit(step)/layer/mul" source_file="model.py" source_line=41}'

@@ -5,6 +5,9 @@ from . import program as program
 from . import runtime as runtime
 from . import tiling as tiling
 from .affine import IndexingMap as IndexingMap
+from .backends.pallas import PallasSpecs as PallasSpecs
+from .backends.pallas import lint_blocks as lint_blocks
+from .caches import clear_caches as clear_caches
 from .errors import ArgumentError as ArgumentError
 from .errors import ArgumentTypeError as ArgumentTypeError
 from .errors import LimitError as LimitError
@@ -14,8 +17,8 @@ from .errors import SymtileError as SymtileError
 from .errors import TilingError as TilingError
 from .errors import UndecidedError as UndecidedError
 from .errors import UnsupportedError as UnsupportedError
-from .hlo import from_jax as from_jax
-from .hlo import load_hlo as load_hlo
+from .frontends.hlo import from_jax as from_jax
+from .frontends.hlo import load_hlo as load_hlo
 from .ops.cache import clear_plan_cache as clear_plan_cache
 from .ops.cache import plan_cache_info as plan_cache_info
 from .ops.einsum import EinsumPlan as EinsumPlan
@@ -51,14 +54,12 @@ from .plan import lower as lower
 from .program import Analysis as Analysis
 from .program import Module as Module
 from .program import Program as Program
-from .program.hardware import Target as Target
-from .program.hardware import Tiling as Tiling
-from .program.pallas import PallasSpecs as PallasSpecs
-from .program.pallas import lint_blocks as lint_blocks
 from .tiling import Constraint as Constraint
 from .tiling import SymbolicTile as SymbolicTile
 from .tiling import Tile as Tile
 from .tiling import Verdict as Verdict
 from .tiling import require as require
+from .tuning import Target as Target
+from .tuning import Tiling as Tiling
 
 __version__: str

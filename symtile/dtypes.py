@@ -10,6 +10,7 @@ import numpy.typing as npt
 
 from symtile.errors import ArgumentTypeError, UnsupportedError
 
+Array: TypeAlias = npt.NDArray[Any]
 Kind: TypeAlias = Literal["pred", "signed", "unsigned", "float", "complex", "token"]
 
 SHARED_NAMES = ("u1", "u2", "u4", "u8")

@@ -10,19 +10,13 @@ import numpy as np
 
 from symtile.affine.domain import Bound, simplify_domain
 from symtile.affine.expr import Atom, Interval, Kind, Var, as_expr, ceildiv
-from symtile.affine.grid import (
-    Array,
-    count_points,
-    evaluate_box,
-    linked_groups,
-    mask_of_box,
-    variables_of,
-)
+from symtile.affine.grid import count_points, evaluate_box, linked_groups, mask_of_box, variables_of
 from symtile.affine.inverse import untidy_inverse
 from symtile.affine.periods import Drift, drift
 from symtile.affine.simplifier import simplify
 from symtile.affine.solve import MAX_ENUMERATION, Budget, find_point
 from symtile.arguments import Ints, as_ints
+from symtile.dtypes import Array
 from symtile.errors import UndecidedError
 
 if TYPE_CHECKING:

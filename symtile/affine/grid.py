@@ -2,18 +2,17 @@
 
 import math
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
-from typing import Any, TypeAlias, TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
-from numpy.typing import NDArray
 
 from symtile.affine.domain import Bound
 from symtile.affine.expr import Atom, Division, Expr, ExprLike, Interval, Var, as_expr
+from symtile.dtypes import Array
 from symtile.errors import LimitError
 
 MAX_GRID_POINTS = 1 << 28
 
-Array: TypeAlias = NDArray[Any]
 _T = TypeVar("_T")
 
 

@@ -9,7 +9,8 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 import numpy as np
 
 from symtile.affine.expr import Expr, Interval, Var
-from symtile.affine.grid import Array, safe_dtype
+from symtile.affine.grid import safe_dtype
+from symtile.dtypes import Array
 from symtile.errors import ArgumentError, ArgumentTypeError
 
 if TYPE_CHECKING:
@@ -85,3 +86,13 @@ def _as_integers(value: Any) -> Array:
     except TypeError:
         pass
     raise ArgumentTypeError(f"an index must be an integer or an array of them, not {value!r:.60}")
+
+
+def domain_mask(m: IndexingMap, values: dict[Any, Any]) -> Array:
+    """Which of the points that `values` list are in the map's domain."""
+    inside = np.array(not m.is_known_empty)
+    for e, (lower, upper) in (*((d, d.bounds) for d in m.dims), *m.constraints):
+        value = e.evaluate(values)
+        if not np.all(test := (lower <= value) & (value <= upper)):
+            inside = inside & test
+    return inside

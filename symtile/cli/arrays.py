@@ -7,9 +7,9 @@ from pathlib import Path
 
 import numpy as np
 
+from symtile.dtypes import Array
 from symtile.errors import ArgumentError
-from symtile.program.inline import Value
-from symtile.program.types import Array
+from symtile.graph.inline import Value
 
 _HOW_TO_SAVE = "save them in order with numpy.savez(FILE, *args), or as arg0=..., arg1=..."
 

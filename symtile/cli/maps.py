@@ -7,9 +7,8 @@ from symtile.cli.inputs import Input, element_dtype
 from symtile.cli.outcome import Outcome
 from symtile.cli.views import show_constraint, show_verdict, table, tile_data, with_requirements
 from symtile.errors import ArgumentError
-from symtile.tiling import SymbolicTile, judge
-from symtile.tiling.cover import smallest_operand
-from symtile.tiling.witness import point_text
+from symtile.text import point_text
+from symtile.tiling import SymbolicTile, judge, smallest_operand
 
 
 def derive(source: Input, options: Namespace) -> Outcome:

@@ -8,12 +8,12 @@ from symtile.arguments import Shape
 from symtile.cli.outcome import Outcome
 from symtile.cli.views import show_constraint, table, tile_data
 from symtile.errors import LimitError, UndecidedError
+from symtile.graph.graph import Instruction
+from symtile.graph.inline import Value
+from symtile.graph.operations import Contraction
 from symtile.program import Access, Analysis, Program
-from symtile.program.graph import Instruction
-from symtile.program.inline import Value
-from symtile.program.operations import Contraction
+from symtile.text import point_text
 from symtile.tiling import Constraint
-from symtile.tiling.witness import point_text
 
 _MAPS_SHOWN = 40
 _NAMES_SHOWN = 6

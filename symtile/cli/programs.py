@@ -14,7 +14,7 @@ from symtile.cli.outcome import Exit, Outcome
 from symtile.cli.program_views import instruction_data, show_analysis, show_fusions, show_reads
 from symtile.cli.views import show_verdict, with_requirements
 from symtile.errors import ArgumentError, LimitError, UnsupportedError
-from symtile.hlo import read_hlo
+from symtile.frontends.hlo import read_hlo
 from symtile.program import Analysis, Module, Program, from_map
 from symtile.tiling import judge
 

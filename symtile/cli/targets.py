@@ -11,9 +11,8 @@ from symtile.cli.outcome import Exit, Outcome
 from symtile.cli.program_views import instruction_data, show_reads
 from symtile.cli.programs import load_analysis
 from symtile.cli.views import clause_data, show_verdict
-from symtile.program.hardware import Tiling, Tilings
-from symtile.tiling import Clause
-from symtile.tiling.deadline import time_limit, timed
+from symtile.tiling import Clause, time_limit, timed
+from symtile.tuning import Tiling, Tilings
 
 _LEFT_ALIGNED = ("sizes", "grid", "largest")
 

@@ -3,8 +3,7 @@
 from collections.abc import Iterable, Sequence
 from typing import Any, TypeVar
 
-from symtile.affine import Expr, Interval
-from symtile.affine.domain import Bound
+from symtile.affine import Bound, Expr, Interval
 from symtile.arguments import Shape
 from symtile.errors import ArgumentError, ArgumentTypeError
 

@@ -4,9 +4,10 @@ from typing import Any
 
 from symtile import indexing
 from symtile.arguments import Ints, Shape, as_int, as_shape
+from symtile.arrays import as_array
 from symtile.errors import ArgumentError
 from symtile.ops.cache import cached, optional_int
-from symtile.plan import Elements, Packed, Plan, as_array, plan_between
+from symtile.plan import Elements, Packed, Plan, plan_between
 from symtile.plan.storage import Storage, storage_for
 
 

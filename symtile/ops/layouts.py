@@ -7,10 +7,12 @@ import numpy.typing as npt
 
 from symtile import indexing
 from symtile.arguments import Ints, Shape, as_shape
+from symtile.arrays import as_array
+from symtile.dtypes import as_dtype
 from symtile.errors import ArgumentError
 from symtile.indexing.layouts import Layout, LayoutLike, as_layout
 from symtile.ops.cache import cached, optional_int
-from symtile.plan import Elements, Packed, Plan, as_array, as_dtype, plan_between
+from symtile.plan import Elements, Packed, Plan, plan_between
 from symtile.plan.storage import Storage, storage_for
 
 

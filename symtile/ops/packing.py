@@ -4,9 +4,10 @@ from typing import Any
 
 from symtile import indexing
 from symtile.arguments import Ints, as_ints, as_shape
+from symtile.arrays import as_array
 from symtile.errors import ArgumentError
 from symtile.ops.cache import cached, optional_int, optional_ints, uncached
-from symtile.plan import Elements, Plan, as_array, plan_between
+from symtile.plan import Elements, Plan, plan_between
 from symtile.plan.elements import as_element
 from symtile.plan.storage import storage_for
 

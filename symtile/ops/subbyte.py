@@ -10,14 +10,15 @@ import numpy as np
 import numpy.typing as npt
 
 from symtile.arguments import Ints, as_int, as_ints
+from symtile.arrays import as_array
+from symtile.dtypes import Array, as_dtype
 from symtile.errors import ArgumentError, ArgumentTypeError
 from symtile.ops.cache import cached, optional_int, optional_ints
 from symtile.ops.interleaving import plan_deinterleave, plan_interleave
 from symtile.ops.packing import plan_pack, plan_unpack
 from symtile.ops.transposes import plan_transpose
-from symtile.plan import Packed, as_array, as_dtype
+from symtile.plan import Packed
 from symtile.plan.elements import as_packed_element
-from symtile.runtime import Array
 
 
 def pack_bits(

@@ -7,9 +7,11 @@ import numpy as np
 from symtile import indexing
 from symtile.affine import IndexingMap, dims_of
 from symtile.arguments import Ints, Shape, as_int, as_ints, as_permutation, as_shape
+from symtile.arrays import as_array
+from symtile.dtypes import as_dtype
 from symtile.errors import ArgumentError, ArgumentTypeError
 from symtile.ops.cache import cached
-from symtile.plan import Elements, Packed, Plan, as_array, as_dtype, plan_between
+from symtile.plan import Elements, Packed, Plan, plan_between
 from symtile.plan.storage import Storage, Strided, row_major, storage_for
 
 

@@ -1,10 +1,8 @@
 """Lowers a tile to a `Plan`: strided copies, fills and gathers that the runtime executes."""
 
-from symtile.dtypes import as_dtype
 from symtile.plan.lowering import lower
 from symtile.plan.plan import Plan, plan_between
 from symtile.plan.storage import Elements, Packed
-from symtile.plan.tensors import as_array, as_output
 from symtile.plan.verification import Verification
 
 __all__ = [
@@ -12,9 +10,6 @@ __all__ = [
     "Packed",
     "Plan",
     "Verification",
-    "as_array",
-    "as_dtype",
-    "as_output",
     "lower",
     "plan_between",
 ]

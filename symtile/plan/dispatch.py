@@ -6,9 +6,10 @@ from functools import cached_property
 
 from symtile.affine import IndexingMap, Kind
 from symtile.arguments import Shape
+from symtile.dtypes import Array
 from symtile.plan.steps import ELEMENTS_A_PIECE, Transfer, gather_steps, lower_steps
 from symtile.plan.storage import Storage
-from symtile.runtime import Array, Engine, Gather, Schedule
+from symtile.runtime import Engine, Gather, Schedule
 
 MAX_SCHEDULES = 64
 """How many lowerings, for different strides or runtime values, one plan keeps."""

@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
+from symtile.dtypes import Array
 from symtile.errors import ArgumentError
-from symtile.runtime import Array
 
 
 class Encoded(bytes):

@@ -4,8 +4,7 @@ from dataclasses import replace
 
 from symtile.affine import Bound, Division, Expr, IndexingMap, Interval, Var, substitution
 from symtile.arguments import Shape
-from symtile.tiling import Constraint, SymbolicTile
-from symtile.tiling.group import unmasked
+from symtile.tiling import Constraint, SymbolicTile, unmasked
 
 
 def choose_sizes(tile: SymbolicTile) -> Shape | None:

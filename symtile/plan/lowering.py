@@ -1,8 +1,6 @@
 """`lower`: checks a map against its operand, and makes the plan of its grid of tiles."""
 
-from symtile.affine import Bound, IndexingMap, Interval, Var, as_map
-from symtile.affine.domain import NEVER
-from symtile.affine.solve import find_point
+from symtile.affine import NEVER, Bound, IndexingMap, Interval, Var, as_map, find_point
 from symtile.arguments import Ints, Shape, as_ints, as_shape
 from symtile.errors import ArgumentError
 from symtile.plan.grid import choose_sizes

@@ -9,15 +9,15 @@ import numpy as np
 
 from symtile.affine import IndexingMap
 from symtile.arguments import Ints, Shape, as_int, as_ints
-from symtile.dtypes import without_metadata
+from symtile.arrays import as_array, as_output, mark_written
+from symtile.dtypes import Array, without_metadata
 from symtile.errors import ArgumentError
 from symtile.plan.dispatch import MAX_SCHEDULES, Dispatcher
 from symtile.plan.grid import choose_sizes, tiled_map
 from symtile.plan.steps import Transfer, over_result
 from symtile.plan.storage import Storage, conversion_between
-from symtile.plan.tensors import as_array, as_output, mark_written
 from symtile.plan.verification import Verification, verify
-from symtile.runtime import Array, Conversion, Schedule, Step
+from symtile.runtime import Conversion, Schedule, Step
 from symtile.tiling import SymbolicTile
 
 _NO_RUNTIME = ()

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from symtile.affine import Expr, IndexingMap, Var, dims_of, weighted_sum
 from symtile.arguments import Shape
 from symtile.errors import LimitError
+from symtile.plan.pieces import Box, Piece, element_order
 from symtile.runtime import Conversion, Copy, Fill, Gather, Loop, Step
-from symtile.tiling.order import Box, Piece, element_order
 
 FEW_PIECES = 32
 """So many strided steps are always preferred to a gather."""

@@ -10,11 +10,11 @@ import numpy as np
 import numpy.typing as npt
 
 from symtile.arguments import Shape, as_int
-from symtile.dtypes import as_dtype
+from symtile.arrays import as_array
+from symtile.dtypes import Array, as_dtype
 from symtile.errors import ArgumentError, ArgumentTypeError, LimitError
 from symtile.plan.elements import as_element, as_packed_element, bits_of
-from symtile.plan.tensors import as_array
-from symtile.runtime import Array, Conversion, Fill, Loop, allocate
+from symtile.runtime import Conversion, Fill, Loop, allocate
 
 MAX_RANK = 64
 MAX_BYTES = 1 << 56

@@ -8,12 +8,11 @@ from typing import Any
 
 import numpy as np
 
-from symtile.affine import IndexingMap
-from symtile.affine.grid import safe_dtype
+from symtile.affine import IndexingMap, safe_dtype
 from symtile.arguments import Shape
+from symtile.dtypes import Array
 from symtile.errors import LimitError, MismatchError
 from symtile.plan.storage import BYTE, Bits, Storage, Strided
-from symtile.runtime import Array
 
 MAX_VERIFY_BYTES = 1 << 30
 """The most that the operand and the result may take together, at a byte or more an element."""

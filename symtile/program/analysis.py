@@ -7,31 +7,29 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
+from symtile.analysis.boxes import BoxEvaluator
+from symtile.analysis.local_maps import local_maps_of
+from symtile.analysis.nodes import Node
+from symtile.analysis.propagate import Propagation
+from symtile.analysis.verdicts import ProgramVerdict, clauses_of
 from symtile.arguments import Ints, Shape, as_ints
+from symtile.dtypes import Array
 from symtile.errors import ArgumentError, ArgumentTypeError
-from symtile.program import operations as ops
-from symtile.program.boxes import Cutter
-from symtile.program.evaluate import as_indices, evaluate, require_evaluable
+from symtile.graph import operations as ops
+from symtile.graph.graph import Instruction
+from symtile.graph.inline import FlatGraph, Value, ancestors
+from symtile.graph.inputs import bind
+from symtile.graph.reference import as_indices, evaluate, require_evaluable
+from symtile.kernel.box_run.batches import Progress, TiledRun
+from symtile.kernel.verification import Comparison, verify
 from symtile.program.fused import fused_plan
-from symtile.program.graph import Instruction
-from symtile.program.inline import FlatGraph, Value, ancestors
-from symtile.program.inputs import bind
-from symtile.program.nodes import Node
-from symtile.program.propagate import Propagation
-from symtile.program.steps import step_of
-from symtile.program.tiled_run import Progress, TiledRun
-from symtile.program.types import Array
-from symtile.program.verdicts import ProgramVerdict, clauses_of
-from symtile.program.verification import Comparison, verify
-from symtile.tiling import Clause, Constraint, Tile, judge
-from symtile.tiling.box import as_cell
-from symtile.tiling.require import Requirement
+from symtile.tiling import Clause, Constraint, Requirement, Tile, as_cell, judge
 
 if TYPE_CHECKING:
+    from symtile.backends.pallas import PallasSpecs
     from symtile.plan import Plan
-    from symtile.program.hardware import Memory, TargetLike, Tilings
-    from symtile.program.pallas import PallasSpecs
     from symtile.render.report import Report
+    from symtile.tuning import Memory, TargetLike, Tilings
 
 
 class ReductionAxis(NamedTuple):
@@ -67,7 +65,7 @@ class Analysis:
         self._tiled: dict[Value, range] = {}
         for value in _chosen_reductions(self.output, reductions):
             first = len(self.shape) + len(self.reductions)
-            extents = [s.extent for s in step_of(value, {}).maps[0].ranges]
+            extents = [s.extent for s in local_maps_of(value, {}).maps[0].ranges]
             if all(extents):
                 self.reductions += [ReductionAxis(value.instruction, n) for n in extents]
                 self._tiled[value] = range(first, first + len(extents))
@@ -114,7 +112,7 @@ class Analysis:
         With `target`, `memory` or `require`, as in `tilings`, they must also suit those.
         """
         if target is not None or memory is not None or require is not None:
-            from symtile.program.hardware import Limits
+            from symtile.tuning import Limits
 
             return Limits(self, target, memory, require).check(sizes)
         verdict = judge(self.constraints, self._given(sizes))
@@ -132,9 +130,9 @@ class Analysis:
         array. Under others they are covers. `args` are needed only for runtime offsets.
         """
         cell = as_cell(index, self.grid(sizes))
-        cutter = self._cutter(sizes, bind(self.inputs, args) if args else {})
+        evaluator = self._box_evaluator(sizes, bind(self.inputs, args) if args else {})
         boxes = (
-            dict.fromkeys(cutter.boxes(node.access, cell).single() for node in nodes)
+            dict.fromkeys(evaluator.boxes(node.access, cell).single() for node in nodes)
             for nodes in self.input_nodes
         )
         return [[box for box in distinct if box is not None] for distinct in boxes]
@@ -147,11 +145,11 @@ class Analysis:
         if not (progress is None or callable(progress)):
             raise ArgumentTypeError(f"progress must be a function, not {progress!r:.60}")
         inputs = bind(self.inputs, args)
-        cutter = self._cutter(sizes, inputs)
+        evaluator = self._box_evaluator(sizes, inputs)
         require_evaluable([self.output, *(node.value for node in self.nodes)])
         if not self.nodes:
             return np.empty(self.shape, self.output.type.dtype)
-        return TiledRun(self.nodes, self._tiled, cutter, inputs).output(progress)
+        return TiledRun(self.nodes, self._tiled, evaluator, inputs).output(progress)
 
     def verify(
         self, sizes: Ints, *args: Any, seed: int = 0, progress: Progress | None = None
@@ -188,13 +186,13 @@ class Analysis:
         limits the bytes of live tiles, as a number or as text such as `"64KiB"`. `require` is a
         constraint, text such as `"8 divides t0"`, or a list of those.
         """
-        from symtile.program.hardware import Tilings
+        from symtile.tuning import Tilings
 
         return Tilings(self, target, memory, require)
 
     def to_pallas(self, sizes: Ints) -> "PallasSpecs":
         """The grid, block specs and masks of a Pallas kernel for a TPU, as objects and source."""
-        from symtile.program.pallas import PallasSpecs
+        from symtile.backends.pallas import PallasSpecs
 
         return PallasSpecs(self, sizes)
 
@@ -229,7 +227,7 @@ class Analysis:
             max(1, min(pair)) for pair in zip(self._given(sizes), self.extents, strict=True)
         )
 
-    def _cutter(self, sizes: Ints, inputs: Mapping[Value, Array]) -> Cutter:
+    def _box_evaluator(self, sizes: Ints, inputs: Mapping[Value, Array]) -> BoxEvaluator:
         @functools.cache
         def contents(value: Value) -> Array:
             if not inputs and not set(self.inputs).isdisjoint(ancestors([value])):
@@ -239,7 +237,7 @@ class Analysis:
                 )
             return as_indices(evaluate([value], inputs)[0])
 
-        return Cutter(self._clamped(sizes), contents)
+        return BoxEvaluator(self._clamped(sizes), contents)
 
     def __repr__(self) -> str:
         return f"<Analysis of {self.output}: {self.output.type}>"

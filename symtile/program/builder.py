@@ -8,12 +8,12 @@ from symtile.affine import IndexingMap, Kind, Var, as_map
 from symtile.arguments import Ints, as_shape
 from symtile.dtypes import SHARED_NAMES, as_dtype, element_of
 from symtile.errors import ArgumentError
+from symtile.graph import operations as ops
+from symtile.graph.graph import Computation, Instruction
+from symtile.graph.types import ArrayType
 from symtile.indexing.common import as_list
-from symtile.program import operations as ops
-from symtile.program.graph import Computation, Instruction
 from symtile.program.program import Program
-from symtile.program.types import ArrayType
-from symtile.tiling.cover import smallest_operand
+from symtile.tiling import smallest_operand
 
 
 def from_contraction(

@@ -3,14 +3,14 @@
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
+from symtile.analysis.nodes import Node
 from symtile.arguments import Ints
+from symtile.dtypes import Array
 from symtile.errors import UnsupportedError
-from symtile.program import operations as ops
-from symtile.program.evaluate import evaluate
-from symtile.program.evaluate.elements import convert
-from symtile.program.inline import Value
-from symtile.program.nodes import Node
-from symtile.program.types import Array
+from symtile.graph import operations as ops
+from symtile.graph.inline import Value
+from symtile.graph.reference import evaluate
+from symtile.graph.reference.elements import convert
 
 if TYPE_CHECKING:
     from symtile.plan import Plan

@@ -9,16 +9,17 @@ from typing import Any
 import numpy as np
 
 from symtile.affine import IndexingMap
+from symtile.analysis.nodes import Access
+from symtile.analysis.root_operands import operand_accesses
 from symtile.arguments import as_int
+from symtile.dtypes import Array
 from symtile.errors import ArgumentError, UnsupportedError
+from symtile.graph.graph import Computation, Instruction, isolated
+from symtile.graph.inline import Value, ancestors, flatten
+from symtile.graph.inputs import bind
+from symtile.graph.reference import computing, evaluate
+from symtile.graph.types import UNBOUNDED, ArrayType
 from symtile.program.analysis import Analysis
-from symtile.program.evaluate import computing, evaluate
-from symtile.program.graph import Computation, Instruction, isolated
-from symtile.program.inline import Value, ancestors, flatten
-from symtile.program.inputs import bind
-from symtile.program.nodes import Access
-from symtile.program.root_operands import operand_accesses
-from symtile.program.types import UNBOUNDED, Array, ArrayType
 
 
 class Program:

@@ -10,9 +10,8 @@ from itertools import pairwise, product
 from symtile.affine import IndexingMap, Interval, simplify
 from symtile.arguments import Shape
 from symtile.render.read_set import ReadSet
-from symtile.tiling import Witness
-from symtile.tiling.cover import narrowed
-from symtile.tiling.witness import point_text
+from symtile.text import point_text
+from symtile.tiling import Witness, narrowed
 
 _MAX_COLUMNS = 24
 _MAX_ROWS = 12

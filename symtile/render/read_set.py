@@ -4,17 +4,22 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from symtile.affine import Bound, Expr, IndexingMap, Interval, find_point, simplify
-from symtile.affine.grid import (
-    Array,
+from symtile.affine import (
+    MAX_ENUMERATION,
+    Bound,
+    Expr,
+    IndexingMap,
+    Interval,
     connected,
     count_points,
     evaluate_box,
+    find_point,
     mask_of_box,
+    simplify,
     variables_of,
 )
-from symtile.affine.solve import MAX_ENUMERATION
 from symtile.arguments import Shape
+from symtile.dtypes import Array
 
 
 class ReadSet:

@@ -9,16 +9,16 @@ from importlib import resources
 
 from symtile.arguments import Ints, Shape
 from symtile.errors import LimitError, UndecidedError, UnsupportedError
+from symtile.kernel.blocks import Block
 from symtile.program import Access
-from symtile.program.hardware import Block, Tiling, Tilings
-from symtile.program.hardware.traffic import LINE_BYTES, TILE_BYTES
 from symtile.render.markup import Markup, joined, table, tag
 from symtile.render.report_boxes import boxes_figure
 from symtile.render.report_graph import drawn_edges, graph_svg, map_class
 from symtile.render.report_sizes import sizes_figure
-from symtile.tiling import Clause
-from symtile.tiling.deadline import time_limit
-from symtile.tiling.witness import point_text
+from symtile.text import point_text
+from symtile.tiling import Clause, time_limit
+from symtile.tuning import Tiling, Tilings
+from symtile.tuning.traffic import LINE_BYTES, TILE_BYTES
 
 _TILINGS_SHOWN = 10
 _CLAUSES_SHOWN = 100

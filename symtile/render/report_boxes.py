@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 
 from symtile.arguments import Shape
-from symtile.program.hardware import Block
+from symtile.kernel.blocks import Block
 from symtile.render.markup import Markup, svg, tag
 
 _LONGEST, _SHORTEST = 190, 36

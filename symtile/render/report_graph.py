@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from itertools import pairwise
 
-from symtile.program.hardware import Block
+from symtile.kernel.blocks import Block
 from symtile.render.markup import Markup, svg, tag
 
 MAX_DRAWN = 150

@@ -6,9 +6,9 @@ from enum import Enum
 from symtile.affine import Budget
 from symtile.arguments import Shape
 from symtile.errors import UndecidedError
-from symtile.program.hardware import Limits
 from symtile.render.markup import Markup, joined, svg, tag
-from symtile.tiling.witness import point_text
+from symtile.text import point_text
+from symtile.tuning import Limits
 
 _COLUMNS, _ROWS = 40, 20
 _CELL = 20

@@ -10,7 +10,8 @@ from typing import Any
 import numpy as np
 
 from symtile.arguments import Shape
-from symtile.runtime.memory import LINE, Array, address
+from symtile.dtypes import Array
+from symtile.runtime.memory import LINE, address
 
 _ALIGNED_FROM = 1 << 17
 _HUGE_PAGE = 1 << 21

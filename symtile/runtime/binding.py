@@ -7,9 +7,10 @@ from typing import TypeAlias
 
 import numpy as np
 
+from symtile.dtypes import Array
 from symtile.runtime.codegen.entry import Entry
 from symtile.runtime.compiler import Kernel, kernel_for
-from symtile.runtime.memory import Array, address, bounds, function_address
+from symtile.runtime.memory import address, bounds, function_address
 from symtile.runtime.tasks import Task
 from symtile.runtime.team import team
 

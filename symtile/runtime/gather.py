@@ -8,11 +8,12 @@ from typing import Any
 import numpy as np
 
 from symtile.affine import Bound, IndexingMap, Interval, as_expr, dims_of, weighted_sum
+from symtile.dtypes import Array
 from symtile.errors import ArgumentError
 from symtile.runtime import compiler, fallback
 from symtile.runtime.codegen.gather import Axis, GatherKernel
 from symtile.runtime.fallback import Side
-from symtile.runtime.memory import Array, address, bounds
+from symtile.runtime.memory import address, bounds
 from symtile.runtime.steps import Gather
 from symtile.runtime.tasks import Engine, Task
 from symtile.runtime.team import Job

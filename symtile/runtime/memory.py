@@ -1,11 +1,8 @@
 """Arrays as raw memory: addresses and bounds."""
 
 import ctypes
-from typing import Any, TypeAlias
 
-import numpy.typing as npt
-
-Array: TypeAlias = npt.NDArray[Any]
+from symtile.dtypes import Array
 
 LINE = 64
 """The bytes of a cache line."""

@@ -8,10 +8,11 @@ from typing import Literal, TypeAlias
 
 import numpy as np
 
+from symtile.dtypes import Array
 from symtile.runtime import compiler, fallback
 from symtile.runtime.fallback import Side
 from symtile.runtime.launch import Launch, plan_launch
-from symtile.runtime.memory import Array, address
+from symtile.runtime.memory import address
 from symtile.runtime.nest import Padding, extent_of, fill_as_copy, widen_elements
 from symtile.runtime.pool import parallel
 from symtile.runtime.selection import choose_padded_panel, choose_panel

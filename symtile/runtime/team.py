@@ -11,11 +11,12 @@ import time
 
 import numpy as np
 
+from symtile.dtypes import Array
 from symtile.runtime import pool
 from symtile.runtime.allocation import on_a_line
 from symtile.runtime.codegen.team import SEAT_BYTES, Board, Helper, Leader
 from symtile.runtime.compiler import Kernel, kernel_for
-from symtile.runtime.memory import LINE, Array, address, function_address
+from symtile.runtime.memory import LINE, address, function_address
 
 _BURST_SECONDS = 3e-4
 """Calls that come this soon after another are likely to be followed by more."""

@@ -14,8 +14,7 @@ from functools import lru_cache
 from math import gcd, isqrt
 from typing import Any, ClassVar, TypeAlias
 
-from symtile.affine import Bound, Expr, ExprLike, Interval, Var, as_expr, simplify
-from symtile.affine.domain import peel
+from symtile.affine import Bound, Expr, ExprLike, Interval, Var, as_expr, peel, simplify
 
 # No size is larger, so this stands for "any power of two" and for an axis of unknown extent.
 LARGEST_SIZE = 1 << 128

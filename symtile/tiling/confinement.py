@@ -2,8 +2,7 @@
 
 from math import gcd
 
-from symtile.affine import Bound, Expr, Interval, weighted_sum
-from symtile.affine.solve import Budget, find_point
+from symtile.affine import Bound, Budget, Expr, Interval, find_point, weighted_sum
 from symtile.tiling.axes import Axis, Split
 from symtile.tiling.conditions import NEVER, Condition, all_of, divides
 

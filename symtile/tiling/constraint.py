@@ -9,9 +9,7 @@ from functools import cached_property
 from itertools import zip_longest
 from typing import TYPE_CHECKING, Any
 
-from symtile.affine import Interval, Kind, Var, minimum, substitution
-from symtile.affine.grid import connected
-from symtile.affine.solve import Budget
+from symtile.affine import Budget, Interval, Kind, Var, connected, minimum, substitution
 from symtile.arguments import Ints, Shape, as_ints, as_shape
 from symtile.errors import ArgumentTypeError, UndecidedError
 from symtile.tiling.conditions import (

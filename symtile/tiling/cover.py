@@ -6,15 +6,21 @@ from math import gcd
 
 import numpy as np
 
-from symtile.affine import Bound, Expr, IndexingMap, Interval
-from symtile.affine.grid import connected, count_points, evaluate_box, variables_of
-from symtile.affine.solve import (
+from symtile.affine import (
     MAX_ENUMERATION,
+    Bound,
     Budget,
+    Expr,
+    IndexingMap,
+    Interval,
+    connected,
+    count_points,
+    evaluate_box,
     find_nonzero,
     find_point,
     find_violation,
     tight_bounds,
+    variables_of,
 )
 from symtile.arguments import Shape
 from symtile.errors import UndecidedError

@@ -23,9 +23,9 @@ from symtile.affine import (
     ceildiv,
     minimum,
     simplify,
+    variables_of,
     weighted_sum,
 )
-from symtile.affine.grid import variables_of
 from symtile.tiling.axes import Axis, Merge, Scatter, Split
 
 _MAX_MOVES = 64

@@ -4,8 +4,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 
-from symtile.affine import Var
-from symtile.affine.solve import Budget
+from symtile.affine import Budget, Var
 from symtile.errors import UndecidedError
 from symtile.tiling.conditions import ALWAYS, AnyOf, Box, Condition, Rewriter, any_of
 from symtile.tiling.search import is_feasible, whole_box

@@ -5,10 +5,18 @@ from __future__ import annotations
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from symtile.affine import Expr, IndexingMap, Kind, Var, format_expr, simplify, substitution
-from symtile.affine.expr import from_terms
-from symtile.affine.grid import connected
-from symtile.affine.solve import Budget
+from symtile.affine import (
+    Budget,
+    Expr,
+    IndexingMap,
+    Kind,
+    Var,
+    connected,
+    format_expr,
+    from_terms,
+    simplify,
+    substitution,
+)
 from symtile.arguments import Shape
 from symtile.tiling.box import tile_of
 from symtile.tiling.conditions import NEVER, Within, all_of, equals

@@ -14,9 +14,21 @@ from typing import Any
 
 import numpy as np
 
-from symtile.affine import Expr, ExprLike, Kind, Var, as_expr, simplify, substitution
-from symtile.affine.grid import count_points, safe_dtype, sparse_grid, variables_of
-from symtile.affine.solve import Budget, find_nonzero
+from symtile.affine import (
+    Budget,
+    Expr,
+    ExprLike,
+    Kind,
+    Var,
+    as_expr,
+    count_points,
+    find_nonzero,
+    safe_dtype,
+    simplify,
+    sparse_grid,
+    substitution,
+    variables_of,
+)
 from symtile.arguments import Shape
 from symtile.tiling.box import Tile, tile_of
 from symtile.tiling.constraint import size_variable

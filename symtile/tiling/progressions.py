@@ -7,8 +7,7 @@ from collections.abc import Sequence
 from itertools import pairwise
 from typing import NamedTuple
 
-from symtile.affine import Bound, Expr, Interval, Var, as_expr, select, simplify, weighted_sum
-from symtile.affine.domain import peel
+from symtile.affine import Bound, Expr, Interval, Var, as_expr, peel, select, simplify, weighted_sum
 from symtile.tiling.axes import Axis
 from symtile.tiling.conditions import ALWAYS, Condition, all_of, any_of, equals, within
 

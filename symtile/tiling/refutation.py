@@ -18,9 +18,19 @@ from itertools import islice, product
 from math import gcd, prod
 from typing import NamedTuple, TypeAlias
 
-from symtile.affine import Bound, Expr, Interval, Kind, Var, simplify, substitution
-from symtile.affine.normal import normal_form
-from symtile.affine.solve import Budget, find_nonzero, find_point
+from symtile.affine import (
+    Bound,
+    Budget,
+    Expr,
+    Interval,
+    Kind,
+    Var,
+    find_nonzero,
+    find_point,
+    normal_form,
+    simplify,
+    substitution,
+)
 from symtile.arguments import Shape
 from symtile.errors import UndecidedError
 from symtile.tiling.box import tile_of

@@ -8,8 +8,7 @@ from __future__ import annotations
 import heapq
 from collections.abc import Iterable, Iterator, Sequence
 
-from symtile.affine import Interval, Var
-from symtile.affine.solve import Budget
+from symtile.affine import Budget, Interval, Var
 from symtile.tiling.conditions import AllOf, Box, Condition, Within
 
 

@@ -14,8 +14,7 @@ from collections.abc import Iterator, Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
-from symtile.affine import Expr, IndexingMap, Var, as_map, dims_of, simplify, substitution
-from symtile.affine.solve import Budget
+from symtile.affine import Budget, Expr, IndexingMap, Var, as_map, dims_of, simplify, substitution
 from symtile.arguments import Ints, Shape, as_ints, as_shape
 from symtile.errors import ArgumentError, UndecidedError
 from symtile.tiling.box import Tile, as_cell, tile_of

@@ -9,9 +9,10 @@ from typing import TYPE_CHECKING, Literal
 
 from symtile.arguments import Ints, Shape, as_ints
 from symtile.errors import TilingError, UndecidedError
+from symtile.text import point_text
 from symtile.tiling.conditions import NEVER
 from symtile.tiling.constraint import Clause, Constraint
-from symtile.tiling.witness import Cover, Witness, point_text
+from symtile.tiling.witness import Cover, Witness
 
 if TYPE_CHECKING:
     from symtile.render.picture import Picture

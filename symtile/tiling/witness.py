@@ -5,9 +5,9 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
-from symtile.affine import IndexingMap
-from symtile.affine.solve import Budget
+from symtile.affine import Budget, IndexingMap
 from symtile.arguments import Shape
+from symtile.text import point_text
 from symtile.tiling.box import Tile, tile_of
 from symtile.tiling.cover import narrowed, smallest_box
 
@@ -88,7 +88,3 @@ class Witness:
             f"the first tile reads {first} and {stepped}; {tile} reads {origin}, so it should go "
             f"on to {point_text(self.expected)}, but it reads {drifted}"
         )
-
-
-def point_text(point: Shape) -> str:
-    return f"({', '.join(map(str, point))})"

@@ -8,11 +8,11 @@ import pytest
 
 jax = pytest.importorskip("jax")
 
-from jax import lax  # noqa: E402
+from jax import lax
 
-import symtile  # noqa: E402
-from tests.program.checks import assert_matches  # noqa: E402
-from tests.program.jax_programs import PROGRAMS  # noqa: E402
+import symtile
+from tests.program.checks import assert_matches
+from tests.program.jax_programs import PROGRAMS
 
 
 @pytest.mark.parametrize("name", PROGRAMS)

@@ -14,9 +14,11 @@ from symtile import (
     UnsupportedError,
     load_hlo,
 )
-from symtile.program import from_map, propagate, tiled_run
-from symtile.program.evaluate import arithmetic, control
-from symtile.program.verification import compare
+from symtile.analysis import propagate
+from symtile.graph.reference import arithmetic, control
+from symtile.kernel.box_run import batches as tiled_run
+from symtile.kernel.verification import compare
+from symtile.program import from_map
 from tests.program.checks import CORPUS, assert_matches, stored_arrays
 from tests.program.random_programs import RandomProgram
 

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from symtile import MismatchError, load_hlo
-from symtile.program.boxes import Boxes, Cutter
+from symtile.analysis.boxes import Boxes, BoxEvaluator
 from tests.program.checks import (
     CORPUS,
     CORPUS_FILES,
@@ -38,7 +38,7 @@ def test_inputs_outside_the_boxes_do_not_matter(file):
 def test_a_shrunken_box_fails_verification(file, monkeypatch):
     analysis, (args, _) = load_hlo(CORPUS / file).analyze(), stored_arrays(file)
     victims = {node.access for node in analysis.input_nodes[0]}
-    honest = Cutter.boxes
+    honest = BoxEvaluator.boxes
 
     def shrunken(self, access, index):
         present, axes = honest(self, access, index)
@@ -49,7 +49,7 @@ def test_a_shrunken_box_fails_verification(file, monkeypatch):
     sizes = [4] * len(analysis.shape)
     analysis.verify(sizes, *args)
     named = analysis.reads(sizes, [0] * len(sizes), *args)
-    monkeypatch.setattr(Cutter, "boxes", shrunken)
+    monkeypatch.setattr(BoxEvaluator, "boxes", shrunken)
     assert analysis.reads(sizes, [0] * len(sizes), *args) != named
     with pytest.raises(MismatchError, match="is the first that differs"):
         analysis.verify(sizes, *args)

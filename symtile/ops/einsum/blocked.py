@@ -8,12 +8,13 @@ from typing import NamedTuple
 
 import numpy as np
 
+from symtile.dtypes import Array
 from symtile.ops.einsum.block import Block
 from symtile.ops.einsum.blocking import choose_blocking
 from symtile.ops.einsum.equation import Labels
 from symtile.ops.einsum.steps import ProductStep, Step
 from symtile.ops.einsum.tensors import DType, Product, Tensor
-from symtile.runtime import Array, address, parallel
+from symtile.runtime import address, parallel
 from symtile.runtime.allocation import on_a_line
 from symtile.runtime.memory import LINE
 

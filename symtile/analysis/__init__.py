@@ -1,0 +1,1 @@
+"""How the tiles of an output read each value of a graph, and which sizes that allows."""

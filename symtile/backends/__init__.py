@@ -1,0 +1,1 @@
+"""Writes kernels in the languages of other compilers."""

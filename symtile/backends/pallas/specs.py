@@ -1,0 +1,177 @@
+"""`PallasSpecs`: the grid and block specs of a Pallas kernel for one valid tiling."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+
+from symtile.arguments import Ints, Shape
+from symtile.backends.pallas.source import Source
+from symtile.backends.pallas.windows import MAX_INDEX, Window
+from symtile.dtypes import Array
+from symtile.errors import ArgumentError, UnsupportedError
+from symtile.graph.inline import Value, ancestors
+from symtile.graph.reference import as_indices, evaluate, require_evaluable
+from symtile.kernel.blocks import blocks_of, with_twins
+
+if TYPE_CHECKING:
+    from symtile.program.analysis import Analysis
+
+
+class PallasInput(NamedTuple):
+    """One entry of `in_specs`: a block of the program's argument number `parameter`.
+
+    `block[take]` is the tile's box. `mask` gives the elements of the block that lie in the array,
+    and `domain` the points of the tile that read it. They take what an index map takes, and are
+    None where they would always be true.
+    """
+
+    parameter: int
+    name: str
+    block_shape: Shape
+    take: tuple[slice, ...]
+    mask: Callable[..., Any] | None
+    domain: Callable[..., Any] | None
+
+
+class PallasSpecs:
+    """What `pallas_call` needs besides the kernel. Get one from `Analysis.to_pallas`.
+
+    An argument that is read in several ways has a spec for each, and an unused one has none.
+    `source` is Python that defines the same objects, and needs no JAX to be made.
+
+    >>> from symtile import load_hlo
+    >>> a = load_hlo('''x = f32[256,512] parameter(0)
+    ...                 y = f32[512,256] transpose(x), dimensions={1,0}''').analyze()
+    >>> print(a.to_pallas((256, 128)).source.split("\\n\\n")[1].strip())
+    grid = (2, 2)
+    in_specs = [
+        # %x = f32[256,512] (argument 0)
+        pl.BlockSpec((128, 256), lambda i, j: (j, i)),
+    ]
+    out_specs = pl.BlockSpec((256, 128), lambda i, j: (i, j))
+    out_shape = jax.ShapeDtypeStruct((512, 256), jnp.float32)
+    """
+
+    def __init__(self, analysis: Analysis, sizes: Ints) -> None:
+        verdict = analysis.check(sizes)
+        verdict.require()
+        values = analysis.constraints.bind(verdict.sizes)
+        blocks = blocks_of(analysis)
+        if not blocks:
+            raise UnsupportedError(
+                f"Pallas cannot make {analysis.output} = {analysis.output.type}",
+                cause="the array is empty, and a block holds at least one element",
+                fix="return jnp.zeros of that shape",
+            )
+        self.sizes: Shape = tuple(values.values())
+        self.grid: Shape = analysis.grid(self.sizes) or (1,)  # a TPU has no windows without a grid
+        self._parameters = analysis.inputs
+        loaded = [block for block in blocks if block.is_input and not block.is_offset]
+        loaded.sort(key=lambda block: (block.node.value.order, block.node.value.leaf))
+        self._windows = [
+            Window(block, self.sizes)
+            for block, twins in with_twins(loaded)
+            if not any(block.has_mask_of(x) and same.holds(values) for x, same in twins.items())
+        ]
+        output = Window(blocks[0], self.sizes)
+        self._source = Source(self.grid, self._windows, output, self._parameters)
+        self.source: str = self._source.text
+
+    @cached_property
+    def _objects(self) -> dict[str, Any]:
+        """What the source defines. Running it keeps the objects and the text from differing."""
+        objects: dict[str, Any] = {}
+        try:
+            exec(compile(self.source, "<symtile specs>", "exec"), objects)
+        except ImportError as error:
+            raise UnsupportedError(
+                "Pallas specs as objects need JAX",
+                cause=str(error),
+                fix="install symtile[jax], or use `source`",
+            ) from None
+        return objects
+
+    @property
+    def in_specs(self) -> list[Any]:
+        return list(self._objects["in_specs"])
+
+    @property
+    def out_specs(self) -> Any:
+        return self._objects["out_specs"]
+
+    @property
+    def out_shape(self) -> Any:
+        return self._objects["out_shape"]
+
+    @property
+    def inputs(self) -> list[PallasInput]:
+        """What each of `in_specs` is a block of."""
+        return [
+            PallasInput(
+                self._parameters.index(window.block.node.value),
+                window.block.name,
+                window.shape,
+                tuple(axis.take for axis in window.axes),
+                self._objects.get(f"mask{number}"),
+                self._objects.get(f"domain{number}"),
+            )
+            for number, window in enumerate(self._windows)
+        ]
+
+    @property
+    def offsets(self) -> list[str]:
+        """The names of the arrays of runtime offsets. They come first, as prefetched scalars."""
+        return [value.name for value in self._source.offsets]
+
+    def operands(self, *args: Any) -> list[Any]:
+        """The operands of `pallas_call`, from the program's arguments: offsets, then inputs.
+
+        Offsets that the program computes are evaluated on the host, with numpy.
+        """
+        shapes = [tuple(np.shape(arg)) for arg in args]
+        if shapes != [value.type.shape for value in self._parameters]:
+            expected = ", ".join(f"{value.name}: {value.type}" for value in self._parameters)
+            raise ArgumentError(
+                f"the arguments have the shapes {shapes}", fix=f"pass ({expected:.400})"
+            )
+        jnp = self._objects["jnp"]
+        arrays = dict(zip(self._parameters, args, strict=True))
+        offsets = [self._offset_array(value, arrays) for value in self._source.offsets]
+        values = (window.block.node.value for window in self._windows)
+        return [*offsets, *(jnp.asarray(arrays[value], value.type.dtype) for value in values)]
+
+    def _offset_array(self, value: Value, arrays: dict[Value, Any]) -> Any:
+        jax, jnp = self._objects["jax"], self._objects["jnp"]
+        if value in arrays and np.can_cast(value.type.dtype, np.int32):
+            return jnp.asarray(arrays[value], jnp.int32).reshape(-1)
+        require_evaluable(needed := ancestors([value]))
+        sources = [source for source in needed if source in arrays]
+
+        def compute(*given: Any) -> Array:
+            pairs = zip(sources, given, strict=True)
+            (result,) = evaluate([value], {v: np.asarray(x, v.type.dtype) for v, x in pairs})
+            return as_indices(result).clip(-MAX_INDEX, MAX_INDEX).astype(np.int32).reshape(-1)
+
+        flat = jax.ShapeDtypeStruct((value.type.size,), jnp.int32)
+        return jax.pure_callback(compute, flat, *(arrays[source] for source in sources))
+
+    def pallas_call(self, kernel: Callable[..., None], **options: Any) -> Callable[..., Any]:
+        """`pl.pallas_call` with these specs, as a function of the program's own arguments."""
+        objects = self._objects
+        specs = {name: objects[name] for name in ("grid", "in_specs", "out_specs")}
+        if self.offsets:  # Pallas then takes scratch buffers only as part of the grid's spec
+            specs["scratch_shapes"] = options.pop("scratch_shapes", ())
+            grid_spec = objects["pltpu"].PrefetchScalarGridSpec(len(self.offsets), **specs)
+            specs = {"grid_spec": grid_spec}
+        call = objects["pl"].pallas_call(kernel, self.out_shape, **specs, **options)
+        return lambda *args: call(*self.operands(*args))
+
+    def __str__(self) -> str:
+        return self.source
+
+    def __repr__(self) -> str:
+        return f"<PallasSpecs: grid {self.grid}, {len(self._windows)} in_specs>"

@@ -1,0 +1,1 @@
+"""Reads programs from other systems into a graph."""

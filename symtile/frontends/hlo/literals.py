@@ -1,0 +1,122 @@
+"""Reads the elements of a constant, and the number of a parameter."""
+
+import re
+from collections.abc import Iterator
+from typing import cast
+
+import numpy as np
+
+from symtile.dtypes import ELEMENTS, dtype_of
+from symtile.errors import ArgumentError
+from symtile.frontends.hlo.type_syntax import integer
+from symtile.graph.operations import Constant, Parameter
+from symtile.graph.shapes import stated_type
+from symtile.graph.types import ArrayType, TupleType, Type
+
+_NUMBER = re.compile(r"([^{}(),\s]++)")
+_NUMBER_OR_NAN = re.compile(r"([^{}(),\s]++(?:(?<=nan)\(0x[0-9a-fA-F]++\))?)")
+_OLD_TYPE_PREFIX = re.compile(r"\b\w+\[[\d,\s]*\]")
+_BRACKET_OR_COMMA = re.compile(r"[{}(),]")
+_ELIDED = "{...}"
+_TRUTHS = {"true": "1", "false": "0"}
+# The bits of the mantissa, in the floats that have more than one NaN of each sign.
+_PAYLOAD_BITS = {"f64": 52, "f32": 23, "f16": 10, "bf16": 7, "f8e5m2": 2, "f8e4m3": 3, "f8e3m4": 4}
+
+
+def read_leaf(opcode: str, text: str, declared: Type | None) -> Parameter | Constant:
+    """What `text` means between the parentheses of `parameter(...)` or `constant(...)`."""
+    declared = stated_type(declared)
+    if opcode == "parameter":
+        return Parameter(integer(text))
+    if "[" in text:
+        text = _OLD_TYPE_PREFIX.sub("", text)
+    return Constant(tuple(_leaves(text.strip(), declared)))
+
+
+def _leaves(text: str, declared: Type) -> Iterator[tuple[complex, ...] | None]:
+    if text.replace(" ", "") in (_ELIDED, "..."):
+        yield from (None for _ in declared.leaves)
+    elif isinstance(declared, TupleType):
+        items = _items(text[1:-1])
+        if text[:1] + text[-1:] != "()" or len(items) != len(declared.items):
+            raise ArgumentError(f"its value is not a tuple of {len(declared.items)}")
+        for item, item_type in zip(items, declared.items, strict=True):
+            yield from _leaves(item.strip(), item_type)
+    elif declared.rank and declared.size and _NUMBER_OR_NAN.fullmatch(text):
+        # XLA takes a lone number as the first element, and leaves the bits of the rest zero.
+        yield _elements(text, declared.with_shape(()))
+    else:
+        yield _elements(text, declared)
+
+
+def _items(text: str) -> list[str]:
+    """The text, cut at the commas outside all brackets."""
+    items, depth, start = [], 0, 0
+    for mark in _BRACKET_OR_COMMA.finditer(text):
+        depth += (mark[0] in "({") - (mark[0] in ")}")
+        if mark[0] == "," and not depth:
+            items.append(text[start : mark.start()])
+            start = mark.end()
+    return [*items, text[start:]] if text.strip() else []
+
+
+def _elements(text: str, array: ArrayType) -> tuple[complex, ...]:
+    kind = array.kind
+    if kind == "token":
+        return (0,) * min(array.size, 1)
+    has_payloads = "(" in text and "nan(" in text  # one character is much quicker to look for
+    pieces = (_NUMBER_OR_NAN if has_payloads else _NUMBER).split(text)
+    words, is_complex = pieces[1::2], kind == "complex"
+    count = len(words) // 2 if is_complex else len(words)
+    if count != array.size:
+        raise ArgumentError(f"{array} has {array.size} elements, but {count} are written")
+    if count and not _nests_as("x".join(pieces[::2]), array):
+        raise ArgumentError(f"the brackets of its value do not make a {array}")
+    try:
+        if kind in ("float", "complex"):
+            if has_payloads:
+                return _with_payloads(words, array)
+            numbers = tuple(map(float, words))
+            return tuple(map(complex, numbers[::2], numbers[1::2])) if is_complex else numbers
+        return _integers(words, array)
+    except ValueError:
+        raise ArgumentError(f"an element is not a value of {array.element}") from None
+
+
+def _with_payloads(words: list[str], array: ArrayType) -> tuple[complex, ...]:
+    """Numpy scalars of the array's own type, since a conversion may change the bits of a NaN."""
+    element = f"f{array.bits // 2}" if array.kind == "complex" else array.element
+    width, payload_bits = ELEMENTS[element].bits, _PAYLOAD_BITS.get(element, 0)
+    with np.errstate(all="ignore"):
+        numbers = np.array([float(word.partition("(")[0]) for word in words])
+        numbers = numbers.astype(dtype_of(element))
+    patterns = numbers.view(f"u{numbers.itemsize}")
+    for index, word in enumerate(words):
+        if written := word.partition("(")[2]:
+            payload = int(written.removesuffix(")"), 16)
+            if not 0 < payload < 2**payload_bits:
+                raise ValueError
+            exponent = 2 ** (width - 1) - 2**payload_bits
+            patterns[index] = word.startswith("-") << (width - 1) | exponent | payload
+    return cast(tuple[complex, ...], tuple(numbers.view(array.dtype)))
+
+
+def _nests_as(text: str, array: ArrayType) -> bool:
+    """`text` has an x for each number. As in XLA, commas do not count."""
+    outline = "(xx)" if array.kind == "complex" else "x"
+    for extent in reversed(array.shape):
+        outline = "{" + outline * extent + "}"
+    return "".join(text.split()).replace(",", "") == outline
+
+
+def _integers(words: list[str], array: ArrayType) -> tuple[int, ...]:
+    if array.kind == "pred":
+        return tuple([int(int(_TRUTHS.get(word, word)) != 0) for word in words])
+    numbers, count = tuple(map(int, words)), 2**array.bits
+    lowest = -count // 2 if array.kind == "signed" else 0
+    if not numbers or lowest <= min(numbers) <= max(numbers) < lowest + count:
+        return numbers
+    # XLA reads any 64 bits, signed or not, into either 64-bit type.
+    if array.bits == 64 and -count // 2 <= min(numbers) <= max(numbers) < count:
+        return tuple([(number - lowest) % count + lowest for number in numbers])
+    raise ValueError

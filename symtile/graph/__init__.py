@@ -1,0 +1,1 @@
+"""A program as a graph of operations on arrays, and its evaluation on numpy."""

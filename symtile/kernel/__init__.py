@@ -1,0 +1,1 @@
+"""A program cut into tiles: its grid, loops, loads, operations and stores."""

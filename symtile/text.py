@@ -1,0 +1,59 @@
+"""The small pieces of text that messages and commands share."""
+
+from collections.abc import Container, Iterable, Mapping, Sequence
+
+
+def point_text(point: Iterable[object]) -> str:
+    """A point or a shape, with no comma after a lone entry.
+
+    >>> point_text([4]), point_text((4, 7))
+    ('(4)', '(4, 7)')
+    """
+    return f"({', '.join(map(str, point))})"
+
+
+def counted(count: int, noun: str, plural: str = "") -> str:
+    """A number with its noun.
+
+    >>> counted(1, "tile"), counted(1200, "tile"), counted(2, "axis", "axes")
+    ('1 tile', '1,200 tiles', '2 axes')
+    """
+    return f"{count:,} {noun if count == 1 else plural or noun + 's'}"
+
+
+def bytes_text(count: int) -> str:
+    """`count` bytes, for people.
+
+    >>> bytes_text(96), bytes_text(65536), bytes_text(5_000_000)
+    ('96 B', '64 KiB', '4.77 MiB')
+    """
+    units = ("B", "KiB", "MiB", "GiB", "TiB", "PiB", "EiB")
+    power = min(max(count.bit_length() - 1, 0) // 10, len(units) - 1)
+    amount = count / 1024**power
+    return f"{amount:.3g} {units[power]}" if amount < 100 else f"{amount:.0f} {units[power]}"
+
+
+def labelled(rows: Mapping[str, object], width: int = 12, indent: int = 0) -> list[str]:
+    """A line for each value that is not empty, after its label. Labels take `width` characters.
+
+    >>> labelled({"cause": "no room", "witness": "", "fix": "use 4"}, width=6, indent=2)
+    ['  cause: no room', '  fix:   use 4']
+    """
+    return [f"{'':{indent}}{f'{label}:':{width}} {value}" for label, value in rows.items() if value]
+
+
+def columns(rows: Sequence[Sequence[str]], right: Container[int] = ()) -> list[str]:
+    """The rows as lines of aligned columns. The columns numbered in `right` align to the right.
+
+    >>> columns([["sizes", "peak"], ["(4, 7)", "8 B"]], right=[1])
+    ['sizes   peak', '(4, 7)   8 B']
+    """
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    lines = []
+    for row in rows:
+        cells = [
+            cell.rjust(width) if number in right else cell.ljust(width)
+            for number, (cell, width) in enumerate(zip(row, widths, strict=True))
+        ]
+        lines.append("  ".join(cells).rstrip())
+    return lines

@@ -1,0 +1,200 @@
+"""The peak bytes of live tiles, and a limit on them."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from symtile.affine import Expr, Var, as_expr, variables_of, weighted_sum
+from symtile.kernel.blocks import Block, with_twins
+from symtile.tiling import ALWAYS, NEVER, Box, Condition, Rewriter, all_of, timed, within
+from symtile.tuning.memory import whole_bytes
+from symtile.tuning.terms import Factor, as_terms
+
+
+class Stored(NamedTuple):
+    """The elements of one copy of a block, after padding, and the width of each."""
+
+    volume: Expr
+    bits: int
+
+
+@dataclass(frozen=True)
+class Footprint:
+    """The bits that are live at each step that may be the fullest.
+
+    A softmax holds a value both as its tile and as whole rows. Where `twins_coincide`, such blocks
+    are one, and the steps are `shared`; elsewhere they are `apart`.
+    """
+
+    apart: tuple[Expr, ...]
+    shared: tuple[Expr, ...]
+    twins_coincide: Condition
+
+    @classmethod
+    def of(cls, blocks: Sequence[Block], stored: Mapping[Block, Stored], buffers: int) -> Footprint:
+        # Inputs are loaded first. Each other tile is made in turn, and dies after its last use.
+        order = [*reversed(blocks)]
+        order.sort(key=lambda block: not block.is_input)
+        holders: dict[Block, Block] = {}
+        conditions: list[Condition] = []
+        for block, twins in with_twins(order):
+            is_buffered = buffers > 1 and block.is_input  # then each mask has its own buffers
+            twin = next((x for x in twins if not is_buffered or block.has_mask_of(x)), None)
+            holders[block] = holders[twin] if twin else block
+            conditions += [twins[twin]] if twin else []
+        joint: dict[Block, list[Block]] = {}
+        for block in order:
+            joint.setdefault(holders[block], []).extend(holders[x] for x in block.operands)
+        apart = _fullest_steps({block: block.operands for block in order}, stored, buffers)
+        shared = _fullest_steps(joint, stored, buffers) if len(joint) < len(order) else apart
+        return cls(apart, shared, NEVER if shared == apart else all_of(dict.fromkeys(conditions)))
+
+    def peak_bytes(self, values: dict[Any, int]) -> int:
+        steps = self.shared if self.twins_coincide.holds(values) else self.apart
+        return -(-int(max(step.evaluate(values) for step in steps)) // 8)
+
+    def to_sympy(self) -> Any:
+        import sympy
+
+        shared = _peak_formula(self.shared), self.twins_coincide.to_sympy()
+        return sympy.Piecewise(shared, (_peak_formula(self.apart), True))
+
+    def at_most(self, limit: int) -> Condition:
+        condition = Fits(self, limit)
+        is_met = condition.over({v: v.bounds for v in condition.variables})
+        return condition if is_met is None else ALWAYS if is_met else NEVER
+
+
+def _fullest_steps(
+    operands: Mapping[Block, Sequence[Block]], stored: Mapping[Block, Stored], buffers: int
+) -> tuple[Expr, ...]:
+    uses = Counter(operand for needed in operands.values() for operand in needed)
+    distinct = list(dict.fromkeys(stored[block].volume for block in operands))
+    numbers = {volume: number for number, volume in enumerate(distinct)}
+    live = np.zeros(len(distinct), np.int64)  # the bits that go with an element of each volume
+    fullest = np.zeros((0, len(distinct)), np.int64)
+
+    def hold(block: Block, copies: int) -> None:
+        live[numbers[stored[block].volume]] += copies * stored[block].bits
+
+    buffered = {block for block in operands if buffers > 1 and block.is_transferred}
+    for block in buffered:
+        hold(block, buffers * (block.is_input + block.is_output))
+    for block, needed in timed(operands.items()):
+        if block not in buffered:
+            hold(block, 1)
+        uses.subtract(needed)
+        dying = [x for x in dict.fromkeys(needed) if not uses[x] and x not in buffered]
+        if (dying or block.is_output) and not (live <= fullest).all(axis=1).any():
+            fullest = np.vstack([fullest[~(fullest <= live).all(axis=1)], live])
+        for operand in dying:
+            hold(operand, -1)
+    steps: list[_Sum] = []
+    for row in timed(fullest.tolist()):
+        step = _Sum(weighted_sum(zip(distinct, row, strict=True)))
+        if not any(step.is_at_most(known) for known in steps):
+            steps = [known for known in steps if not known.is_at_most(step)] + [step]
+    return tuple([step.expr for step in steps]) or (as_expr(0),)
+
+
+class _Sum:
+    """A sum of products, with each product as a set so that it is quick to compare."""
+
+    def __init__(self, expr: Expr) -> None:
+        self.expr = expr
+        terms = as_terms(expr)
+        self._weights = None
+        if terms is not None:
+            by_length = sorted(terms, key=lambda term: len(term.factors))
+            self._weights = Counter[frozenset[tuple[Factor, int]]]()
+            for weight, factors in by_length:
+                self._weights[_as_set(factors)] += weight
+
+    def is_at_most(self, other: _Sum) -> bool:
+        """Whether each term is paid for by terms of `other` with its factors, or with more."""
+        if self._weights is None or other._weights is None:
+            return False
+        funds = dict(other._weights)
+        for factors, weight in reversed(self._weights.items()):
+            for larger in filter(factors.issubset, funds):
+                paid = min(weight, funds[larger])
+                weight, funds[larger] = weight - paid, funds[larger] - paid
+            if weight:
+                return False
+        return True
+
+
+def _as_set(factors: Sequence[Factor]) -> frozenset[tuple[Factor, int]]:
+    """Each factor with the number of its repeat."""
+    return frozenset((f, n) for f, count in Counter(factors).items() for n in range(count))
+
+
+def _peak_formula(steps: Sequence[Expr]) -> Any:
+    import sympy
+
+    from symtile.affine.sympy_bridge import expr_to_sympy
+
+    counts = [expr_to_sympy(step) / 8 for step in steps]
+    # sympy would spend seconds trying to order the steps.
+    return whole_bytes(sympy.Max(*counts, evaluate=False) if counts[1:] else counts[0], counts)
+
+
+@dataclass(frozen=True)
+class Fits(Condition):
+    """The live tiles never take more than `limit` bytes."""
+
+    footprint: Footprint
+    limit: int
+
+    @cached_property
+    def variables(self) -> frozenset[Var]:
+        steps = (*self.footprint.apart, *self.footprint.shared)
+        return self.footprint.twins_coincide.variables.union(variables_of(steps))
+
+    def holds(self, values: dict[Any, int]) -> bool:
+        return self.footprint.peak_bytes(values) <= self.limit
+
+    def over(self, box: Box) -> bool | None:
+        footprint = self.footprint
+        is_shared = footprint.twins_coincide.over(box)
+        cases = {True: footprint.shared, False: footprint.apart}
+        answers = {
+            self._fit(steps, box) for case, steps in cases.items() if is_shared in (case, None)
+        }
+        return answers.pop() if len(answers) == 1 else None
+
+    def _fit(self, steps: Sequence[Expr], box: Box) -> bool | None:
+        bounds = [step.bounds_within(box) for step in steps]
+        if any(lower > 8 * self.limit for lower, _ in bounds):
+            return False
+        return True if all(upper <= 8 * self.limit for _, upper in bounds) else None
+
+    def cases(self) -> list[list[Condition]]:
+        """The same sizes, as cases that each put plain limits on sums of products.
+
+        They overlap, as what fits apart also fits shared.
+        """
+        footprint, bits = self.footprint, 8 * self.limit
+        cases = ((footprint.twins_coincide, footprint.shared), (ALWAYS, footprint.apart))
+        return [
+            [case, *(within(step, upper=bits) for step in steps)]
+            for case, steps in cases
+            if case != NEVER
+        ]
+
+    def rewrite(self, rewriter: Rewriter) -> Condition:
+        old = self.footprint
+        apart, shared = (tuple(map(rewriter, steps)) for steps in (old.apart, old.shared))
+        return Footprint(apart, shared, old.twins_coincide.rewrite(rewriter)).at_most(self.limit)
+
+    def to_sympy(self) -> Any:
+        return self.footprint.to_sympy() <= self.limit
+
+    def __str__(self) -> str:
+        return f"peak bytes <= {self.limit}"
