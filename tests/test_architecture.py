@@ -10,7 +10,7 @@ from pathlib import Path
 import symtile
 
 LAYERS = [
-    *("text", "errors", "arguments", "caches", "dtypes", "arrays"),
+    *("text", "integers", "errors", "arguments", "caches", "dtypes", "arrays"),
     *("affine", "indexing", "tiling"),
     *("jit", "runtime", "gemm", "plan"),
     *("graph", "analysis", "kernel", "backends", "tuning", "program", "frontends"),
