@@ -33,7 +33,8 @@ def renumbered(m: IndexingMap) -> tuple[IndexingMap, list[int]]:
     )
     ranges = [Var(Kind.RANGE, n, 0, v.extent - 1) for n, v in enumerate(old_ranges)]
     runtime = [Var(Kind.RUNTIME, n, *v.bounds) for n, v in enumerate(old_runtime)]
-    if not old_ranges + old_runtime == ranges + runtime == [*m.ranges, *m.runtime]:
+    is_in_order = old_ranges + old_runtime == [*m.ranges, *m.runtime]
+    if not (is_in_order and old_ranges == ranges and old_runtime == runtime):
         replacements: dict[Var, Expr] = dict(zip(old_runtime, runtime, strict=True))
         replacements |= {v: s + v.lower for v, s in zip(old_ranges, ranges, strict=True)}
         m = m.substitute(replacements, ranges=ranges, runtime=runtime)

@@ -22,16 +22,20 @@ MAX_OFFSET_READS = 128
 class Propagation:
     """`nodes` has each distinct (value, map) pair under `root`, users before their operands.
 
-    `tiled` gives, for some reductions, the axes of `extents` that their range variables become.
+    `cut_axes` gives, for some reductions, the axes of `extents` that their range variables become.
     Given `ends`, it stops at those values, and maps keep every variable that their masks mention.
     """
 
     def __init__(
-        self, root: Value, extents: Shape, tiled: Mapping[Value, range], ends: Container[Value] = ()
+        self,
+        root: Value,
+        extents: Shape,
+        cut_axes: Mapping[Value, range],
+        ends: Container[Value] = (),
     ) -> None:
         self.nodes: list[Node] = []
         self._extents = extents
-        self._tiled = tiled
+        self._cut_axes = cut_axes
         self._ends = ends
         self._exact = bool(ends)
         self._accesses: dict[tuple[IndexingMap, tuple[RuntimeSource, ...]], Access] = {}
@@ -107,8 +111,8 @@ class Propagation:
         if value.instruction.is_opaque and not self._exact:
             # It runs once for all tiles, so no tile's mask applies.
             return self._standard(local.replace(dims=dims_of(self._extents)), (), value)
-        if value in self._tiled and local.ranges:
-            return self._compose(node, *_with_axes(node.map, local, self._tiled[value]))
+        if value in self._cut_axes and local.ranges:
+            return self._compose(node, *_with_axes(node.map, local, self._cut_axes[value]))
         if local.runtime:
             return self._compose(node, node.map, local)
         key = (node.access, local)

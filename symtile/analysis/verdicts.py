@@ -1,7 +1,8 @@
 """A program's constraint, in which each clause knows the instruction that it comes from."""
 
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields, replace
+from typing import Any, Self
 
 from symtile.analysis.nodes import Access, RuntimeSource
 from symtile.arguments import Shape
@@ -16,6 +17,12 @@ class ProgramVerdict(Verdict):
     """A verdict with the `instruction` nearest to the output that brings the failure in."""
 
     instruction: Instruction | None = None
+
+    @classmethod
+    def of(cls, verdict: Verdict, instruction: Instruction | None = None, **more: Any) -> Self:
+        """`verdict`, with the further fields of this class."""
+        known = {field.name: getattr(verdict, field.name) for field in fields(Verdict)}
+        return cls(**known, instruction=instruction, **more)
 
 
 def clauses_of(accesses: Iterable[Access]) -> dict[Clause, Instruction]:

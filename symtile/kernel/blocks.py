@@ -3,35 +3,20 @@
 from __future__ import annotations
 
 import math
-from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable
 from dataclasses import dataclass, field
-from functools import cache, cached_property
-from typing import TYPE_CHECKING
+from functools import cached_property
 
 from symtile.affine import (
     Expr,
-    FloorDiv,
-    Kind,
-    Mod,
     Var,
     as_expr,
-    dims_of,
     maximum,
     minimum,
     simplify,
-    substitution,
 )
-from symtile.analysis.nodes import Access, Node
+from symtile.analysis.nodes import Node
 from symtile.arguments import Shape
-from symtile.tiling import NEVER, Condition, all_of, divides, equals, timed
-
-if TYPE_CHECKING:
-    from symtile.program.analysis import Analysis
-
-
-_FEW_BLOCKS = 8
-_MAX_TWINS = 32
 
 
 @dataclass(eq=False, repr=False)
@@ -102,52 +87,8 @@ class Block:
         return f"<Block of {self.node.value}: [{', '.join(map(str, self.sizes))}]>"
 
 
-def blocks_of(analysis: Analysis) -> list[Block]:
-    """A block for each node, users before their operands."""
-    inputs, nodes = set(analysis.inputs), analysis.nodes
-    as_data = set(nodes[:1])
-    for node in nodes:
-        if node in as_data:
-            as_data.update(_data_operands(node))
-    blocks = {
-        node: Block(
-            node,
-            is_input=node.value in inputs,
-            is_output=node is nodes[0],
-            is_offset=node not in as_data,
-            steps=tuple(node.tile.constraints.sizes[n] for n in analysis.axes_cutting(node.value)),
-        )
-        for node in nodes
-    }
-    for node, block in blocks.items():
-        block.operands = [blocks[operand] for operand in node.operands if operand]
-    return list(blocks.values())
-
-
-def with_twins(blocks: Sequence[Block]) -> Iterator[tuple[Block, dict[Block, Condition]]]:
-    """Each block, with the earlier ones of its value that are the same box under some sizes."""
-    first_read, coincide = cache(_first_read), cache(_coincide)
-    counts = Counter(block.node.value for block in blocks)
-    families: dict[object, list[Block]] = {}
-    for block in timed(blocks):
-        value, access = block.node.value, block.node.access
-        # Among many blocks, only those that start at the same element are worth comparing.
-        start = first_read(access) if counts[value] > _FEW_BLOCKS else None
-        earlier = families.setdefault((value, access.sources, start), [])
-        conditions = {other: coincide(access, other.node.access) for other in earlier[:_MAX_TWINS]}
-        yield block, {other: c for other, c in conditions.items() if c != NEVER}
-        earlier.append(block)
-
-
 def product(factors: Iterable[Expr]) -> Expr:
     return math.prod(factors, start=as_expr(1))
-
-
-def _data_operands(node: Node) -> list[Node]:
-    fixed = {source.value for x in node.operands if x for source in x.access.sources}
-    offsets = {start.operand for start in node.local.starts}
-    operands = enumerate(node.operands)
-    return [x for number, x in operands if x and not (number in offsets and x.value in fixed)]
 
 
 def at_least_one(size: Expr) -> Expr:
@@ -161,45 +102,3 @@ def _window(size: Expr, stride: Expr, extent: int) -> Expr:
     step = simplify(maximum(stride, -stride))
     # Whole steps keep neighbouring windows aligned, but are no reason to leave the array.
     return simplify(minimum(size * step, maximum(extent, (size - 1) * step + 1)))
-
-
-def _starts(access: Access) -> list[Expr]:
-    """What each point of the output reads first, whatever the mask."""
-    m = access.map
-    points = dict(zip(m.dims, dims_of(access.extents), strict=True))
-    return list(map(substitution(points | {s: s.lower for s in m.ranges}), m.results))
-
-
-def _first_read(access: Access) -> tuple[Expr, ...]:
-    origin = substitution(dict.fromkeys(access.map.dims + access.map.ranges, 0))
-    return tuple(map(origin, access.map.results))
-
-
-def _coincide(a: Access, b: Access) -> Condition:
-    """The sizes at which two accesses with equal sources give the same box in every tile."""
-    pairs = zip(a.tile.tile_map.results, b.tile.tile_map.results, strict=True)
-    alike = [equals(x - y, 0) for x, y in pairs]
-    gaps = [simplify(x - y) for x, y in zip(_starts(a), _starts(b), strict=True)]
-    return all_of([*alike, *(c for gap in gaps for c in _never_moves(gap, a))])
-
-
-def _never_moves(gap: Expr, access: Access) -> Iterator[Condition]:
-    """Conditions under which `gap` is the same at the corner of every tile."""
-    sizes = access.tile.constraints.sizes
-    for atom, _ in gap.terms:
-        if any(v.kind is not Kind.DIM for v in atom.inputs):
-            yield NEVER
-            continue
-        for d in atom.inputs:
-            t = sizes[d.index]
-            yield equals(t, t.upper) | _repeats(atom, d, t)
-
-
-def _repeats(atom: Expr, d: Var, t: Var) -> Condition:
-    """The sizes at which a digit of `d` is the same at each tile's corner."""
-    if isinstance(atom, Mod) and atom.dividend is d:
-        return divides(atom.divisor, t)
-    if isinstance(atom, Mod) and isinstance(atom.dividend, FloorDiv):
-        row = atom.dividend
-        return divides(row.divisor * atom.divisor, t) if row.dividend is d else NEVER
-    return NEVER

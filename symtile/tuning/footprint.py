@@ -11,7 +11,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from symtile.affine import Expr, Var, as_expr, variables_of, weighted_sum
-from symtile.kernel.blocks import Block, with_twins
+from symtile.kernel.aliases import find_aliases
+from symtile.kernel.blocks import Block
+from symtile.kernel.symbolic import SymbolicKernel, last_uses
 from symtile.tiling import ALWAYS, NEVER, Box, Condition, Rewriter, all_of, timed, within
 from symtile.tuning.memory import whole_bytes
 from symtile.tuning.terms import Factor, as_terms
@@ -28,26 +30,24 @@ class Stored(NamedTuple):
 class Footprint:
     """The bits that are live at each step that may be the fullest.
 
-    A softmax holds a value both as its tile and as whole rows. Where `twins_coincide`, such blocks
-    are one, and the steps are `shared`; elsewhere they are `apart`.
+    A softmax holds a value both as its tile and as whole rows. Where `aliases_coincide`, such
+    blocks are one, and the steps are `shared`; elsewhere they are `apart`.
     """
 
     apart: tuple[Expr, ...]
     shared: tuple[Expr, ...]
-    twins_coincide: Condition
+    aliases_coincide: Condition
 
     @classmethod
-    def of(cls, blocks: Sequence[Block], stored: Mapping[Block, Stored], buffers: int) -> Footprint:
-        # Inputs are loaded first. Each other tile is made in turn, and dies after its last use.
-        order = [*reversed(blocks)]
-        order.sort(key=lambda block: not block.is_input)
+    def of(cls, kernel: SymbolicKernel, stored: Mapping[Block, Stored], buffers: int) -> Footprint:
+        order = kernel.operations
         holders: dict[Block, Block] = {}
         conditions: list[Condition] = []
-        for block, twins in with_twins(order):
+        for block, aliases in find_aliases(order):
             is_buffered = buffers > 1 and block.is_input  # then each mask has its own buffers
-            twin = next((x for x in twins if not is_buffered or block.has_mask_of(x)), None)
-            holders[block] = holders[twin] if twin else block
-            conditions += [twins[twin]] if twin else []
+            alias = next((x for x in aliases if not is_buffered or block.has_mask_of(x)), None)
+            holders[block] = holders[alias] if alias else block
+            conditions += [aliases[alias]] if alias else []
         joint: dict[Block, list[Block]] = {}
         for block in order:
             joint.setdefault(holders[block], []).extend(holders[x] for x in block.operands)
@@ -56,13 +56,13 @@ class Footprint:
         return cls(apart, shared, NEVER if shared == apart else all_of(dict.fromkeys(conditions)))
 
     def peak_bytes(self, values: dict[Any, int]) -> int:
-        steps = self.shared if self.twins_coincide.holds(values) else self.apart
+        steps = self.shared if self.aliases_coincide.holds(values) else self.apart
         return -(-int(max(step.evaluate(values) for step in steps)) // 8)
 
     def to_sympy(self) -> Any:
         import sympy
 
-        shared = _peak_formula(self.shared), self.twins_coincide.to_sympy()
+        shared = _peak_formula(self.shared), self.aliases_coincide.to_sympy()
         return sympy.Piecewise(shared, (_peak_formula(self.apart), True))
 
     def at_most(self, limit: int) -> Condition:
@@ -74,7 +74,6 @@ class Footprint:
 def _fullest_steps(
     operands: Mapping[Block, Sequence[Block]], stored: Mapping[Block, Stored], buffers: int
 ) -> tuple[Expr, ...]:
-    uses = Counter(operand for needed in operands.values() for operand in needed)
     distinct = list(dict.fromkeys(stored[block].volume for block in operands))
     numbers = {volume: number for number, volume in enumerate(distinct)}
     live = np.zeros(len(distinct), np.int64)  # the bits that go with an element of each volume
@@ -86,11 +85,10 @@ def _fullest_steps(
     buffered = {block for block in operands if buffers > 1 and block.is_transferred}
     for block in buffered:
         hold(block, buffers * (block.is_input + block.is_output))
-    for block, needed in timed(operands.items()):
+    for block, dead in timed(last_uses(operands)):
         if block not in buffered:
             hold(block, 1)
-        uses.subtract(needed)
-        dying = [x for x in dict.fromkeys(needed) if not uses[x] and x not in buffered]
+        dying = [operand for operand in dead if operand not in buffered]
         if (dying or block.is_output) and not (live <= fullest).all(axis=1).any():
             fullest = np.vstack([fullest[~(fullest <= live).all(axis=1)], live])
         for operand in dying:
@@ -155,14 +153,14 @@ class Fits(Condition):
     @cached_property
     def variables(self) -> frozenset[Var]:
         steps = (*self.footprint.apart, *self.footprint.shared)
-        return self.footprint.twins_coincide.variables.union(variables_of(steps))
+        return self.footprint.aliases_coincide.variables.union(variables_of(steps))
 
     def holds(self, values: dict[Any, int]) -> bool:
         return self.footprint.peak_bytes(values) <= self.limit
 
     def over(self, box: Box) -> bool | None:
         footprint = self.footprint
-        is_shared = footprint.twins_coincide.over(box)
+        is_shared = footprint.aliases_coincide.over(box)
         cases = {True: footprint.shared, False: footprint.apart}
         answers = {
             self._fit(steps, box) for case, steps in cases.items() if is_shared in (case, None)
@@ -181,7 +179,7 @@ class Fits(Condition):
         They overlap, as what fits apart also fits shared.
         """
         footprint, bits = self.footprint, 8 * self.limit
-        cases = ((footprint.twins_coincide, footprint.shared), (ALWAYS, footprint.apart))
+        cases = ((footprint.aliases_coincide, footprint.shared), (ALWAYS, footprint.apart))
         return [
             [case, *(within(step, upper=bits) for step in steps)]
             for case, steps in cases
@@ -191,7 +189,7 @@ class Fits(Condition):
     def rewrite(self, rewriter: Rewriter) -> Condition:
         old = self.footprint
         apart, shared = (tuple(map(rewriter, steps)) for steps in (old.apart, old.shared))
-        return Footprint(apart, shared, old.twins_coincide.rewrite(rewriter)).at_most(self.limit)
+        return Footprint(apart, shared, old.aliases_coincide.rewrite(rewriter)).at_most(self.limit)
 
     def to_sympy(self) -> Any:
         return self.footprint.to_sympy() <= self.limit

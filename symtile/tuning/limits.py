@@ -5,22 +5,19 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property, reduce
-from typing import TYPE_CHECKING
 
 from symtile.affine import Expr, maximum
 from symtile.analysis.verdicts import ProgramVerdict
 from symtile.arguments import Ints
 from symtile.errors import ArgumentError, UnsupportedError
-from symtile.kernel.blocks import Block, blocks_of, product
+from symtile.kernel.blocks import Block, product
+from symtile.kernel.symbolic import SymbolicKernel
 from symtile.text import bytes_text
 from symtile.tiling import NEVER, Clause, Requirement, as_constraint, judge, time_limit, timed
 from symtile.tuning.footprint import Footprint, Stored
 from symtile.tuning.memory import Memory, as_bytes
 from symtile.tuning.remedies import TargetConstraint
 from symtile.tuning.targets import CUT_REDUCTIONS, GPU_TARGETS, TargetLike, as_targets
-
-if TYPE_CHECKING:
-    from symtile.program.analysis import Analysis
 
 
 @dataclass(repr=False)
@@ -40,16 +37,17 @@ class Limits:
     @time_limit()
     def __init__(
         self,
-        analysis: Analysis,
+        kernel: SymbolicKernel,
         target: TargetLike = None,
         memory: Memory = None,
         require: Requirement = None,
     ) -> None:
-        self.analysis = analysis
+        self.kernel = kernel
+        self.analysis = analysis = kernel.analysis
         self.targets = as_targets(target)
         self.target_name = " + ".join(one.name for one in self.targets) or None
         self.memory = None if memory is None else as_bytes(memory)
-        self.blocks = blocks_of(analysis)
+        self.blocks = kernel.blocks
         self._subjects: dict[Clause, Block] = {}
         self.memory_clause = None if self.memory is None else self._fits_in(self.memory)
         required = as_constraint(require, analysis.extents)
@@ -90,7 +88,7 @@ class Limits:
     @time_limit()
     def footprint(self) -> Footprint:
         buffers = max((target.buffers for target in self.targets), default=1)
-        return Footprint.of(self.blocks, self.stored, buffers)
+        return Footprint.of(self.kernel, self.stored, buffers)
 
     def require_pallas(self) -> None:
         """Refuses to export Pallas specs for a GPU."""
@@ -118,9 +116,9 @@ class Limits:
             block = self._subjects[clause]
             measure = f"the tile is {_tile_text(block, values)}"
         else:
-            return ProgramVerdict(**vars(verdict))
+            return ProgramVerdict.of(verdict)
         instruction = block.node.value.instruction
-        return _MeasuredVerdict(**vars(verdict), instruction=instruction, measure=measure)
+        return _MeasuredVerdict.of(verdict, instruction, measure=measure)
 
     def largest(self, values: dict[Expr, int]) -> Block:
         """The block that takes the most bytes; of equal ones, the first that the kernel holds."""

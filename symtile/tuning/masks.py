@@ -89,12 +89,12 @@ _Mask: TypeAlias = list[TileCount | UnmaskedTiles]
 
 
 class Unshared(Factor):
-    """The share of a block's tiles in which no twin, under another mask, has the same box."""
+    """The share of a block's tiles in which no alias, under another mask, has the same box."""
 
-    def __init__(self, block: Block, twins: Sequence[tuple[Block, Condition]]) -> None:
+    def __init__(self, block: Block, aliases: Sequence[tuple[Block, Condition]]) -> None:
         self._own = _mask_of(block)
-        self._twins = [(_mask_of(twin), same) for twin, same in twins]
-        masks = [self._own, *(mask for mask, _ in self._twins)]
+        self._aliases = [(_mask_of(alias), same) for alias, same in aliases]
+        masks = [self._own, *(mask for mask, _ in self._aliases)]
         # Only the axes on which the masks differ bear on the share.
         uneven = [part for mask in masks for part in mask if not all(part in m for m in masks)]
         linked = [part for mask in masks for part in mask if len(part.variables) > 1]
@@ -102,10 +102,10 @@ class Unshared(Factor):
 
     @cached_property
     def variables(self) -> frozenset[Var]:
-        return frozenset(self._axes).union(*(same.variables for _, same in self._twins))
+        return frozenset(self._axes).union(*(same.variables for _, same in self._aliases))
 
     def least(self, box: Box) -> Any:
-        possible = [mask for mask, same in self._twins if same.over(box) is not False]
+        possible = [mask for mask, same in self._aliases if same.over(box) is not False]
         if not possible or any(box[t].size > 1 for t in self._axes):
             return int(not possible)
         sizes = {t: box[t].lower for t in self._axes}

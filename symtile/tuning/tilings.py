@@ -13,6 +13,8 @@ from symtile.affine import Interval
 from symtile.arguments import Ints, Shape, as_int
 from symtile.errors import UndecidedError
 from symtile.graph.graph import Instruction
+from symtile.kernel.kernel import Kernel
+from symtile.kernel.symbolic import SymbolicKernel
 from symtile.text import bytes_text, point_text
 from symtile.tiling import Box, Clause, Requirement, time_limit
 from symtile.tuning.limits import Limits
@@ -24,7 +26,6 @@ from symtile.tuning.traffic import Runs, Traffic, Transfer
 
 if TYPE_CHECKING:
     from symtile.backends.pallas import PallasSpecs
-    from symtile.program.analysis import Analysis
 
 _MINIMUM_SECONDS = 5
 
@@ -48,14 +49,14 @@ class Tilings(Iterator["Tiling"]):
     @time_limit()
     def __init__(
         self,
-        analysis: Analysis,
+        kernel: SymbolicKernel,
         target: TargetLike = None,
         memory: Memory = None,
         require: Requirement = None,
     ) -> None:
-        self.analysis = analysis
-        self.limits = Limits(analysis, target, memory, require)
-        self.model = Traffic(self.limits.blocks, self.limits.constraint)
+        self.analysis = kernel.analysis
+        self.limits = Limits(kernel, target, memory, require)
+        self.model = Traffic(kernel)
         self._found: list[Tiling] = []
         self._given = 0
         self._pending: Iterator[Shape] | None = None
@@ -205,12 +206,16 @@ class Tiling:
     def _bits(self, transfer: Transfer) -> int:
         return int(transfer.bits.least(self._point))
 
+    def kernel(self) -> Kernel:
+        """The program at these sizes."""
+        return Kernel(self._tilings.limits.kernel, self.sizes)
+
     def to_pallas(self) -> PallasSpecs:
         """The grid and block specs of a Pallas kernel for a TPU, with these sizes."""
         from symtile.backends.pallas import PallasSpecs
 
         self._tilings.limits.require_pallas()
-        return PallasSpecs(self._tilings.analysis, self.sizes)
+        return PallasSpecs(self.kernel())
 
     def summary(self) -> dict[str, str]:
         """The figures as text, by heading."""

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
@@ -19,8 +19,9 @@ from symtile.affine import (
     variables_of,
 )
 from symtile.errors import UndecidedError
-from symtile.kernel.blocks import Block, with_twins
-from symtile.tiling import Box, Condition, Constraint, any_of
+from symtile.kernel.blocks import Block
+from symtile.kernel.symbolic import SymbolicKernel
+from symtile.tiling import Box, Condition, any_of
 from symtile.tuning.masks import Unshared, at_first_offsets, tile_counts
 from symtile.tuning.terms import Factor, Formula, Sweep, Term, TileCount, Unless, merged
 
@@ -40,17 +41,17 @@ class Transfer(NamedTuple):
 class Traffic:
     """What the tiles of a kernel load and store. A box counts whole, even where it overhangs."""
 
-    def __init__(self, blocks: Sequence[Block], constraint: Constraint) -> None:
+    def __init__(self, kernel: SymbolicKernel) -> None:
         self.loads = [
-            Transfer(block, Term(block.bits, _elements(block) + _once(block, twins)))
-            for block, twins in with_twins([block for block in blocks if block.is_input])
+            Transfer(block, Term(block.bits, _elements(block) + _once(block, aliases)))
+            for block, aliases in kernel.loads
         ]
         self.stores = [
             Transfer(block, Term(block.bits, _elements(block, len(block.shape))))
-            for block in blocks[:1]
+            for block in kernel.stores
         ]
-        grid = tuple(TileCount(t, 0, t.upper - 1) for t in constraint.sizes)
-        self._overhead = Term(8 * TILE_BYTES * bool(blocks), grid)
+        grid = tuple(TileCount(t, 0, t.upper - 1) for t in kernel.analysis.constraints.sizes)
+        self._overhead = Term(8 * TILE_BYTES if kernel.blocks else 0, grid)
 
     @cached_property
     def cost(self) -> list[Term]:
@@ -112,10 +113,10 @@ class _LinePenalty(Factor):
         return 8 * LINE_BYTES / bits if bits < 8 * LINE_BYTES else 1
 
 
-def _once(block: Block, twins: Mapping[Block, Condition]) -> tuple[Factor, ...]:
+def _once(block: Block, aliases: Mapping[Block, Condition]) -> tuple[Factor, ...]:
     """Leaves out the tiles in which an earlier block has loaded the same box."""
-    alike = [same for twin, same in twins.items() if block.has_mask_of(twin)]
-    others = [(twin, same) for twin, same in twins.items() if not block.has_mask_of(twin)]
+    alike = [same for alias, same in aliases.items() if block.has_mask_of(alias)]
+    others = [(alias, same) for alias, same in aliases.items() if not block.has_mask_of(alias)]
     return (
         *([Unless(any_of(alike))] if alike else []),
         *([Unshared(block, others)] if others else []),

@@ -19,7 +19,7 @@ from symtile.affine import (
 )
 from symtile.analysis.nodes import Access
 from symtile.arguments import Shape
-from symtile.backends.pallas.windows import Mask, Window, clamped
+from symtile.backends.pallas.windows import BlockMask, Window, clamped
 from symtile.dtypes import ELEMENTS
 from symtile.graph.inline import Value
 
@@ -35,7 +35,7 @@ _WHOLE = slice(None)
 _LONG_LINE = 76
 
 
-class Source:
+class SpecsText:
     """`text` defines `grid`, `in_specs`, `out_specs`, `out_shape` and the masks that are needed.
 
     `offsets` are the arrays that index maps read, which Pallas must prefetch.
@@ -126,7 +126,9 @@ class Source:
             domain = window.domain(len(output.axes))
             yield from self._function(f"domain{number}", doc, domain, names)
 
-    def _function(self, name: str, doc: str, mask: Mask, outer: dict[Var, str]) -> Iterator[str]:
+    def _function(
+        self, name: str, doc: str, mask: BlockMask, outer: dict[Var, str]
+    ) -> Iterator[str]:
         if not mask.bounds:
             return
         lines, names = [f'"""{doc}"""'], dict(outer)

@@ -4,21 +4,18 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from symtile.arguments import Ints, Shape
-from symtile.backends.pallas.source import Source
+from symtile.arguments import Shape
+from symtile.backends.pallas.source import SpecsText
 from symtile.backends.pallas.windows import MAX_INDEX, Window
 from symtile.dtypes import Array
 from symtile.errors import ArgumentError, UnsupportedError
 from symtile.graph.inline import Value, ancestors
 from symtile.graph.reference import as_indices, evaluate, require_evaluable
-from symtile.kernel.blocks import blocks_of, with_twins
-
-if TYPE_CHECKING:
-    from symtile.program.analysis import Analysis
+from symtile.kernel.kernel import Kernel
 
 
 class PallasInput(NamedTuple):
@@ -56,29 +53,21 @@ class PallasSpecs:
     out_shape = jax.ShapeDtypeStruct((512, 256), jnp.float32)
     """
 
-    def __init__(self, analysis: Analysis, sizes: Ints) -> None:
-        verdict = analysis.check(sizes)
-        verdict.require()
-        values = analysis.constraints.bind(verdict.sizes)
-        blocks = blocks_of(analysis)
-        if not blocks:
+    def __init__(self, kernel: Kernel) -> None:
+        analysis = kernel.analysis
+        analysis.check(kernel.sizes).require()
+        if not kernel.symbolic.stores:
             raise UnsupportedError(
                 f"Pallas cannot make {analysis.output} = {analysis.output.type}",
                 cause="the array is empty, and a block holds at least one element",
                 fix="return jnp.zeros of that shape",
             )
-        self.sizes: Shape = tuple(values.values())
-        self.grid: Shape = analysis.grid(self.sizes) or (1,)  # a TPU has no windows without a grid
+        self.sizes: Shape = kernel.sizes
+        self.grid: Shape = kernel.grid or (1,)  # a TPU has no windows without a grid
         self._parameters = analysis.inputs
-        loaded = [block for block in blocks if block.is_input and not block.is_offset]
-        loaded.sort(key=lambda block: (block.node.value.order, block.node.value.leaf))
-        self._windows = [
-            Window(block, self.sizes)
-            for block, twins in with_twins(loaded)
-            if not any(block.has_mask_of(x) and same.holds(values) for x, same in twins.items())
-        ]
-        output = Window(blocks[0], self.sizes)
-        self._source = Source(self.grid, self._windows, output, self._parameters)
+        self._windows = [Window(block, self.sizes) for block in kernel.loaded_blocks]
+        output = Window(kernel.symbolic.stores[0], self.sizes)
+        self._source = SpecsText(self.grid, self._windows, output, self._parameters)
         self.source: str = self._source.text
 
     @cached_property

@@ -26,7 +26,7 @@ from symtile.kernel.blocks import Block
 MAX_INDEX = 2**31 - 1
 
 
-class WindowAxis(NamedTuple):
+class BlockAxis(NamedTuple):
     """One axis of a block. `start` is a function of the grid's index and of runtime offsets."""
 
     start: Expr
@@ -60,7 +60,7 @@ class WindowAxis(NamedTuple):
         return _clamped(self.start, self.reach, self._touching) + self.padding[0]
 
 
-class Mask(NamedTuple):
+class BlockMask(NamedTuple):
     """An array of `shape`, true where `bounds` hold. Range variable n indexes axis n."""
 
     shape: Shape
@@ -84,9 +84,7 @@ class Window:
             last = (size.evaluate(values) - 1) * step
             start = offset + min(last, 0)
             take = slice(-last if step < 0 else None, None, None if step == 1 else step)
-            self.axes.append(
-                WindowAxis(start, _reach(start), window.evaluate(values), extent, take)
-            )
+            self.axes.append(BlockAxis(start, _reach(start), window.evaluate(values), extent, take))
         self._require_expressible()
 
     def _require_expressible(self) -> None:
@@ -110,16 +108,16 @@ class Window:
         return tuple(axis.size for axis in self.axes)
 
     @property
-    def mask(self) -> Mask:
+    def mask(self) -> BlockMask:
         """Which elements of the block lie in the array."""
         bounds = [
             Bound(axis.start + position, Interval(0, axis.extent - 1))
             for axis, position in zip(self.axes, dims_of(self.shape, Kind.RANGE), strict=True)
             if axis.reach.lower < 0 or axis.reach.upper + axis.size > axis.extent
         ]
-        return Mask(self.shape, bounds)
+        return BlockMask(self.shape, bounds)
 
-    def domain(self, rank: int) -> Mask:
+    def domain(self, rank: int) -> BlockMask:
         """Which points of the tile, and then of its window or reduction, read this block.
 
         Pallas drops what a tile has past the output's edge, so that counts only from axis `rank`.
@@ -141,7 +139,7 @@ class Window:
         bounds = [Bound(simplify(apply(e)), ends) for e, ends in (*limited, *m.constraints)]
         bounds = [bound for bound in bounds if not bound.always]
         used = {v for bound in bounds for v in bound.expr.variables}
-        return Mask(tuple(p.extent if p in used else 1 for p in positions), bounds)
+        return BlockMask(tuple(p.extent if p in used else 1 for p in positions), bounds)
 
 
 def clamped(e: Expr, allowed: Interval) -> Expr:

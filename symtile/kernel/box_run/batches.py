@@ -4,9 +4,8 @@ Many tiles go through each numpy call together. An array here has one leading ax
 of the grid, of size 1 where its tiles are all alike, so what tiles share is computed once.
 """
 
-import collections
 import math
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -21,6 +20,7 @@ from symtile.graph.reference import along, apply, computing
 from symtile.kernel.box_run.arrays import BoxedArray, points
 from symtile.kernel.box_run.compute import Operands, Stride, compute
 from symtile.kernel.box_run.grid_digits import MAX_DIGITS, GridDigit, digits_of, with_values
+from symtile.kernel.symbolic import SymbolicKernel, last_uses
 
 Progress: TypeAlias = Callable[[int, int], None]
 
@@ -28,26 +28,23 @@ _BATCH_ELEMENTS = 1 << 21
 _BATCH_TILES = 1 << 18
 
 
-class TiledRun:
-    """One run. `tiled` gives the axes of the grid that some reductions step through."""
+class BoxRun:
+    """One run of a kernel, at the sizes that `evaluator` has."""
 
     def __init__(
-        self,
-        nodes: Sequence[Node],
-        tiled: Mapping[Value, range],
-        evaluator: BoxEvaluator,
-        inputs: Mapping[Value, Array],
+        self, kernel: SymbolicKernel, evaluator: BoxEvaluator, inputs: Mapping[Value, Array]
     ) -> None:
-        self.nodes = nodes
-        self.tiled = tiled
+        self.kernel = kernel
+        self.nodes = kernel.analysis.nodes
         self.evaluator = evaluator
         self.inputs = {value: _contiguous(x) for value, x in inputs.items()}
         self.wholes: dict[int, list[Array]] = {}  # the results of constants and opaque operations
-        self._root = nodes[0].value.type
+        self.schedule = list(last_uses({block: block.operands for block in kernel.operations}))
+        self._root = kernel.analysis.output.type
 
     def output(self, progress: Progress | None) -> Array:
-        extents, sizes = self.nodes[0].access.extents, self.evaluator.sizes
-        grid = tuple(-(-n // size) for n, size in zip(extents, sizes, strict=True))
+        sizes = self.evaluator.sizes
+        grid = self.kernel.analysis.grid(sizes)
         digits = digits_of({node.access for node in self.nodes}, sizes, grid, self._root.rank)
         done, total = 0, math.prod(grid[: self._root.rank])
         with computing():
@@ -66,7 +63,9 @@ class TiledRun:
             for place, (axis, values) in enumerate(digits)
             if len(values) > 1 and axis < self._root.rank
         }
-        excess = max(math.prod(counts.values()) / _BATCH_TILES, 2 * (len(counts) > MAX_DIGITS))
+        excess = math.prod(counts.values()) / _BATCH_TILES
+        if len(counts) > MAX_DIGITS:
+            excess = max(excess, 2)
         if excess > 1:
             place = max(counts, key=counts.__getitem__)
             parts = _pieces(digits[place].values, excess ** (1 / len(counts)))
@@ -98,7 +97,7 @@ class _BatchSplit(NamedTuple):
 class _Batch:
     """A part of the grid."""
 
-    def __init__(self, run: TiledRun, digits: list[GridDigit]) -> None:
+    def __init__(self, run: BoxRun, digits: list[GridDigit]) -> None:
         self._run = run
         self._places = [place for place, digit in enumerate(digits) if len(digit.values) > 1]
         self._digits = [digits[place] for place in self._places]
@@ -114,8 +113,8 @@ class _Batch:
         rank = run.nodes[0].value.type.rank
         self._output_axes = {n for n, digit in enumerate(self._digits) if digit.axis < rank}
         self.count = self._tiles(self._output_axes)
-        self._loads = sorted(self._find_loads(), key=lambda load: load.elements)
-        self._largest = {load.node: load.elements for load in self._loads}
+        self._array_sizes = sorted(self._estimate_sizes(), key=lambda size: size.elements)
+        self._largest = {size.node: size.elements for size in self._array_sizes}
 
     def _tiles(self, axes: Iterable[int]) -> int:
         return math.prod([len(self._digits[axis].values) for axis in axes])
@@ -130,7 +129,7 @@ class _Batch:
 
     def cut(self) -> _BatchSplit | None:
         """How to cut the batch, if that would shrink large arrays."""
-        shrinkable = [load for load in self._loads if load.axes & self._output_axes]
+        shrinkable = [size for size in self._array_sizes if size.axes & self._output_axes]
         if not shrinkable or shrinkable[-1].elements <= _BATCH_ELEMENTS // 8:
             return None
         largest = shrinkable[-1]
@@ -147,7 +146,7 @@ class _Batch:
             return None
 
         def repeated(axis: int) -> tuple[int, int]:
-            shared = sum(load.elements for load in self._loads if axis not in load.axes)
+            shared = sum(size.elements for size in self._array_sizes if axis not in size.axes)
             return shared // self._tiles([axis]), axis
 
         # Other axes take their share of the cuts: square batches repeat the least work.
@@ -155,7 +154,7 @@ class _Batch:
         count = (largest.elements / _BATCH_ELEMENTS) ** (1 / len(axes))
         return _BatchSplit(self._places[axis], _pieces(self._digits[axis].values, count))
 
-    def _find_loads(self) -> Iterator[_ArraySize]:
+    def _estimate_sizes(self) -> Iterator[_ArraySize]:
         """Each value on its boxes, and each operand that is read along range variables."""
         varying: dict[Node | None, frozenset[int]] = {None: frozenset()}
         for node in reversed(self._run.nodes):
@@ -177,50 +176,47 @@ class _Batch:
 
     def write(self, result: Array) -> None:
         """Computes this batch's tiles of the output."""
-        nodes = self._run.nodes
-        uses = collections.Counter(operand for node in nodes for operand in node.operands)
-        blocks: dict[Node, BoxedArray] = {}
-        for node in reversed(nodes):
-            operands = [blocks.get(operand) if operand else None for operand in node.operands]
+        arrays: dict[Node, BoxedArray] = {}
+        for block, dead in self._run.schedule:
+            node = block.node
+            operands = [arrays.get(operand) if operand else None for operand in node.operands]
             if np.any(self.boxes(node).present):
-                blocks[node] = self._block(node, operands)
-            for operand in filter(None, node.operands):
-                uses[operand] -= 1
-                if not uses[operand]:
-                    blocks.pop(operand, None)
-        rank = self._lead + result.ndim
-        index: Any = points(self.boxes(nodes[0]), self._lead, rank)
-        result[..., *index] = blocks[nodes[0]].take(index, rank)
+                arrays[node] = self._array(node, operands)
+            for operand in dead:
+                arrays.pop(operand.node, None)
+        root, rank = self._run.nodes[0], self._lead + result.ndim
+        index: Any = points(self.boxes(root), self._lead, rank)
+        result[..., *index] = arrays[root].take(index, rank)
 
-    def _block(self, node: Node, blocks: list[BoxedArray | None]) -> BoxedArray:
+    def _array(self, node: Node, arrays: list[BoxedArray | None]) -> BoxedArray:
         value, boxes, run = node.value, self.boxes(node), self._run
         if value in run.inputs:
             return BoxedArray(boxes, run.inputs[value], self._lead, is_whole=True)
         if value.instruction.is_opaque or isinstance(value.operation, ops.Constant):
             if value.order not in run.wholes:
                 operands = [
-                    _whole(x, block) for x, block in zip(value.operands, blocks, strict=True)
+                    _whole(x, array) for x, array in zip(value.operands, arrays, strict=True)
                 ]
                 run.wholes[value.order] = list(map(_contiguous, apply(value.instruction, operands)))
             return BoxedArray(boxes, run.wholes[value.order][value.leaf], self._lead, is_whole=True)
-        return BoxedArray(boxes, self._computed(node, blocks), self._lead)
+        return BoxedArray(boxes, self._computed(node, arrays), self._lead)
 
-    def _computed(self, node: Node, blocks: list[BoxedArray | None]) -> Array:
+    def _computed(self, node: Node, arrays: list[BoxedArray | None]) -> Array:
         value, boxes, sizes = node.value, self.boxes(node), self._run.evaluator.sizes
         leading = {digit.axis: position for position, digit in enumerate(self._digits)}
         strides = [
             Stride(leading[axis], sizes[axis]) if axis in leading else None
-            for axis in self._run.tiled.get(value, ())
+            for axis in self._run.kernel.analysis.axes_cutting(value)
         ]
         # The windows of even one tile can be huge, so they are taken in slabs.
         has_windows = isinstance(value.operation, ops.ReduceWindow | ops.Convolution)
         count = self._largest[node] // _BATCH_ELEMENTS if has_windows and value.type.rank else 0
         if count <= 1:
-            return compute(Operands(node, blocks, boxes, self._lead, strides))
+            return compute(Operands(node, arrays, boxes, self._lead, strides))
         longest = int(np.argmax(boxes.longest))
         axis, slabs = self._lead + longest, []
         for part in boxes.split(longest, count):
-            x = compute(Operands(node, blocks, part, self._lead, strides))
+            x = compute(Operands(node, arrays, part, self._lead, strides))
             slabs.append(x.repeat(part.longest[longest] // x.shape[axis], axis))
         return np.concatenate(slabs, axis)
 
@@ -230,13 +226,13 @@ def _pieces(values: Array, count: float) -> list[Array]:
     return np.array_split(values, min(max(math.ceil(count), 2), len(values)))
 
 
-def _whole(value: Value, block: BoxedArray | None) -> Array:
+def _whole(value: Value, array: BoxedArray | None) -> Array:
     shape = value.type.shape
-    if block is None:
+    if array is None:
         return np.empty(shape, value.type.dtype)
-    rank = block.lead + len(shape)
-    index = [along(axis, rank, np.arange(extent)) for axis, extent in enumerate(shape, block.lead)]
-    return np.broadcast_to(block.take(index, rank), (1,) * block.lead + shape).reshape(shape)
+    rank = array.lead + len(shape)
+    index = [along(axis, rank, np.arange(extent)) for axis, extent in enumerate(shape, array.lead)]
+    return np.broadcast_to(array.take(index, rank), (1,) * array.lead + shape).reshape(shape)
 
 
 def _contiguous(x: Array) -> Array:

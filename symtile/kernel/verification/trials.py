@@ -14,10 +14,12 @@ from symtile.graph import operations as ops
 from symtile.graph.inline import Value, ancestors
 from symtile.graph.inputs import bind
 from symtile.graph.reference import evaluate, require_evaluable
+from symtile.integers import ceil_div
 from symtile.kernel.verification.comparison import compare
 from symtile.kernel.verification.evidence import Evidence
 from symtile.kernel.verification.random_inputs import Distribution, distributions, random_array
 from symtile.kernel.verification.rounding import perturbed_outputs
+from symtile.text import counted
 
 MAX_VERIFY_ELEMENTS = 1 << 28
 """The most elements that the inputs and the largest other array may have together."""
@@ -44,7 +46,7 @@ class Comparison(NamedTuple):
     weakness: str = ""
 
     def __str__(self) -> str:
-        tiles = f"{self.tiles:,} tile{'s' * (self.tiles != 1)}"
+        tiles = counted(self.tiles, "tile")
         if self.weakness:
             return f"no tile of {tiles} differs, but that shows little: {self.weakness}"
         text = f"{self.elements:,} elements in {tiles} match the run on whole arrays"
@@ -138,7 +140,7 @@ class _Trials:
 
     def result(self, weakness: str = "") -> Comparison:
         shape = self._output.type.shape
-        tiles = math.prod(-(-n // size) for n, size in zip(shape, self._sizes, strict=True))
+        tiles = math.prod(map(ceil_div, shape, self._sizes))
         not_finite, runs = int(self._never_finite.sum()), len(self._differences)
         return Comparison(
             tiles, math.prod(shape), not_finite, max(self._differences), runs, weakness
