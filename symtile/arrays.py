@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from symtile.arguments import Shape
 from symtile.dtypes import Array, as_dtype
 from symtile.errors import ArgumentError, ArgumentTypeError
 
@@ -65,6 +66,15 @@ def mark_written(value: object) -> None:
     """Tells torch that a tensor changes, so that `backward` refuses to use its saved values."""
     if type(value) is not np.ndarray and _is_torch(value):
         sys.modules["torch"].autograd.graph.increment_version(value)
+
+
+def row_major(shape: Shape, unit: int) -> Shape:
+    """The strides of a C-contiguous array whose last axis steps by `unit`."""
+    strides = []
+    for extent in reversed(shape):
+        strides.append(unit)
+        unit *= extent
+    return tuple(reversed(strides))
 
 
 def _is_broadcast(array: Array) -> bool:

@@ -2,12 +2,12 @@
 
 import functools
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import Any, TypeVar
 
 from symtile.arguments import Ints, Shape, as_int, as_ints
+from symtile.caches import bounded_cache
 
 MAX_CACHED_PLANS = 512
-
 
 _Planned = TypeVar("_Planned")
 
@@ -16,12 +16,9 @@ def uncached(planner: Callable[..., _Planned], *arguments: Any, **options: Any) 
     return planner(*arguments, **options)
 
 
-_cache = functools.lru_cache(maxsize=MAX_CACHED_PLANS)(uncached)
-if TYPE_CHECKING:
-    cached = uncached
-else:
-    cached = _cache
+cached = bounded_cache(MAX_CACHED_PLANS)(uncached)
 """`planner(*arguments, **options)`, kept. Normalise the arguments first, as `1.0 == 1` in a key."""
+_cache: Any = cached
 
 
 def plan_cache_info() -> "functools._CacheInfo":
@@ -31,11 +28,12 @@ def plan_cache_info() -> "functools._CacheInfo":
     >>> plan_cache_info()
     CacheInfo(hits=0, misses=0, maxsize=512, currsize=0)
     """
-    return _cache.cache_info()
+    info: functools._CacheInfo = _cache.cache_info()
+    return info
 
 
 def clear_plan_cache() -> None:
-    """Forgets the cached plans. Those that are running are not disturbed."""
+    """Forgets the cached plans, as `clear_caches` does too. Running plans are not disturbed."""
     _cache.cache_clear()
 
 

@@ -66,8 +66,8 @@ def plan_layout(
     """
     shape = as_shape(shape)
     source, target = (_storage(shape, layout, dtype) for layout in (input_layout, output_layout))
-    # A buffer, seen as a row-major array of its physical shape, is a bitcast of the array.
-    # Where the layout widens elements, each is the first along one more axis of the storage.
+    # A buffer, seen as a row-major array of its physical shape, is a bitcast of the array. If the
+    # layout widens elements, the storage has one more axis: the element, and then its zeros.
     m = indexing.elementwise(shape)
     if output_layout is not None:
         stored = indexing.physical_shape(shape, output_layout)

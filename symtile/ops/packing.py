@@ -1,15 +1,15 @@
-"""Pack and unpack, as MLIR's `linalg.pack` and `linalg.unpack`."""
+"""Pack and unpack, as MLIR's `linalg.pack` and `linalg.unpack`, and YNNPACK's interleave."""
 
 from typing import Any
 
 from symtile import indexing
-from symtile.arguments import Ints, as_ints, as_shape
+from symtile.arguments import Ints, Shape, as_int, as_ints, as_shape
 from symtile.arrays import as_array
 from symtile.errors import ArgumentError
-from symtile.ops.cache import cached, optional_int, optional_ints, uncached
-from symtile.plan import Elements, Plan, plan_between
+from symtile.ops.cache import cached, optional_int, uncached
+from symtile.plan import Elements, Packed, Plan, plan_between
 from symtile.plan.elements import as_element
-from symtile.plan.storage import storage_for
+from symtile.plan.storage import Storage, storage_for
 
 
 def pack(
@@ -31,14 +31,15 @@ def pack(
     [[1, 2], [3, 4], [5, -1]]
     """
     x = as_array(x, "x")
+    tiles, positions, perm = as_tiling(inner_tiles, inner_dims_pos, outer_dims_perm)
     # The padding may be any Python object, which a cache should neither compare nor keep.
     plan = (uncached if x.dtype.hasobject else cached)(
         plan_pack,
         x.shape,
-        as_ints(inner_tiles, "inner_tiles"),
+        tiles,
         x.dtype,
-        optional_ints(inner_dims_pos, "inner_dims_pos"),
-        optional_ints(outer_dims_perm, "outer_dims_perm"),
+        positions,
+        perm,
         padding_value=as_element(padding_value, x.dtype, "padding_value"),
         out_shape=None if out is None else as_array(out, "out").shape,
         threads=optional_int(threads, "threads"),
@@ -61,16 +62,10 @@ def unpack(
     >>> unpack([[1, 2], [3, 4], [5, -1]], (5,), (2,)).tolist()
     [1, 2, 3, 4, 5]
     """
-    y = as_array(y, "y")
+    y, shape, threads = as_array(y, "y"), as_ints(shape, "shape"), optional_int(threads, "threads")
+    tiles, positions, perm = as_tiling(inner_tiles, inner_dims_pos, outer_dims_perm)
     plan = cached(
-        plan_unpack,
-        as_ints(shape, "shape"),
-        as_ints(inner_tiles, "inner_tiles"),
-        y.dtype,
-        optional_ints(inner_dims_pos, "inner_dims_pos"),
-        optional_ints(outer_dims_perm, "outer_dims_perm"),
-        packed_shape=y.shape,
-        threads=optional_int(threads, "threads"),
+        plan_unpack, shape, tiles, y.dtype, positions, perm, packed_shape=y.shape, threads=threads
     )
     return plan(y, out)
 
@@ -117,18 +112,11 @@ def plan_unpack(
     (d0) -> (d0 floordiv 4, d0 mod 4), domain: d0 in [0, 9]
     """
     shape = as_shape(shape)
-    tiling = (
-        as_ints(inner_tiles, "inner_tiles"),
-        optional_ints(inner_dims_pos, "inner_dims_pos"),
-        optional_ints(outer_dims_perm, "outer_dims_perm"),
-    )
+    tiling = as_tiling(inner_tiles, inner_dims_pos, outer_dims_perm)
     least, rank = indexing.packed_shape(shape, *tiling), len(shape)
     stored = least if packed_shape is None else as_shape(packed_shape, "packed_shape")
-    if (
-        len(stored) != len(least)
-        or stored[rank:] != least[rank:]
-        or any(map(int.__lt__, stored, least))
-    ):
+    has_same_tiles = len(stored) == len(least) and stored[rank:] == least[rank:]
+    if not has_same_tiles or any(n < needed for n, needed in zip(stored, least, strict=True)):
         raise ArgumentError(
             f"a packed array of shape {stored} does not hold the tiles of {shape}",
             fix=f"pass one of shape {least}, or with larger outer axes",
@@ -137,3 +125,98 @@ def plan_unpack(
     return plan_between(
         indexing.unpack(shape, *tiling), storage_for(stored, dtype), target, threads
     )
+
+
+def as_tiling(
+    inner_tiles: Ints, inner_dims_pos: Ints | None, outer_dims_perm: Ints | None
+) -> tuple[Shape, Shape | None, Shape | None]:
+    """The arguments that every pack and unpack takes, as tuples of integers."""
+    return (
+        as_ints(inner_tiles, "inner_tiles"),
+        None if inner_dims_pos is None else as_ints(inner_dims_pos, "inner_dims_pos"),
+        None if outer_dims_perm is None else as_ints(outer_dims_perm, "outer_dims_perm"),
+    )
+
+
+def interleave(x: Any, factor: int, *, out: Any = None, threads: int | None = None) -> Any:
+    """The flat `y[j * factor + i] = x[i, j]`, with zeros in place of the rows that `x` lacks.
+
+    >>> interleave([[1, 2], [3, 4]], 3).tolist()
+    [1, 3, 0, 2, 4, 0]
+    """
+    x, factor = as_array(x, "x"), as_int(factor, "factor")
+    threads = optional_int(threads, "threads")
+    return cached(plan_interleave, x.shape, factor, x.dtype, threads=threads)(x, out)
+
+
+def deinterleave(
+    y: Any, factor: int, rows: int | None = None, *, out: Any = None, threads: int | None = None
+) -> Any:
+    """The first `rows` rows, by default all `factor`, that `interleave` turned into `y`.
+
+    >>> deinterleave([1, 3, 0, 2, 4, 0], 3, rows=2).tolist()
+    [[1, 2], [3, 4]]
+    """
+    y, factor = as_array(y, "y"), as_int(factor, "factor", minimum=1)
+    if y.ndim != 1 or y.size % factor:
+        raise ArgumentError(
+            f"y has shape {y.shape}, which is not {factor} interleaved rows",
+            fix=f"pass a flat array whose length is a multiple of {factor}",
+        )
+    shape = (factor if rows is None else as_int(rows, "rows", minimum=0), y.size // factor)
+    threads = optional_int(threads, "threads")
+    return cached(plan_deinterleave, shape, factor, y.dtype, threads=threads)(y, out)
+
+
+def plan_interleave(
+    shape: Ints,
+    factor: int,
+    dtype: Elements,
+    *,
+    out_dtype: Elements | None = None,
+    threads: int | None = None,
+) -> Plan:
+    """The plan behind `interleave`. If `dtype` is `Packed`, it says how the rows lie.
+
+    >>> plan_interleave((3, 100), 4, Packed(2)).output_size
+    100
+    """
+    shape, interleaved = _interleaved_shapes(shape, factor)
+    m = indexing.pack(shape, (), outer_dims_perm=(1, 0), out_shape=interleaved)
+    target = _one_row(interleaved, dtype if out_dtype is None else out_dtype)
+    return plan_between(m, storage_for(shape, dtype), target, threads)
+
+
+def plan_deinterleave(
+    shape: Ints,
+    factor: int,
+    dtype: Elements,
+    *,
+    out_dtype: Elements | None = None,
+    threads: int | None = None,
+) -> Plan:
+    """The inverse of `plan_interleave` with the same arguments.
+
+    >>> plan_deinterleave((3, 100), 4, Packed(2)).output_size
+    75
+    """
+    shape, interleaved = _interleaved_shapes(shape, factor)
+    m = indexing.transpose(shape[::-1], (1, 0))
+    target = storage_for(shape, dtype if out_dtype is None else out_dtype)
+    return plan_between(m, _one_row(interleaved, dtype), target, threads)
+
+
+def _interleaved_shapes(shape: Ints, factor: int) -> tuple[Shape, Shape]:
+    """The shape of the rows, and that of the interleaved buffer."""
+    rows, columns = as_shape(shape, "the shape of the rows", rank=2)
+    factor = as_int(factor, "factor", minimum=1)
+    if rows > factor:
+        raise ArgumentError(
+            f"{rows} rows do not fit an interleave by {factor}",
+            fix=f"use a factor of {rows} or more",
+        )
+    return (rows, columns), (columns, factor)
+
+
+def _one_row(shape: Shape, dtype: Elements) -> Storage:
+    return storage_for(shape, Packed(dtype.bits) if isinstance(dtype, Packed) else dtype, flat=True)

@@ -4,6 +4,7 @@ Element 0 sits in the low bits. Rows follow each other densely, as in XLA, unles
 starts each on a byte, as in YNNPACK. Bits that belong to no element are written as zeros.
 """
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -13,11 +14,16 @@ from symtile.arguments import Ints, as_int, as_ints
 from symtile.arrays import as_array
 from symtile.dtypes import Array, as_dtype
 from symtile.errors import ArgumentError, ArgumentTypeError
-from symtile.ops.cache import cached, optional_int, optional_ints
-from symtile.ops.interleaving import plan_deinterleave, plan_interleave
-from symtile.ops.packing import plan_pack, plan_unpack
+from symtile.ops.cache import cached, optional_ints
+from symtile.ops.packing import (
+    as_tiling,
+    plan_deinterleave,
+    plan_interleave,
+    plan_pack,
+    plan_unpack,
+)
 from symtile.ops.transposes import plan_transpose
-from symtile.plan import Packed
+from symtile.plan import Elements, Packed, Plan
 from symtile.plan.elements import as_packed_element
 
 
@@ -53,11 +59,8 @@ def unpack_bits(
     [1, 2, -1]
     """
     shape, packed = as_ints(shape, "shape"), _packed(bits, row_aligned)
-    dtype, threads = as_dtype(dtype), optional_int(threads, "threads")
-    plan = cached(
-        plan_transpose, shape, range(len(shape)), packed, out_dtype=dtype, threads=threads
-    )
-    return plan(data, out)
+    arguments = shape, range(len(shape)), packed
+    return _run(plan_transpose, arguments, as_dtype(dtype), data, out, threads)
 
 
 def transpose_to_bits(
@@ -74,9 +77,9 @@ def transpose_to_bits(
     >>> transpose_to_bits([[1, 2], [3, 4]], (1, 0), 4).tobytes().hex()
     '3142'
     """
-    x, packed = _low_bytes(as_array(x, "x")), _packed(bits, row_aligned)
-    perm, threads = optional_ints(perm, "perm"), optional_int(threads, "threads")
-    return cached(plan_transpose, x.shape, perm, x.dtype, out_dtype=packed, threads=threads)(x, out)
+    x = _low_bytes(as_array(x, "x"))
+    arguments = x.shape, optional_ints(perm, "perm"), x.dtype
+    return _run(plan_transpose, arguments, _packed(bits, row_aligned), x, out, threads)
 
 
 def transpose_packed(
@@ -94,9 +97,8 @@ def transpose_packed(
     >>> transpose_packed(b"\\x21\\x43", (2, 2), (1, 0), 4).tobytes().hex()
     '3142'
     """
-    shape, perm = as_ints(shape, "shape"), optional_ints(perm, "perm")
-    packed, threads = _packed(bits, row_aligned), optional_int(threads, "threads")
-    return cached(plan_transpose, shape, perm, packed, threads=threads)(data, out)
+    arguments = as_ints(shape, "shape"), optional_ints(perm, "perm"), _packed(bits, row_aligned)
+    return _run(plan_transpose, arguments, None, data, out, threads)
 
 
 def pack_packed(
@@ -118,18 +120,10 @@ def pack_packed(
     '2154f3f6'
     """
     packed = _packed(bits, row_aligned)
-    plan = cached(
-        plan_pack,
-        as_ints(shape, "shape"),
-        as_ints(inner_tiles, "inner_tiles"),
-        packed,
-        optional_ints(inner_dims_pos, "inner_dims_pos"),
-        optional_ints(outer_dims_perm, "outer_dims_perm"),
-        padding_value=as_packed_element(padding_value, packed.bits, "padding_value"),
-        out_dtype=_packed(bits),
-        threads=optional_int(threads, "threads"),
-    )
-    return plan(data, out)
+    tiles, positions, perm = as_tiling(inner_tiles, inner_dims_pos, outer_dims_perm)
+    padding = as_packed_element(padding_value, packed.bits, "padding_value")
+    arguments = as_ints(shape, "shape"), tiles, packed, positions, perm
+    return _run(plan_pack, arguments, _packed(bits), data, out, threads, padding_value=padding)
 
 
 def unpack_packed(
@@ -149,17 +143,9 @@ def unpack_packed(
     >>> unpack_packed(b"\\x21\\x54\\xf3\\xf6", (2, 3), 4, (2, 2)).tobytes().hex()
     '214365'
     """
-    plan = cached(
-        plan_unpack,
-        as_ints(shape, "shape"),
-        as_ints(inner_tiles, "inner_tiles"),
-        _packed(bits),
-        optional_ints(inner_dims_pos, "inner_dims_pos"),
-        optional_ints(outer_dims_perm, "outer_dims_perm"),
-        out_dtype=_packed(bits, row_aligned),
-        threads=optional_int(threads, "threads"),
-    )
-    return plan(data, out)
+    tiles, positions, perm = as_tiling(inner_tiles, inner_dims_pos, outer_dims_perm)
+    arguments = as_ints(shape, "shape"), tiles, _packed(bits), positions, perm
+    return _run(plan_unpack, arguments, _packed(bits, row_aligned), data, out, threads)
 
 
 def interleave_packed(
@@ -177,9 +163,8 @@ def interleave_packed(
     >>> interleave_packed(b"\\x21\\x43", (2, 2), 4, 4).tobytes().hex()
     '31004200'
     """
-    shape, factor = as_ints(shape, "shape"), as_int(factor, "factor")
-    packed, threads = _packed(bits, row_aligned), optional_int(threads, "threads")
-    return cached(plan_interleave, shape, factor, packed, threads=threads)(data, out)
+    arguments = as_ints(shape, "shape"), as_int(factor, "factor"), _packed(bits, row_aligned)
+    return _run(plan_interleave, arguments, None, data, out, threads)
 
 
 def deinterleave_packed(
@@ -197,9 +182,25 @@ def deinterleave_packed(
     >>> deinterleave_packed(b"\\x31\\x00\\x42\\x00", (2, 2), 4, 4).tobytes().hex()
     '2143'
     """
-    shape, factor = as_ints(shape, "shape"), as_int(factor, "factor")
-    packed, threads = _packed(bits, row_aligned), optional_int(threads, "threads")
-    return cached(plan_deinterleave, shape, factor, packed, threads=threads)(data, out)
+    arguments = as_ints(shape, "shape"), as_int(factor, "factor"), _packed(bits, row_aligned)
+    return _run(plan_deinterleave, arguments, None, data, out, threads)
+
+
+def _run(
+    planner: Callable[..., Plan],
+    arguments: tuple[object, ...],
+    out_dtype: Elements | None,
+    x: Any,
+    out: Any,
+    threads: int | None,
+    **options: object,
+) -> Any:
+    """Calls the cached plan of a planner, whose `arguments` are normalised already."""
+    if out_dtype is not None:
+        options["out_dtype"] = out_dtype
+    if threads is not None:
+        options["threads"] = as_int(threads, "threads")
+    return cached(planner, *arguments, **options)(x, out)
 
 
 _FORMATS = {
@@ -208,7 +209,7 @@ _FORMATS = {
 
 
 def _packed(bits: int, row_aligned: bool = False) -> Packed:
-    if not isinstance(row_aligned, bool | np.bool_):
+    if not isinstance(row_aligned, (bool, np.bool_)):
         raise ArgumentTypeError(f"row_aligned must be True or False, not {row_aligned!r:.60}")
     packed = _FORMATS.get((as_int(bits, "bits"), row_aligned))
     if packed is None:

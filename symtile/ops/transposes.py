@@ -1,5 +1,6 @@
-"""Transposes, with the strides, tilings and ef57 conversion of XLA's `TransposePlan`."""
+"""Transposes: XLA's, with strides, tilings and ef57, and YNNPACK's, on raw rows with padding."""
 
+from dataclasses import replace
 from typing import Any, Literal
 
 import numpy as np
@@ -7,12 +8,13 @@ import numpy as np
 from symtile import indexing
 from symtile.affine import IndexingMap, dims_of
 from symtile.arguments import Ints, Shape, as_int, as_ints, as_permutation, as_shape
-from symtile.arrays import as_array
+from symtile.arrays import as_array, row_major
 from symtile.dtypes import as_dtype
 from symtile.errors import ArgumentError, ArgumentTypeError
-from symtile.ops.cache import cached
+from symtile.ops.cache import cached, optional_int, optional_ints
 from symtile.plan import Elements, Packed, Plan, plan_between
-from symtile.plan.storage import Storage, Strided, row_major, storage_for
+from symtile.plan.storage import Storage, Strided, storage_for
+from symtile.runtime import Conversion
 
 
 def transpose(
@@ -68,8 +70,80 @@ def plan_transpose(
     if output_tiling := _as_tiling(output_tiling, "output_tiling", len(axes)):
         m = indexing.pack(stored, output_tiling).then(m)
         stored = indexing.packed_shape(stored, output_tiling)
-    elements = np.float32 if is_ef57 else dtype if out_dtype is None else out_dtype
-    return plan_between(m, source, storage_for(stored, elements, flat=bool(output_tiling)), threads)
+    if out_dtype is None:
+        out_dtype = np.float32 if is_ef57 else dtype
+    target = storage_for(stored, out_dtype, flat=bool(output_tiling))
+    return plan_between(m, source, target, threads, Conversion.EF57 if is_ef57 else None)
+
+
+def transpose_padded(
+    data: Any,
+    shape: Ints,
+    bits: int,
+    *,
+    out_shape: Ints | None = None,
+    n_bytes_a: int | None = None,
+    input_stride: int | None = None,
+    output_stride: int | None = None,
+    out: Any = None,
+    threads: int | None = None,
+) -> Any:
+    """The transpose of a matrix of `shape` in the flat uint8 `data`, zero-padded to `out_shape`.
+
+    Elements have 1, 2 or 4 `bits`, or any whole bytes. Rows start on bytes, by default with no gap,
+    or else the strides apart. Only the first `n_bytes_a` bytes of each input row are read, even
+    if they end within an element; the rest count as zero. Gaps in `out` are left as they are.
+
+    >>> transpose_padded(b"\\1\\2\\3\\4\\5\\6", (2, 2), 16, n_bytes_a=3, input_stride=3).tolist()
+    [1, 2, 4, 5, 3, 0, 6, 0]
+    """
+    plan = cached(
+        plan_transpose_padded,
+        as_ints(shape, "shape"),
+        as_int(bits, "bits"),
+        out_shape=optional_ints(out_shape, "out_shape"),
+        n_bytes_a=optional_int(n_bytes_a, "n_bytes_a"),
+        input_stride=optional_int(input_stride, "input_stride"),
+        output_stride=optional_int(output_stride, "output_stride"),
+        threads=optional_int(threads, "threads"),
+    )
+    return plan(data, out)
+
+
+def plan_transpose_padded(
+    shape: Ints,
+    bits: int,
+    *,
+    out_shape: Ints | None = None,
+    n_bytes_a: int | None = None,
+    input_stride: int | None = None,
+    output_stride: int | None = None,
+    threads: int | None = None,
+) -> Plan:
+    """The plan behind `transpose_padded`.
+
+    >>> plan_transpose_padded((5, 3), 4, out_shape=(4, 8)).output_size
+    16
+    """
+    (rows, columns), bits = as_shape(shape, rank=2), Packed(bits).bits
+    stored = (columns, rows) if out_shape is None else as_shape(out_shape, "out_shape", rank=2)
+    if stored[0] < columns or stored[1] < rows:
+        raise ArgumentError(
+            f"out_shape {stored} cannot hold the transpose", fix=f"use {(columns, rows)} or more"
+        )
+    target = Packed(bits, row_aligned=True, row_stride=output_stride).storage(stored)
+    valid_bits = columns * bits
+    if n_bytes_a is not None:
+        valid_bits = min(valid_bits, 8 * as_int(n_bytes_a, "n_bytes_a", minimum=0))
+    unit, tile = bits, list[int]()
+    if valid_bits % bits:
+        # Rows end within an element, so each element moves as a tile of bytes, which `pack` pads.
+        unit, tile = 8, [bits // 8]
+        target = replace(target, shape=(*stored, *tile), width=8, strides=(*target.strides, 8))
+    stride = Packed(bits).nbytes((columns,)) if input_stride is None else input_stride
+    source = Packed(unit, row_stride=stride).storage((rows, valid_bits // unit))
+    m = indexing.pack(source.shape, tile, outer_dims_perm=(1, 0), out_shape=target.shape)
+    return plan_between(m, source, target, threads)
 
 
 def _as_tiling(tiling: Ints, name: str, rank: int) -> Shape:
@@ -83,6 +157,7 @@ def _as_tiling(tiling: Ints, name: str, rank: int) -> Shape:
 
 
 def _as_perm(perm: Ints | None, rank: int, rank_with_pair: int) -> Shape:
+    """A permutation of all axes. If `perm` leaves out the pair axis of ef57, that stays last."""
     given = as_ints(reversed(range(rank)) if perm is None else perm, "perm")
     listed = rank_with_pair if len(given) > rank else rank
     return (*as_permutation(given, "perm", listed), *range(listed, rank_with_pair))
@@ -117,6 +192,6 @@ def _source(shape: Shape, dtype: Elements, tiling: Shape, strides: Ints | None) 
 
 
 def _with_axes(m: IndexingMap, axes: Shape) -> IndexingMap:
-    """`m`, passing on unchanged the last of `axes` that it lacks."""
+    """`m`, extended by the identity on those of `axes` that follow its own."""
     extra = dims_of(axes)[len(m.dims) :]
     return m.replace(dims=m.dims + extra, results=m.results + extra)

@@ -1,15 +1,11 @@
-"""Lowers a tile to a `Plan`: strided copies, fills and gathers that the runtime executes."""
+"""Lowers a map to a `Plan`: strided copies, fills and gathers that the runtime executes.
 
-from symtile.plan.lowering import lower
-from symtile.plan.plan import Plan, plan_between
+A `plan` checks each call's arrays against its `storage`. For each pair of strides, `lowering` turns
+the map into steps, one for each of its affine `pieces`. `verification` is the numpy oracle.
+"""
+
+from symtile.plan.plan import Plan, lower, plan_between
 from symtile.plan.storage import Elements, Packed
 from symtile.plan.verification import Verification
 
-__all__ = [
-    "Elements",
-    "Packed",
-    "Plan",
-    "Verification",
-    "lower",
-    "plan_between",
-]
+__all__ = ["Elements", "Packed", "Plan", "Verification", "lower", "plan_between"]

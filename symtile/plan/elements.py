@@ -1,13 +1,14 @@
 """Turns a fill value into an element of a dtype, or refuses one that does not fit."""
 
 import cmath
-import functools
 from typing import Any
 
 import numpy as np
 
+from symtile.caches import bounded_cache
 from symtile.dtypes import Array
 from symtile.errors import ArgumentError
+from symtile.integers import ceil_div
 
 
 class Encoded(bytes):
@@ -26,9 +27,11 @@ def as_element(value: object, dtype: np.dtype[Any], name: str) -> object:
         return value
     if type(value) is Encoded:
         return value
-    # Equal numbers have the same bytes, but for the two zeros of floats.
+    # 0.0 and -0.0 are equal keys with different bytes, so they are not cached.
     is_key = type(value) is int or (type(value) is float and value != 0)
-    return (_kept_element if is_key and not dtype.hasobject else _element)(value, dtype, name)
+    if is_key and not dtype.hasobject:
+        return _cached_element(type(value), value, dtype, name)
+    return _element(value, dtype, name)
 
 
 def _element(value: object, dtype: np.dtype[Any], name: str) -> object:
@@ -47,14 +50,17 @@ def _element(value: object, dtype: np.dtype[Any], name: str) -> object:
     return element[()] if dtype.hasobject else Encoded(element.tobytes())
 
 
-_kept_element = functools.lru_cache(maxsize=64, typed=True)(_element)
+@bounded_cache(64)
+def _cached_element(_kind: type, value: object, dtype: np.dtype[Any], name: str) -> object:
+    """The value's type is part of the key, as `1 == 1.0`."""
+    return _element(value, dtype, name)
 
 
 def as_packed_element(value: object, bits: int, name: str) -> bytes:
     """The bytes of a signed or unsigned integer of `bits`, or of a scalar of ml_dtypes."""
     if type(value) is Encoded:
         return value
-    if isinstance(value, int | np.integer) and -(1 << bits - 1) <= int(value) < 1 << bits:
+    if isinstance(value, (int, np.integer)) and -(1 << (bits - 1)) <= int(value) < (1 << bits):
         number = int(value)
     elif isinstance(value, np.generic) and bits_of(value.dtype) == bits:
         number = int.from_bytes(value.tobytes(), "little")
@@ -63,7 +69,7 @@ def as_packed_element(value: object, bits: int, name: str) -> bytes:
             f"{name} {value!r:.60} does not fit {bits} bits",
             fix="pass a signed or unsigned integer of that width, or a scalar of ml_dtypes",
         )
-    return Encoded((number % (1 << bits)).to_bytes(-(-bits // 8), "little"))
+    return Encoded((number % (1 << bits)).to_bytes(ceil_div(bits, 8), "little"))
 
 
 def bits_of(dtype: np.dtype[Any]) -> int:
@@ -98,6 +104,7 @@ def _store(value: Any, element: Array) -> bool:
 
 
 def _convert(value: Any, given: Array, element: Array) -> bool:
+    """`_store` for a scalar of another dtype. `given` is `value` as an array."""
     dtype = element.dtype
     if dtype.kind in "mM":
         element[()] = value

@@ -1,26 +1,45 @@
 """`Plan`: a map between two storages, lowered once for each pair of strides that it meets."""
 
+import functools
+import math
 from collections.abc import Callable
 from dataclasses import replace
 from functools import cached_property
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 
-from symtile.affine import IndexingMap
-from symtile.arguments import Ints, Shape, as_int, as_ints
+from symtile.affine import NEVER, IndexingMap, Kind, as_map
+from symtile.arguments import Ints, Shape, as_int, as_ints, as_shape
 from symtile.arrays import as_array, as_output, mark_written
+from symtile.caches import BoundedDict
 from symtile.dtypes import Array, without_metadata
 from symtile.errors import ArgumentError
-from symtile.plan.dispatch import MAX_SCHEDULES, Dispatcher
-from symtile.plan.grid import choose_sizes, tiled_map
-from symtile.plan.steps import Transfer, over_result
-from symtile.plan.storage import Storage, conversion_between
+from symtile.plan.lowering import (
+    ELEMENTS_PER_PIECE,
+    ElementTransfer,
+    check_reads,
+    choose_sizes,
+    gather_steps,
+    lower_steps,
+    over_result,
+    tiled_map,
+)
+from symtile.plan.storage import Elements, Storage, conversion_between, storage_for
 from symtile.plan.verification import Verification, verify
-from symtile.runtime import Conversion, Schedule, Step
+from symtile.runtime import Conversion, Engine, Gather, Schedule, Step
 from symtile.tiling import SymbolicTile
 
+MAX_SCHEDULES = 64
+"""How many lowerings, for different strides or runtime values, one plan keeps."""
+
 _NO_RUNTIME = ()
+_ScheduleKey: TypeAlias = tuple[Shape | None, Shape | None, Shape | None]
+"""What a schedule is for: the source's strides, the target's, and the runtime values.
+
+Strides of None are those of a contiguous array. With None for runtime values, the schedule is a
+gather that takes them as arguments.
+"""
 
 
 class Plan:
@@ -28,7 +47,6 @@ class Plan:
 
     Make one with `lower` or a `plan_` function. It may be called from many threads, and pickles.
 
-    >>> from symtile.plan import lower
     >>> m = IndexingMap.parse("(i) -> (i floordiv 2), domain: i in [0, 5]")
     >>> plan = lower(m, (3,), np.int8, out_shape=(8,), fill=-1)
     >>> plan(np.array([7, 8, 9], np.int8))
@@ -44,27 +62,39 @@ class Plan:
         threads: int | None = None,
         tile: SymbolicTile | None = None,
         sizes: Shape | None = None,
+        conversion: Conversion | None = None,
     ) -> None:
+        """Elements are packed or unpacked as the storages need. Only ef57 must be asked for.
+
+        With ef57 the map has one more result, which picks the high or the low half.
+        """
         self.map, self.source, self.target, self.fill = m, source, target, fill
         self.out_shape = target.shape[: len(m.dims)]
         self.threads = None if threads is None else as_int(threads, "threads", minimum=1)
         self._tile, self._sizes = tile, sizes
-        index = over_result(tiled_map(tile, sizes) if tile and sizes else m, self.out_shape)
-        # With ef57 the map has one more result, which picks the high or the low half.
-        is_ef57 = len(m.results) > len(source.shape)
-        conversion = Conversion.EF57 if is_ef57 else conversion_between(source, target)
+        rebuilt = tiled_map(tile, sizes) if tile and sizes else m
+        self._result_map = over_result(rebuilt, self.out_shape)
+        self._least_runtime = tuple([r.lower for r in m.runtime])
+        if conversion is None:
+            # The pickles of 0.1.0 name no conversion, so there only the map tells of ef57.
+            is_ef57 = len(m.results) > len(source.shape)
+            conversion = Conversion.EF57 if is_ef57 else conversion_between(source, target)
         bits = target.bits if conversion is Conversion.NARROW else source.bits
-        transfer = Transfer(bits, conversion, fill, target.bits)
-        self._dispatcher = Dispatcher(index, source, target, transfer, self.threads)
+        self._transfer = ElementTransfer(bits, conversion, fill, target.bits)
         self._allocate = target.allocator()
         # Elements that only move keep the dtype of each call's own input, with its metadata.
         self._converted_dtype = None if conversion is None else without_metadata(target.dtype)
+        self._schedules: BoundedDict[_ScheduleKey, Schedule] = BoundedDict(MAX_SCHEDULES)
         # Calls that check nothing, by the shapes, strides and dtypes that have passed the checks.
-        self._calls: dict[tuple[object, ...], Callable[[Array, Array], bool]] = {}
+        self._calls: BoundedDict[object, Callable[[Array, Array], bool]] = BoundedDict(
+            MAX_SCHEDULES
+        )
+        self._find_call = self._calls.get  # Bound once, as a small call is all overhead.
+        self._gathers = False
 
     def __reduce__(self) -> tuple[Any, ...]:
-        storages = (self.source, self.target)
-        return Plan, (self.map, *storages, self.fill, self.threads, self._tile, self._sizes)
+        arguments = self.map, self.source, self.target, self.fill, self.threads
+        return Plan, (*arguments, self._tile, self._sizes, self._transfer.conversion)
 
     @cached_property
     def tile(self) -> SymbolicTile:
@@ -95,13 +125,13 @@ class Plan:
         """The result for `x`, written to `out` if one is given. Both may have any strides."""
         if type(x) is np.ndarray and runtime is _NO_RUNTIME:
             if out is None:
-                call = self._calls.get((x.shape, x.strides, x.dtype))
+                call = self._find_call((x.shape, x.strides, x.dtype))
                 dtype = x.dtype if self._converted_dtype is None else self._converted_dtype
                 if call and call(x, result := self._allocate(dtype)):
                     return result
             elif type(out) is np.ndarray:
                 key = (x.shape, x.strides, x.dtype, out.shape, out.strides, out.dtype)
-                call = self._calls.get(key)
+                call = self._find_call(key)
                 if call and out.flags.writeable and call(x, out):
                     return out
         return self._check_and_run(as_array(x, "x"), out, runtime)
@@ -119,9 +149,9 @@ class Plan:
             return Plan(
                 self.map, source, target, fill, self.threads, self._tile, self._sizes
             ).verify()
-        return verify(
-            self.map, self.source, self.target, self.fill, self._dispatcher.on_engine("native").run
-        )
+        native = functools.cache(functools.partial(self._lower, engine="native"))
+        run = functools.partial(self._run, native)
+        return verify(self.map, self.source, self.target, self.fill, self._transfer.conversion, run)
 
     def __str__(self) -> str:
         sizes = "none found" if self.sizes is None else self.sizes
@@ -132,7 +162,7 @@ class Plan:
         return f"<Plan {self.source} -> {self.target}>"
 
     def _contiguous_schedule(self) -> Schedule:
-        return self._dispatcher.schedule(None, None, self._dispatcher.least_runtime)
+        return self._lower((None, None, self._least_runtime))
 
     def _check_and_run(self, x: Array, out: Any, runtime: Ints) -> Any:
         values = self._checked(runtime)
@@ -146,12 +176,12 @@ class Plan:
         if target.dtype.kind == "T":
             # numpy keeps variable-width strings apart from their array, so they move as objects.
             objects = np.empty(target.shape, object)
-            self._dispatcher.run(source.astype(object), objects, values)
+            self._run(self._schedule, source.astype(object), objects, values)
             target[...] = objects
         else:
-            self._dispatcher.run(source, target, values)
+            self._run(self._schedule, source, target, values)
             if source is x and target is result and not values and not x.dtype.hasobject:
-                self._remember(source, target, is_given=out is not None)
+                self._remember_call(source, target, has_out=out is not None)
         if target is not result and not np.may_share_memory(target, result):
             result[...] = target.reshape(result.shape)
         return result if out is None else out
@@ -166,14 +196,138 @@ class Plan:
                 )
         return values
 
-    def _remember(self, source: Array, target: Array, *, is_given: bool) -> None:
-        if len(self._calls) >= MAX_SCHEDULES:
-            self._calls.clear()
-        arrays = (source, target) if is_given else (source,)
+    def _remember_call(self, source: Array, target: Array, *, has_out: bool) -> None:
+        arrays = (source, target) if has_out else (source,)
         key = tuple([part for a in arrays for part in (a.shape, a.strides, a.dtype)])
-        self._calls[key] = self._dispatcher.bind(source, target)
+        schedule = self._schedule((source.strides, target.strides, ()))
+        self._calls.store(key, schedule.bind(source, target))
+
+    def _run(
+        self,
+        schedule_for: Callable[[_ScheduleKey], Schedule],
+        source: Array,
+        target: Array,
+        runtime: Shape,
+    ) -> None:
+        """Runs on arrays that the storages have accepted, with runtime values within bounds.
+
+        Runtime values that only shift the reads share a schedule. Others are put into the map,
+        which is lowered for each, until a gather that takes them as arguments is cheaper.
+        """
+        strides = (source.strides, target.strides)
+        if not runtime:
+            schedule_for((*strides, ())).run(source, target)
+        elif self._runtime_only_shifts:
+            schedule = schedule_for((*strides, self._least_runtime))
+            schedule.run(source, target, source_start=self._shift(source, runtime))
+        else:
+            if not self._gathers:
+                schedule = schedule_for((*strides, runtime))
+                if not self._prefers_gather(schedule):
+                    schedule.run(source, target)
+                    return
+                self._gathers = True
+            schedule_for((*strides, None)).run(source, target, runtime)
+
+    def _schedule(self, key: _ScheduleKey) -> Schedule:
+        return self._schedules.get(key) or self._schedules.store(key, self._lower(key))
+
+    def _lower(self, key: _ScheduleKey, engine: Engine = "auto") -> Schedule:
+        source_strides, target_strides, runtime = key
+        m, transfer = self._result_map, self._transfer
+        strides = (self.source.bit_strides(source_strides), self.target.bit_strides(target_strides))
+        if runtime:
+            m = m.substitute(dict(zip(m.runtime, runtime, strict=True)), runtime=(), names=())
+        lowering = gather_steps if runtime is None else lower_steps
+        steps = lowering(m, *strides, transfer) if transfer.bits else []
+        return Schedule(
+            [*steps, *self.target.spare_bit_fills()], threads=self.threads, engine=engine
+        )
+
+    def _prefers_gather(self, schedule: Schedule) -> bool:
+        """Whether `schedule` is a gather already, or a small map is lowered again and again."""
+        if self._transfer.conversion is not None:
+            return False  # A gather cannot convert elements.
+        is_small = math.prod(self.target.shape) < ELEMENTS_PER_PIECE
+        if is_small and len(self._schedules) >= MAX_SCHEDULES:
+            return True
+        return any(isinstance(step, Gather) for step in schedule.steps)
+
+    @cached_property
+    def _runtime_only_shifts(self) -> bool:
+        """Whether runtime values only move all reads alike, by whole bytes."""
+        term_inputs = [atom.inputs for e in self._result_map.results for atom, _ in e.terms]
+        in_mask = [v for bound in self._result_map.constraints for v in bound.expr.variables]
+        return (
+            self.source.bits >= 8
+            and all(len({v.kind for v in inputs}) == 1 for inputs in term_inputs)
+            and all(v.kind is not Kind.RUNTIME for v in in_mask)
+        )
+
+    @cached_property
+    def _least_read(self) -> Shape:
+        return self._first_read(self._least_runtime)
+
+    def _first_read(self, runtime: Shape) -> Shape:
+        values = dict.fromkeys(self._result_map.dims, 0)
+        values.update(zip(self._result_map.runtime, runtime, strict=True))
+        return tuple([e.evaluate(values) for e in self._result_map.results])
+
+    def _shift(self, source: Array, runtime: Shape) -> int:
+        """By how many bytes `runtime` moves the reads, from where its least values put them."""
+        strides = self.source.bit_strides(source.strides)
+        axes = zip(self._first_read(runtime), self._least_read, strides, strict=True)
+        return sum([(new - old) * stride for new, old, stride in axes]) // 8
 
 
-def plan_between(m: IndexingMap, source: Storage, target: Storage, threads: int | None) -> Plan:
+def lower(
+    m: IndexingMap,
+    shape: Ints,
+    dtype: Elements,
+    *,
+    sizes: Ints | None = None,
+    out_shape: Ints | None = None,
+    fill: object = 0,
+    out_dtype: Elements | None = None,
+    threads: int | None = None,
+) -> Plan:
+    """A plan for `y[d] = x[m(d)]` on an operand of `shape`, with `fill` outside the domain.
+
+    Range variables become the last axes of `y`. Invalid `sizes` raise `TilingError`; with none,
+    large valid ones are picked. A map with no strided form runs as a gather. `dtype` and
+    `out_dtype` may be `Packed`.
+
+    >>> m = IndexingMap.parse("(i)[k] -> (i * 2 + k), domain: i in [0, 2], k in [0, 2]")
+    >>> lower(m, (7,), np.int64, sizes=(2,))(np.arange(7)).tolist()
+    [[0, 1, 2], [2, 3, 4], [4, 5, 6]]
+    """
+    m = as_map(m, "lower")
+    source = storage_for(as_shape(shape), dtype)
+    if m.is_known_empty:
+        m = m.replace(results=[0] * len(source.shape), constraints=[NEVER])
+    if len(m.results) != len(source.shape):
+        raise ArgumentError(
+            f"the map has {len(m.results)} results, but the operand has shape {source.shape}",
+            fix="pass the shape of the array that the map reads",
+        )
+    tile = SymbolicTile.from_indexing_map(m, out_shape)
+    stored = (*tile.out_shape, *[s.extent for s in m.ranges])
+    target = storage_for(stored, dtype if out_dtype is None else out_dtype)
+    element = target.element(fill, "fill")
+    check_reads(tile.map, source.shape, tile.out_shape)
+    if sizes is None:
+        sizes = choose_sizes(tile)
+    else:
+        sizes = as_ints(sizes, "sizes", length=len(tile.out_shape), minimum=1)
+    return Plan(tile.map, source, target, element, threads, tile, sizes)
+
+
+def plan_between(
+    m: IndexingMap,
+    source: Storage,
+    target: Storage,
+    threads: int | None,
+    conversion: Conversion | None = None,
+) -> Plan:
     """The plan of a map that is known to stay within `source`, with zeros outside its domain."""
-    return Plan(m, source, target, target.element(0, "fill"), threads)
+    return Plan(m, source, target, target.element(0, "fill"), threads, conversion=conversion)

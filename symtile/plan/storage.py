@@ -10,9 +10,10 @@ import numpy as np
 import numpy.typing as npt
 
 from symtile.arguments import Shape, as_int
-from symtile.arrays import as_array
+from symtile.arrays import as_array, row_major
 from symtile.dtypes import Array, as_dtype
 from symtile.errors import ArgumentError, ArgumentTypeError, LimitError
+from symtile.integers import ceil_div, round_up
 from symtile.plan.elements import as_element, as_packed_element, bits_of
 from symtile.runtime import Conversion, Fill, Loop, allocate
 
@@ -22,7 +23,7 @@ MAX_BYTES = 1 << 56
 
 BYTE = np.dtype(np.uint8)
 _SMALL_BYTES = 1 << 14
-"""Up to here, a call in Python to align a result costs more than it saves."""
+"""Aligning a result of up to this size costs more than it saves."""
 
 
 @dataclass(frozen=True)
@@ -57,19 +58,20 @@ class Packed:
 
     def storage(self, shape: Shape) -> "Bits":
         """Where each element of an array of `shape` lies."""
-        rows, row_bits = math.prod(shape[:-1]), math.prod(shape[-1:]) * self.bits
-        pitch = -(-row_bits // 8) * 8 if self.row_aligned else row_bits
+        rows, columns = math.prod(shape[:-1]), math.prod(shape[-1:])
+        row_bits = columns * self.bits
+        pitch_bits = round_up(row_bits, 8) if self.row_aligned else row_bits
         if self.row_stride is not None:
-            pitch = 8 * self.row_stride
-            if pitch < row_bits:
+            pitch_bits = 8 * self.row_stride
+            if pitch_bits < row_bits:
                 raise ArgumentError(
                     f"a row stride of {self.row_stride} bytes is shorter than a row",
-                    cause=f"{row_bits // self.bits} elements take {-(-row_bits // 8)} bytes",
+                    cause=f"{columns} elements take {ceil_div(row_bits, 8)} bytes",
                 )
-        strides = (*row_major(shape[:-1], pitch), self.bits)[: len(shape)]
-        if pitch == row_bits:
-            rows, row_bits, pitch = 1, rows * row_bits, -(-rows * row_bits // 8) * 8
-        return Bits(shape, BYTE, self.bits, strides, rows, row_bits, pitch // 8)
+        strides = (*row_major(shape[:-1], pitch_bits), self.bits)[: len(shape)]
+        if pitch_bits == row_bits:  # Rows with no gap between them are one long row.
+            rows, row_bits, pitch_bits = 1, rows * row_bits, rows * row_bits
+        return Bits(shape, BYTE, self.bits, strides, rows, row_bits, ceil_div(pitch_bits, 8))
 
 
 Elements: TypeAlias = npt.DTypeLike | Packed
@@ -84,7 +86,7 @@ class Storage:
     dtype: np.dtype[Any]
 
     def __post_init__(self) -> None:
-        # Like numpy, this counts the other axes of an empty array.
+        # As in numpy, an empty array is too large if its axes other than 0 are.
         dense = math.prod(filter(None, self.shape)) * max(1, self.bits) // 8
         if len(self.shape) > MAX_RANK or max(dense, self.size * self.dtype.itemsize) > MAX_BYTES:
             raise LimitError(
@@ -123,7 +125,7 @@ class Storage:
         """`value` as steps store it, if it fits."""
         return as_element(value, self.dtype, name)
 
-    def slack(self) -> list[Fill]:
+    def spare_bit_fills(self) -> list[Fill]:
         """Steps that clear the bits which share a byte with elements but belong to none."""
         return []
 
@@ -168,16 +170,16 @@ class Strided(Storage):
     @property
     def origin(self) -> int:
         """The byte of the buffer at which the first element lies."""
-        return -sum(min(0, move) for move in self._moves())
+        return -sum(min(0, span) for span in self._spans())
 
     @property
     def nbytes(self) -> int:
         """The size of the buffer."""
-        return sum(map(abs, self._moves())) + self.dtype.itemsize if all(self.shape) else 0
+        return sum(map(abs, self._spans())) + self.dtype.itemsize if all(self.shape) else 0
 
     @property
     def size(self) -> int:
-        return -(-self.nbytes // max(1, self.dtype.itemsize))
+        return ceil_div(self.nbytes, max(1, self.dtype.itemsize))
 
     def accept(self, value: object, name: str) -> Array:
         array = as_array(value, name)
@@ -197,7 +199,8 @@ class Strided(Storage):
     def bit_strides(self, byte_strides: Shape | None = None) -> Shape:
         return super().bit_strides(self.strides if byte_strides is None else byte_strides)
 
-    def _moves(self) -> list[int]:
+    def _spans(self) -> list[int]:
+        """For each axis, the signed bytes from its first element to its last."""
         axes = zip(self.shape, self.strides, strict=True)
         return [(extent - 1) * stride for extent, stride in axes if all(self.shape)]
 
@@ -214,7 +217,7 @@ class Strided(Storage):
         mistaken = array.ndim > 1 and array.shape == self.shape
         usable = array.dtype in (self.dtype, BYTE)
         if self.dtype.hasobject:  # A reference must never be made up of other bytes.
-            whole = not any(move % self.dtype.itemsize for move in self.strides)
+            whole = not any(stride % self.dtype.itemsize for stride in self.strides)
             usable = array.dtype == self.dtype and self.dtype.kind == "O" and whole
         return usable and array.flags.c_contiguous and not mistaken and array.nbytes >= self.nbytes
 
@@ -237,14 +240,19 @@ class Bits(Storage):
     def size(self) -> int:
         return self.rows * self.pitch
 
+    @functools.cached_property
+    def _least_size(self) -> int:
+        """The bytes up to the end of the last row. A buffer may lack the gap after it."""
+        if not self.rows or not self.row_bits:
+            return 0
+        return (self.rows - 1) * self.pitch + ceil_div(self.row_bits, 8)
+
     def allocator(self) -> Allocator:
         has_gaps = self.pitch * 8 - self.row_bits >= 8
         return _allocator((self.size,), BYTE, np.zeros if has_gaps else None)
 
     def accept(self, value: object, name: str) -> Array:
-        array = as_array(value, name)
-        # The gap after the last row may be missing.
-        needed = self.rows and self.row_bits and self.size - self.pitch - (-self.row_bits // 8)
+        array, needed = as_array(value, name), self._least_size
         if array.size < needed or array.dtype != BYTE:
             raise self._mismatch(array, name, f"at least {needed} elements, for {self},")
         return array if array.flags.c_contiguous else array.copy()
@@ -255,8 +263,9 @@ class Bits(Storage):
     def element(self, value: object, name: str) -> object:
         return as_packed_element(value, self.bits, name)
 
-    def slack(self) -> list[Fill]:
-        spare = Loop(-self.row_bits % 8 // self.bits, 0, self.bits)
+    def spare_bit_fills(self) -> list[Fill]:
+        spare_bits = round_up(self.row_bits, 8) - self.row_bits
+        spare = Loop(spare_bits // self.bits, 0, self.bits)
         return [Fill((Loop(self.rows, 0, 8 * self.pitch), spare), self.bits, b"\0", self.row_bits)]
 
     def __str__(self) -> str:
@@ -302,12 +311,3 @@ def _allocator(
             raise LimitError("the result does not fit in memory", cause=str(error)) from None
 
     return allocate_large
-
-
-def row_major(shape: Shape, unit: int) -> Shape:
-    """The strides of a C-contiguous array whose last axis steps by `unit`."""
-    strides = []
-    for extent in reversed(shape):
-        strides.append(unit)
-        unit *= extent
-    return tuple(reversed(strides))

@@ -12,7 +12,10 @@ from symtile.affine import IndexingMap, safe_dtype
 from symtile.arguments import Shape
 from symtile.dtypes import Array
 from symtile.errors import LimitError, MismatchError
+from symtile.integers import ceil_div
 from symtile.plan.storage import BYTE, Bits, Storage, Strided
+from symtile.runtime import Conversion
+from symtile.text import counted
 
 MAX_VERIFY_BYTES = 1 << 30
 """The most that the operand and the result may take together, at a byte or more an element."""
@@ -31,8 +34,7 @@ class Verification:
     runs: int
 
     def __str__(self) -> str:
-        runs = "1 run" if self.runs == 1 else f"{self.runs} runs"
-        return f"{self.elements:,} elements match a numpy gather in {runs}"
+        return f"{self.elements:,} elements match a numpy gather in {counted(self.runs, 'run')}"
 
 
 def verify(
@@ -40,20 +42,21 @@ def verify(
     source: Storage,
     target: Storage,
     fill: object,
+    conversion: Conversion | None,
     run: Callable[[Array, Array, Shape], None],
 ) -> Verification:
-    """Checks that `run(x, y, runtime)` makes `y[d] == x[m(d)]` in the domain, and `fill` outside.
+    """Checks that `run(x, y, runtime)` makes `y[d] == x[m(d)]` in the domain, and fills the rest.
 
     Narrow elements cannot all differ, so each run gives them another digit of their position.
     """
     _check_size(source, target)
-    x, y = _Buffer(source), _Buffer(target)
-    reference = _Reference(m, x, y, fill)
+    x, y = _CheckedBuffer(source), _CheckedBuffer(target)
+    reference = _ExpectedResult(m, x, y, fill, conversion)
     runs = 0
     for runtime in _runtime_samples(m):
         for digit in range(x.digits):
             x.label(digit)
-            y.spoil(runs)
+            y.poison(runs)
             run(source.accept(x.array, "x"), target.accept(y.array, "out"), runtime)
             reference.compare(runtime)
             runs += 1
@@ -85,7 +88,7 @@ def _chunks(count: int, size: int = _CHUNK) -> Iterator[Array]:
     return (np.arange(start, min(start + size, count)) for start in range(0, count, size))
 
 
-class _Buffer:
+class _CheckedBuffer:
     """The memory of an operand or a result, whose elements are read back as rows of bytes."""
 
     def __init__(self, storage: Storage) -> None:
@@ -116,7 +119,7 @@ class _Buffer:
         start = first * self.bits // 8
         self.flat.view(BYTE)[start : start + data.size] = data.reshape(-1)
 
-    def spoil(self, run: int) -> None:
+    def poison(self, run: int) -> None:
         """Overwrites everything, so that an element which is never written shows."""
         self.flat.view(BYTE)[...] = 0xA5 if run % 2 else 0x5A
 
@@ -125,20 +128,21 @@ class _Buffer:
         position = np.full(count, self.origin)
         for i, stride in zip(index, self.storage.bit_strides(), strict=True):
             position += i * stride
-        data, size = self.flat.view(BYTE), -(-self.bits // 8)
-        everywhere = np.ndarray(data.size - size + 1, f"V{size}", data, strides=(1,))
-        rows = everywhere[position // 8].view(BYTE).reshape(count, size)
+        data, size = self.flat.view(BYTE), ceil_div(self.bits, 8)
+        at_each_byte = np.ndarray(data.size - size + 1, f"V{size}", data, strides=(1,))
+        rows = at_each_byte[position // 8].view(BYTE).reshape(count, size)
         if self.bits < 8:
             rows[:, 0] = (rows[:, 0] >> position % 8) & ((1 << self.bits) - 1)
         return np.asarray(rows)
 
 
 @dataclass(frozen=True)
-class _Reference:
+class _ExpectedResult:
     m: IndexingMap
-    x: _Buffer
-    y: _Buffer
+    x: _CheckedBuffer
+    y: _CheckedBuffer
     fill: Any
+    conversion: Conversion | None
 
     def compare(self, runtime: Shape) -> None:
         shape = self.y.storage.shape
@@ -177,11 +181,12 @@ class _Reference:
         return inside, [np.broadcast_to(e.evaluate(values), count) for e in m.results]
 
     def _convert(self, index: list[Array], inside: Array) -> Array:
+        """The operand's elements at `index`, as the result should store them."""
         rank = len(self.x.storage.shape)
         elements = self.x.read(index[:rank], int(inside.sum()))
         if self.y.bits < 8:
-            return elements & (1 << self.y.bits) - 1
-        if len(index) == rank:
+            return elements & ((1 << self.y.bits) - 1)
+        if self.conversion is not Conversion.EF57:
             return elements
         whole = elements.view(np.float64)[:, 0]
         with np.errstate(all="ignore"):

@@ -9,6 +9,7 @@ import pytest
 
 import symtile
 from symtile import IndexingMap
+from symtile.arrays import as_array
 from tests.ops import oracles
 from tests.plan.support import assert_same, forced, random_array
 
@@ -27,7 +28,7 @@ def tiled(x):
 
 
 def dtype_of(x):
-    return symtile.plan.as_array(x, "x").dtype
+    return as_array(x, "x").dtype
 
 
 ENTRY_POINTS = {
@@ -169,11 +170,11 @@ def test_torch_tensors(call, oracle, name):
     torch = pytest.importorskip("torch")
     x = torch.arange(1, 31).reshape(6, 5).to(getattr(torch, name)).T
     x.requires_grad_(x.is_floating_point())
-    view = symtile.plan.as_array(x, "x")
+    view = as_array(x, "x")
     assert (view.ctypes.data, view.dtype.name) == (x.data_ptr(), name)
     out = torch.empty(oracle(view).shape, dtype=x.dtype)
     assert call(x, out) is out
-    assert_same(symtile.plan.as_array(out, "out"), oracle(view))
+    assert_same(as_array(out, "out"), oracle(view))
 
 
 def test_a_lazily_conjugated_tensor_is_read_but_not_written():
@@ -188,7 +189,7 @@ def test_a_lazily_conjugated_tensor_is_read_but_not_written():
 @pytest.mark.parametrize("name", ["float32", "bfloat16"])
 def test_jax_arrays(call, oracle, name):
     x = pytest.importorskip("jax.numpy").asarray(numbers(name))
-    assert symtile.plan.as_array(x, "x").ctypes.data == x.unsafe_buffer_pointer()
+    assert as_array(x, "x").ctypes.data == x.unsafe_buffer_pointer()
     assert_same(call(x, None), oracle(numbers(name)))
     with pytest.raises(symtile.SymtileError, match="out"):
         symtile.transpose(x, (0, 1), out=x)

@@ -11,7 +11,7 @@ import pytest
 
 import symtile
 from symtile.ops.cache import MAX_CACHED_PLANS
-from symtile.plan.dispatch import MAX_SCHEDULES
+from symtile.plan.plan import MAX_SCHEDULES
 from tests.plan.support import assert_same, forced, random_array
 
 
@@ -27,6 +27,13 @@ def test_the_least_recently_used_plan_is_dropped():
     assert (info.hits, info.currsize) == (1, MAX_CACHED_PLANS)
     transposes([0, 1])
     assert symtile.plan_cache_info().hits == 2
+
+
+def test_clearing_all_caches_forgets_the_plans():
+    transposes([3])
+    assert symtile.plan_cache_info().currsize
+    symtile.clear_caches()
+    assert not symtile.plan_cache_info().currsize
 
 
 def test_memory_stays_flat_over_distinct_shapes_and_strides():

@@ -26,7 +26,7 @@ def forced(forced_engine):
         return Schedule(steps, threads=threads, engine=forced_engine)
 
     symtile.clear_plan_cache()
-    with mock.patch("symtile.plan.dispatch.Schedule", schedule):
+    with mock.patch("symtile.plan.plan.Schedule", schedule):
         yield
     symtile.clear_plan_cache()
 

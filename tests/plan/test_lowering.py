@@ -134,14 +134,20 @@ def test_reads_that_never_happen_are_not_refused(text, out_shape):
     assert lower(parse(text), (9,), np.int8, out_shape=out_shape).verify()
 
 
+def test_packing_stays_right_over_more_runtime_values_than_a_plan_keeps():
+    m = parse("(i){r} -> ((i + r) mod 100), domain: i in [0, 99], r in [0, 99]")
+    plan, x = lower(m, (100,), np.uint8, out_dtype=symtile.Packed(4)), np.arange(100, dtype="u1")
+    for r in range(100):
+        nibbles = np.roll(x, -r) % 16
+        assert_same(plan(x, runtime=(r,)), nibbles[::2] | nibbles[1::2] << 4)
+
+
 def test_runtime_offsets_reuse_one_lowering_and_are_checked():
     plan, x = (
         lower(indexing.dynamic_slice((9, 8), (3, 4)), (9, 8), np.int32),
         numbered((9, 8))[::-1],
     )
-    with mock.patch(
-        "symtile.plan.dispatch.lower_steps", wraps=symtile.plan.dispatch.lower_steps
-    ) as spy:
+    with mock.patch("symtile.plan.plan.lower_steps", wraps=symtile.plan.plan.lower_steps) as spy:
         for i, j in itertools.product(range(7), range(5)):
             assert_same(plan(x, runtime=(i, j)), x[i : i + 3, j : j + 4])
     assert spy.call_count == 1
@@ -226,9 +232,9 @@ def test_a_corrupted_plan_fails_to_verify(dtype, corrupt):
     m = parse("(i, j) -> (j, i), domain: i in [0, 15], j in [0, 15]")
     plan = lower(m, (17, 17), dtype, out_shape=(16, 18))
     assert plan.verify()
-    honest = symtile.plan.dispatch.lower_steps
+    honest = symtile.plan.plan.lower_steps
     with (
-        mock.patch("symtile.plan.dispatch.lower_steps", lambda *a: corrupt(honest(*a))),
+        mock.patch("symtile.plan.plan.lower_steps", lambda *a: corrupt(honest(*a))),
         pytest.raises(symtile.MismatchError, match=r"y\[\d+, \d+\] should be"),
     ):
         plan.verify()
@@ -238,7 +244,7 @@ def test_verify_tells_apart_bytes_that_are_a_multiple_of_256_apart():
     plan = lower(parse("(d) -> (d), domain: d in [0, 99]"), (1 << 17,), np.uint8)
     far = [replace(step, source_offset=8 << 16) for step in plan.steps]
     with (
-        mock.patch("symtile.plan.dispatch.lower_steps", return_value=far),
+        mock.patch("symtile.plan.plan.lower_steps", return_value=far),
         pytest.raises(symtile.MismatchError, match=r"y\[0\] should be x\[0\]"),
     ):
         plan.verify()

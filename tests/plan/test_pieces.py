@@ -7,9 +7,9 @@ from hypothesis import strategies as st
 
 from symtile import IndexingMap
 from symtile.affine import Bound, Interval, dims_of, maximum, minimum, select, weighted_sum
-from symtile.plan.pieces import Box, element_order
-from symtile.plan.steps import over_result
-from symtile.plan.storage import row_major
+from symtile.arrays import row_major
+from symtile.plan.lowering import over_result
+from symtile.plan.pieces import OutputBox, affine_pieces
 from tests.tiling.random_maps import random_text
 
 
@@ -17,17 +17,17 @@ def box_of(extents, value, *mask):
     variables = dims_of(extents)
     position = weighted_sum(zip(variables, row_major(extents, 1), strict=True))
     bounds = [Bound(e(*variables), Interval(lower, upper)) for e, lower, upper in mask]
-    return Box(variables, position, value(*variables), tuple(bounds))
+    return OutputBox(variables, position, value(*variables), tuple(bounds))
 
 
 def listed(pieces):
     """Each position and its value, or None where it is masked."""
     for piece in pieces:
-        for point in itertools.product(*[range(digit.extent) for digit in piece.digits]):
-            moves = list(zip(point, piece.digits, strict=True))
-            position = piece.position + sum(i * digit.position for i, digit in moves)
-            moved = sum(i * digit.value for i, digit in moves)
-            yield position, None if piece.value is None else piece.value + moved
+        for point in itertools.product(*[range(loop.extent) for loop in piece.loops]):
+            moves = list(zip(point, piece.loops, strict=True))
+            position = piece.target + sum(i * loop.target_stride for i, loop in moves)
+            moved = sum(i * loop.source_stride for i, loop in moves)
+            yield position, None if piece.source is None else piece.source + moved
 
 
 def check(box):
@@ -35,9 +35,9 @@ def check(box):
     for point in itertools.product(*[range(v.extent) for v in box.variables]):
         values = dict(zip(box.variables, point, strict=True))
         inside = all(lower <= e.evaluate(values) <= upper for e, (lower, upper) in box.mask)
-        value = box.value.evaluate(values) if inside else None
-        expected.append((box.position.evaluate(values), value))
-    assert sorted(listed(element_order(box, 10_000)), key=lambda pair: pair[0]) == expected
+        value = box.source.evaluate(values) if inside else None
+        expected.append((box.target.evaluate(values), value))
+    assert sorted(listed(affine_pieces(box, 10_000)), key=lambda pair: pair[0]) == expected
 
 
 @given(st.integers(0, 2**32))
@@ -49,7 +49,7 @@ def test_pieces_cover_each_point_once_with_its_value(seed):
     edge = rng.choice(m.results) - rng.choice(m.dims)
     mask = [*m.constraints, Bound(edge, Interval(edge.lower + 1, edge.upper - rng.randint(0, 2)))]
     box = box_of([d.extent for d in m.dims], lambda *_: weighted_sum((e, 7) for e in m.results))
-    check(Box(box.variables, box.position, box.value, tuple(mask)))
+    check(OutputBox(box.variables, box.target, box.source, tuple(mask)))
 
 
 @pytest.mark.parametrize(
@@ -79,13 +79,13 @@ def test_every_kind_of_operation_is_split(value):
     ],
 )
 def test_the_count_of_pieces_does_not_grow(n, extents, value, mask, count):
-    assert len(element_order(box_of(extents(n), value, *mask), 32)) == count
+    assert len(affine_pieces(box_of(extents(n), value, *mask), 32)) == count
 
 
 def test_axes_that_form_one_index_are_merged_before_they_are_split():
     box = box_of((1000, 999), lambda a, b: (a * 999 + b) // 1000 + (a * 999 + b) % 1000 * 999)
-    (piece,) = element_order(box, 4)
-    assert sorted(digit.extent for digit in piece.digits) == [999, 1000]
+    (piece,) = affine_pieces(box, 4)
+    assert sorted(loop.extent for loop in piece.loops) == [999, 1000]
 
 
 @pytest.mark.parametrize(
@@ -97,4 +97,4 @@ def test_axes_that_form_one_index_are_merged_before_they_are_split():
     ],
 )
 def test_it_gives_up_past_the_limit(box):
-    assert element_order(box, 64) is None
+    assert affine_pieces(box, 64) is None

@@ -9,7 +9,7 @@ from numpy.typing import DTypeLike
 
 from symtile.affine import IndexingMap, Kind
 from symtile.arguments import Ints, Shape, as_int, as_shape
-from symtile.arrays import as_array, as_output, mark_written
+from symtile.arrays import as_array, as_output, mark_written, row_major
 from symtile.dtypes import Array, as_dtype, without_metadata
 from symtile.errors import ArgumentError, ArgumentTypeError, LimitError
 from symtile.ops.cache import cached
@@ -18,7 +18,7 @@ from symtile.ops.einsum.equation import MAX_OPERANDS, split_arguments
 from symtile.ops.einsum.pipeline import EinsumStep, Pipeline
 from symtile.ops.einsum.signature import LabelClass, Signature, bind
 from symtile.ops.einsum.tensors import DType, Tensor
-from symtile.plan.storage import Storage, row_major
+from symtile.plan.storage import Storage
 from symtile.runtime import usable_threads
 from symtile.tiling import SymbolicTile
 

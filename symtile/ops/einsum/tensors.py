@@ -10,8 +10,8 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from symtile.arguments import Shape
+from symtile.arrays import row_major
 from symtile.ops.einsum.equation import Labels
-from symtile.plan.storage import row_major
 
 DType: TypeAlias = np.dtype[Any]
 
