@@ -134,12 +134,12 @@ def test_reads_that_never_happen_are_not_refused(text, out_shape):
     assert lower(parse(text), (9,), np.int8, out_shape=out_shape).verify()
 
 
-def test_packing_stays_right_over_more_runtime_values_than_a_plan_keeps():
+def test_unpacking_stays_right_over_more_runtime_values_than_a_plan_keeps():
     m = parse("(i){r} -> ((i + r) mod 100), domain: i in [0, 99], r in [0, 99]")
-    plan, x = lower(m, (100,), np.uint8, out_dtype=symtile.Packed(4)), np.arange(100, dtype="u1")
+    plan, x = lower(m, (100,), symtile.Packed(4), out_dtype="u1"), np.arange(100, dtype="u1") % 16
     for r in range(100):
-        nibbles = np.roll(x, -r) % 16
-        assert_same(plan(x, runtime=(r,)), nibbles[::2] | nibbles[1::2] << 4)
+        out = np.full(100, 255, np.uint8)
+        assert_same(plan(x[::2] | x[1::2] << 4, out, runtime=(r,)), np.roll(x, -r))
 
 
 def test_runtime_offsets_reuse_one_lowering_and_are_checked():
