@@ -12,7 +12,7 @@ import numpy as np
 
 from benchmarks.harness import peak_memory
 from symtile.dtypes import Array
-from symtile.runtime import default_threads, parallel
+from symtile.jit import default_threads, parallel
 
 THREADS = default_threads()
 LAYOUT_MEMORY = THREADS << 20

@@ -14,8 +14,9 @@ from symtile.arrays import as_array, row_major
 from symtile.dtypes import Array, as_dtype
 from symtile.errors import ArgumentError, ArgumentTypeError, LimitError
 from symtile.integers import ceil_div, round_up
+from symtile.jit import allocate
 from symtile.plan.elements import as_element, as_packed_element, bits_of
-from symtile.runtime import Conversion, Fill, Loop, allocate
+from symtile.runtime import Conversion, Fill, Loop
 
 MAX_RANK = 64
 MAX_BYTES = 1 << 56

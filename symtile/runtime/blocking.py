@@ -3,10 +3,9 @@
 import math
 from dataclasses import dataclass, replace
 
+from symtile.jit import LINE, LINE_BITS, cache_bytes
 from symtile.runtime.codegen.buffered import Buffered
 from symtile.runtime.codegen.kernel import CopyKernel
-from symtile.runtime.host import cache_bytes
-from symtile.runtime.memory import LINE, LINE_BITS
 from symtile.runtime.panel import Panel
 
 _LONGEST_TABLE = 4096

@@ -10,7 +10,7 @@ import numpy as np
 
 from symtile.dtypes import Array
 from symtile.errors import ArgumentError
-from symtile.runtime.memory import address
+from symtile.jit import address
 from symtile.runtime.nest import extent_of, source_reach, target_reach
 from symtile.runtime.steps import Conversion, Copy, Loop, Step, source_bits, target_bits
 

@@ -10,13 +10,12 @@ import numpy as np
 from symtile.affine import Bound, IndexingMap, Interval, as_expr, dims_of, weighted_sum
 from symtile.dtypes import Array
 from symtile.errors import ArgumentError
-from symtile.runtime import compiler, fallback
+from symtile.jit import NativeJob, address, bounds, compiler
+from symtile.runtime import fallback
 from symtile.runtime.codegen.gather import Axis, GatherKernel
 from symtile.runtime.fallback import Side
-from symtile.runtime.memory import address, bounds
 from symtile.runtime.steps import Gather
 from symtile.runtime.tasks import Engine, Task
-from symtile.runtime.team import Job
 
 _MACHINE_LIMIT = 1 << 61
 """Index arithmetic that may pass this is done on Python's integers."""
@@ -28,12 +27,12 @@ class GatherTask(Task):
     def __init__(self, step: Gather, threads: int, engine: Engine) -> None:
         # An element costs more than in a copy, and packed ones share their bytes.
         super().__init__(step.loops, max(step.bits, 64), threads if step.bits >= 8 else 1, engine)
-        self.kernel: compiler.Kernel | None = None
+        self.kernel: compiler.CompiledKernel | None = None
         self.step, self.unit = step, 8 if step.bits >= 8 else 1
         self.gather = _describe(step, self.unit)
         self.fits_machine = self.gather.largest < _MACHINE_LIMIT
 
-    def description(self) -> compiler.Description:
+    def description(self) -> compiler.KernelSpec:
         return self.gather
 
     def kernel_threads(self) -> int:
@@ -75,7 +74,7 @@ class GatherTask(Task):
         return low // self.unit, (high - self.step.bits) // self.unit
 
     def _run_kernel(
-        self, kernel: compiler.Kernel, source: Side, target: Side, runtime: list[int]
+        self, kernel: compiler.CompiledKernel, source: Side, target: Side, runtime: list[int]
     ) -> None:
         fill = fallback.constant(self.step.fill, self.step.bits, target.array)
         least, greatest = self._limits(source)
@@ -86,7 +85,7 @@ class GatherTask(Task):
             least, greatest = 1, 0
         claim = -(-self.gather.blocks // (16 * self.threads))
         words = np.array([claim, address(fill), least, greatest, *runtime], np.int64)
-        if Job(kernel, words, self.threads, 0, self.is_brief).run(
+        if NativeJob(kernel, words, self.threads, 0, self.is_brief).run(
             source.address(), target.address()
         ):
             raise self._strayed()

@@ -7,13 +7,13 @@ from dataclasses import dataclass
 import numpy as np
 
 from symtile.dtypes import Array
+from symtile.jit import LINE, LINE_BITS, address
 from symtile.runtime.blocking import Blocks, choose_blocks
 from symtile.runtime.codegen.buffered import Buffered
 from symtile.runtime.codegen.kernel import CopyKernel
 from symtile.runtime.codegen.move import Move
 from symtile.runtime.codegen.parameters import Parameters
 from symtile.runtime.codegen.shuffle import Shuffle
-from symtile.runtime.memory import LINE, LINE_BITS, address
 from symtile.runtime.nest import extent_of
 from symtile.runtime.numbering import number_blocks
 from symtile.runtime.panel import Panel

@@ -5,11 +5,11 @@ import math
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
+from symtile.jit import LINE, LINE_BITS
 from symtile.runtime.codegen.access import Form
 from symtile.runtime.codegen.buffered import Buffered
 from symtile.runtime.codegen.network import LANE
 from symtile.runtime.codegen.shuffle import Cell, Pick, Shuffle
-from symtile.runtime.memory import LINE, LINE_BITS
 from symtile.runtime.nest import Padding, extent_of
 from symtile.runtime.panel import ONCE, Panel, grow, offsets_of
 from symtile.runtime.steps import Loop

@@ -5,9 +5,9 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from symtile.jit import LINE_BITS
 from symtile.runtime.codegen.buffered import Buffered
 from symtile.runtime.codegen.kernel import Tile, has_pitch
-from symtile.runtime.memory import LINE_BITS
 from symtile.runtime.nest import extent_of
 from symtile.runtime.steps import Loop
 

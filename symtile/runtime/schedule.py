@@ -6,11 +6,10 @@ from typing import Any
 from symtile.arguments import as_int
 from symtile.dtypes import Array
 from symtile.errors import ArgumentError
+from symtile.jit import bounds, usable_threads
 from symtile.runtime.binding import Binding
 from symtile.runtime.fallback import Side
 from symtile.runtime.gather import GatherTask
-from symtile.runtime.host import usable_threads
-from symtile.runtime.memory import bounds
 from symtile.runtime.nest import Reach, extent_of, normalize, padding_of, source_reach, target_reach
 from symtile.runtime.objects import run_on_objects
 from symtile.runtime.printing import format_step

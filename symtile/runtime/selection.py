@@ -3,12 +3,12 @@
 from collections.abc import Iterable
 from dataclasses import replace
 
+from symtile.jit import LINE_BITS
 from symtile.runtime.codegen.access import Form
 from symtile.runtime.codegen.buffered import Buffered
 from symtile.runtime.codegen.move import Move
 from symtile.runtime.codegen.shuffle import Shuffle
 from symtile.runtime.costs import cost_of
-from symtile.runtime.memory import LINE_BITS
 from symtile.runtime.nest import Padding, extent_of
 from symtile.runtime.offers import Offers
 from symtile.runtime.panel import ONCE, Panel, grow

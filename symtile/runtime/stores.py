@@ -6,13 +6,12 @@ cache. The processor gathers them in a few open lines, and a line that is sent u
 
 import math
 
+from symtile.jit import LINE_BITS, cache_bytes
 from symtile.runtime.codegen.buffered import Buffered
 from symtile.runtime.codegen.kernel import CopyKernel
 from symtile.runtime.codegen.move import Move
 from symtile.runtime.codegen.network import LANE
 from symtile.runtime.codegen.shuffle import Shuffle
-from symtile.runtime.host import cache_bytes
-from symtile.runtime.memory import LINE_BITS
 from symtile.runtime.panel import Panel
 
 _LARGEST_SHARE = 64 << 20

@@ -9,15 +9,13 @@ from typing import Literal, TypeAlias
 import numpy as np
 
 from symtile.dtypes import Array
-from symtile.runtime import compiler, fallback
+from symtile.jit import NativeJob, address, compiler, host_cpu, parallel
+from symtile.runtime import fallback
 from symtile.runtime.fallback import Side
 from symtile.runtime.launch import Launch, plan_launch
-from symtile.runtime.memory import address
 from symtile.runtime.nest import Padding, extent_of, fill_as_copy, widen_elements
-from symtile.runtime.pool import parallel
 from symtile.runtime.selection import choose_padded_panel, choose_panel
 from symtile.runtime.steps import Copy, Fill, Loop, source_bits, target_bits
-from symtile.runtime.team import Job
 
 Engine: TypeAlias = Literal["auto", "native", "numpy"]
 
@@ -46,12 +44,12 @@ class Task(abc.ABC):
         self.is_brief = size < WAKING_BYTES
         self.patience = {"auto": _PATIENCE_SECONDS, "native": 0.0, "numpy": math.inf}[engine]
         """The seconds that the step may still spend on numpy."""
-        self.jobs: tuple[Job, ...] = ()
+        self.jobs: tuple[NativeJob, ...] = ()
         """All that there is to running the step, once it is compiled, if it is that simple."""
         self.must_foresee = engine == "auto" and self.elements >= 4 * _SAMPLE
 
     @abc.abstractmethod
-    def description(self) -> compiler.Description:
+    def description(self) -> compiler.KernelSpec:
         """The step's kernel."""
 
     @abc.abstractmethod
@@ -83,7 +81,7 @@ class Task(abc.ABC):
         return self.patience <= 0
 
     def _is_ready(self) -> bool:
-        return compiler.has_compiled() and compiler.is_compiled(self.description())
+        return compiler.has_compiled() and compiler.is_compiled(self.description(), host_cpu())
 
 
 class CopyTask(Task):
@@ -100,17 +98,17 @@ class CopyTask(Task):
         self._views = fallback.Views(self.step) if is_plain and not self.must_foresee else None
         # Threads that race each add theirs and take the first, so that none is freed in use.
         self._launches: list[Launch] = []
-        self._compiled: list[tuple[Job, ...]] = []
+        self._compiled: list[tuple[NativeJob, ...]] = []
 
     def plan(self) -> Launch:
         if not self._launches:
-            self._launches.append(self.plan_for(compiler.host_cpu().vector))
+            self._launches.append(self.plan_for(host_cpu().vector))
         return self._launches[0]
 
     def plan_for(self, vector: int) -> Launch:
         return plan_launch(self.step, choose_panel(self.step, vector), vector, self.threads)
 
-    def description(self) -> compiler.Description:
+    def description(self) -> compiler.KernelSpec:
         return self.plan().kernel
 
     def kernel_threads(self) -> int:
@@ -145,15 +143,15 @@ class CopyTask(Task):
             self._run_on_numpy(source, target)
             self.patience -= time.perf_counter() - start
 
-    def compile(self) -> tuple[Job, ...]:
+    def compile(self) -> tuple[NativeJob, ...]:
         self._compiled.append(self.new_jobs())
         self.jobs = self._compiled[0]
         return self.jobs
 
-    def new_jobs(self) -> tuple[Job, ...]:
+    def new_jobs(self) -> tuple[NativeJob, ...]:
         plan, is_brief = self.plan(), self.is_brief
-        kernel, scratch = compiler.kernel_for(plan.kernel), plan.scratch_bytes
-        return (Job(kernel, plan.parameters, plan.threads, scratch, is_brief, self.constant),)
+        kernel, scratch = compiler.kernel_for(plan.kernel, host_cpu()), plan.scratch_bytes
+        return (NativeJob(kernel, plan.parameters, plan.threads, scratch, is_brief, self.constant),)
 
     def _numpy_threads(self) -> int:
         return 1 if self.is_brief or self.step.bits < 8 else self.threads
@@ -206,5 +204,5 @@ class PaddedCopyTask(CopyTask):
         if not was_compiled:
             self._fill.run(source, target, runtime, source_start, target_start)
 
-    def new_jobs(self) -> tuple[Job, ...]:
+    def new_jobs(self) -> tuple[NativeJob, ...]:
         return super().new_jobs() + (() if self.plan().pads else self._fill.compile())

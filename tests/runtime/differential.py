@@ -3,7 +3,7 @@
 import faulthandler
 import sys
 
-from symtile.runtime import compiler
+from symtile.jit import compiler
 from tests.runtime.support import check_random, check_random_matrix
 
 if __name__ == "__main__":

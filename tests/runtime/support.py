@@ -8,13 +8,14 @@ from unittest import mock
 
 import numpy as np
 
-from symtile.runtime import Conversion, Copy, Fill, Loop, Schedule, compiler, stores, tasks
+from symtile.jit import Cpu, host_cpu
+from symtile.runtime import Conversion, Copy, Fill, Loop, Schedule, stores, tasks
 
 X86 = "x86_64-unknown-linux-gnu"
-SSE2 = compiler.Cpu(X86, "x86-64", "+sse2")
-AVX2 = compiler.Cpu(X86, "haswell", "+avx2")
-AVX512 = compiler.Cpu(X86, "skylake-avx512", "+avx2,+avx512f,+avx512bw,+avx512vl")
-AARCH64 = compiler.Cpu("aarch64-unknown-linux-gnu", "generic", "+neon")
+SSE2 = Cpu(X86, "x86-64", "+sse2")
+AVX2 = Cpu(X86, "haswell", "+avx2")
+AVX512 = Cpu(X86, "skylake-avx512", "+avx2,+avx512f,+avx512bw,+avx512vl")
+AARCH64 = Cpu("aarch64-unknown-linux-gnu", "generic", "+neon")
 
 _libc = ctypes.CDLL(None, use_errno=True)
 
@@ -45,7 +46,7 @@ def small_machine(cpu=None, cache=1):
         patches.enter_context(mock.patch.object(tasks, "TEAM_BYTES", 16))
         patches.enter_context(mock.patch.object(tasks, "WAKING_BYTES", 256))
         if cpu:
-            patches.enter_context(mock.patch.object(compiler, "host_cpu", lambda: cpu))
+            patches.enter_context(mock.patch.object(tasks, "host_cpu", lambda: cpu))
         yield
 
 
@@ -249,5 +250,5 @@ def check_random_matrix(seed):
 
 
 def runs_here(cpu):
-    offered = compiler.host_cpu().features.split(",")
+    offered = host_cpu().features.split(",")
     return all(feature in offered for feature in cpu.features.split(","))

@@ -3,9 +3,11 @@
 import numpy as np
 import pytest
 
-from symtile.runtime import Conversion, Copy, Fill, Loop, Schedule, compiler
+from symtile.jit import compiler
+from symtile.jit.threads import CallerKernel as Leader
+from symtile.jit.threads import WorkerKernel as Helper
+from symtile.runtime import Conversion, Copy, Fill, Loop, Schedule
 from symtile.runtime.codegen.access import Form
-from symtile.runtime.codegen.team import Helper, Leader
 from symtile.runtime.launch import plan_launch
 from symtile.runtime.nest import normalize, widen_elements
 from symtile.runtime.offers import Offers
@@ -179,7 +181,7 @@ def test_kernels_compile_for_other_processors(cpu, names, shuffle, stream):
             listings.append(compiler.assembly(launch.kernel, cpu))
     assert shuffle in listings[0]
     assert all(stream in listing for listing in listings)
-    assert all("kernel" in compiler.assembly(part, cpu) for part in (Leader(), Helper()))
+    assert all("kernel" in compiler.assembly(part, cpu) for part in (Leader(cpu), Helper(cpu)))
 
 
 def test_16_byte_elements_stay_in_vector_registers():

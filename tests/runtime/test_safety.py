@@ -13,13 +13,14 @@ from unittest import mock
 import numpy as np
 import pytest
 
-from symtile.runtime import Schedule, compiler, parallel
+from symtile.jit import compiler, parallel
+from symtile.runtime import Schedule
 from tests.runtime.support import small_machine, transposition
 
 PRELUDE = """
 import os, signal, threading, time
 import numpy as np
-from symtile.runtime import *
+from symtile.runtime import Copy, Fill, Loop, Schedule
 os.sched_getaffinity = lambda _: {0, 1, 2}
 x = np.arange(1 << 22, dtype=np.int32).reshape(2048, 2048)
 step = Copy((Loop(2048, 32, 65536), Loop(2048, 65536, 32)), 32)

@@ -8,17 +8,8 @@ import numpy as np
 import pytest
 
 from symtile.errors import ArgumentError, ArgumentTypeError
-from symtile.runtime import (
-    Conversion,
-    Copy,
-    Fill,
-    Loop,
-    Schedule,
-    address,
-    allocate,
-    bounds,
-    compiler,
-)
+from symtile.jit import address, allocate, bounds, compiler
+from symtile.runtime import Conversion, Copy, Fill, Loop, Schedule
 from tests.runtime.support import cpus, small_machine, transposition
 
 

@@ -5,9 +5,8 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from symtile.jit import Function, Int, host_cpu
 from symtile.ops.einsum.tensors import DType
-from symtile.runtime.codegen.ir import Function, Int
-from symtile.runtime.compiler import host_cpu
 
 _FLOATS = {"e": "half", "f": "float", "d": "double", "F": "float", "D": "double"}
 

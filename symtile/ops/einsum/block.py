@@ -7,6 +7,7 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from symtile.dtypes import Array
+from symtile.jit import LINE, address, cache_bytes, kernel_for
 from symtile.ops.einsum.arithmetic import lane_bytes
 from symtile.ops.einsum.buffers import Access, Converted, Rearranged
 from symtile.ops.einsum.equation import Labels
@@ -20,9 +21,6 @@ from symtile.ops.einsum.kernel import (
 )
 from symtile.ops.einsum.scheme import RIGHT_READS, STREAMS, Scheme
 from symtile.ops.einsum.tensors import Tensor
-from symtile.runtime import address, cache_bytes
-from symtile.runtime.compiler import kernel_for
-from symtile.runtime.memory import LINE
 
 _LONG_SUM = 256
 """With this many terms, streams within one sum are pages apart."""

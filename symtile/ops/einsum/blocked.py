@@ -9,14 +9,13 @@ from typing import NamedTuple
 import numpy as np
 
 from symtile.dtypes import Array
+from symtile.jit import LINE, address, parallel
+from symtile.jit import aligned_bytes as on_a_line
 from symtile.ops.einsum.block import Block
 from symtile.ops.einsum.blocking import choose_blocking
 from symtile.ops.einsum.equation import Labels
 from symtile.ops.einsum.steps import ProductStep, Step
 from symtile.ops.einsum.tensors import DType, Product, Tensor
-from symtile.runtime import address, parallel
-from symtile.runtime.allocation import on_a_line
-from symtile.runtime.memory import LINE
 
 _BLOCKS_A_TASK = 32
 

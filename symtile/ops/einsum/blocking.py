@@ -5,11 +5,11 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
 
+from symtile.jit import cache_bytes
 from symtile.ops.einsum import costs
 from symtile.ops.einsum.equation import Labels
 from symtile.ops.einsum.scheme import Scheme, schemes
 from symtile.ops.einsum.tensors import DType, Product
-from symtile.runtime import cache_bytes
 
 LEAST_SCRATCH = 1 << 16
 """The bytes that a product may take beside its arrays, however small those are."""

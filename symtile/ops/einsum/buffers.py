@@ -5,12 +5,11 @@ from dataclasses import dataclass
 import numpy as np
 
 from symtile.dtypes import Array
+from symtile.jit import Function, address, kernel_for
 from symtile.ops.einsum.arithmetic import Arithmetic, converts
 from symtile.ops.einsum.equation import Labels
 from symtile.ops.einsum.tensors import DType, Tensor
-from symtile.runtime import Copy, Loop, Schedule, address
-from symtile.runtime.codegen.ir import Function
-from symtile.runtime.compiler import kernel_for
+from symtile.runtime import Copy, Loop, Schedule
 
 _CONVERTED_AT_ONCE = 16
 

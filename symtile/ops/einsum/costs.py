@@ -4,11 +4,11 @@ import itertools
 import math
 from collections.abc import Mapping
 
+from symtile.jit import cache_bytes
 from symtile.ops.einsum.arithmetic import lane_bytes
 from symtile.ops.einsum.kernel import ENTRY_BYTES
 from symtile.ops.einsum.scheme import LONG_RUN, Scheme
 from symtile.ops.einsum.tensors import Tensor
-from symtile.runtime import cache_bytes
 
 CACHED_BUFFER = 8
 """A buffer of up to this many level 2 caches is still in a cache when it is read."""

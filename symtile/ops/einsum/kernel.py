@@ -20,9 +20,9 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+from symtile.jit import Function, Int
 from symtile.ops.einsum.arithmetic import Arithmetic, Value, lane_bytes
 from symtile.ops.einsum.tensors import DType
-from symtile.runtime.codegen.ir import Function, Int
 
 PACE_BITS = 10
 

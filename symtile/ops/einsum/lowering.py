@@ -3,6 +3,7 @@
 from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
+from symtile.jit import cache_bytes, default_threads
 from symtile.ops.einsum.arithmetic import converts, has_kernel
 from symtile.ops.einsum.blocked import Blocked, BlockedUnary
 from symtile.ops.einsum.blocking import LEAST_SCRATCH
@@ -11,7 +12,6 @@ from symtile.ops.einsum.matmul import BLAS_TYPES, ComplexMatmul, Grouping, Matmu
 from symtile.ops.einsum.ordering import Needs, Path, contraction_order
 from symtile.ops.einsum.steps import Copy, Multiply, Reduce, Step, View
 from symtile.ops.einsum.tensors import DType, Product, Tensor
-from symtile.runtime import cache_bytes, default_threads
 
 KERNEL_FROM_ELEMENTS = 1 << 18
 KERNEL_FROM_SECONDS = 1e-4

@@ -11,11 +11,11 @@ from functools import cached_property
 import numpy as np
 
 from symtile.dtypes import Array
+from symtile.jit import parallel
 from symtile.ops.einsum.blocked import Blocked
 from symtile.ops.einsum.equation import Labels
 from symtile.ops.einsum.steps import Arrangement, ProductStep
 from symtile.ops.einsum.tensors import Product, Tensor
-from symtile.runtime import parallel
 
 BLAS_TYPES = "fdFD"
 

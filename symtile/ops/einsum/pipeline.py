@@ -6,10 +6,10 @@ from typing import NamedTuple
 import numpy as np
 
 from symtile.dtypes import Array
+from symtile.jit import allocate
 from symtile.ops.einsum.lowering import Lowering, Stage
 from symtile.ops.einsum.steps import View
 from symtile.ops.einsum.tensors import Tensor
-from symtile.runtime import allocate
 
 
 class EinsumStep(NamedTuple):

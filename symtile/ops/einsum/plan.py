@@ -12,6 +12,7 @@ from symtile.arguments import Ints, Shape, as_int, as_shape
 from symtile.arrays import as_array, as_output, mark_written, row_major
 from symtile.dtypes import Array, as_dtype, without_metadata
 from symtile.errors import ArgumentError, ArgumentTypeError, LimitError
+from symtile.jit import usable_threads
 from symtile.ops.cache import cached
 from symtile.ops.einsum.dtypes import result_dtype
 from symtile.ops.einsum.equation import MAX_OPERANDS, split_arguments
@@ -19,7 +20,6 @@ from symtile.ops.einsum.pipeline import EinsumStep, Pipeline
 from symtile.ops.einsum.signature import LabelClass, Signature, bind
 from symtile.ops.einsum.tensors import DType, Tensor
 from symtile.plan.storage import Storage
-from symtile.runtime import usable_threads
 from symtile.tiling import SymbolicTile
 
 if TYPE_CHECKING:

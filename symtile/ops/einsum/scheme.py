@@ -7,13 +7,11 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
 
+from symtile.jit import LINE, cache_bytes, host_cpu
 from symtile.ops.einsum.arithmetic import converts, lane_bytes
 from symtile.ops.einsum.equation import Labels
 from symtile.ops.einsum.kernel import Tile
 from symtile.ops.einsum.tensors import DType, Product, Tensor
-from symtile.runtime import cache_bytes
-from symtile.runtime.compiler import host_cpu
-from symtile.runtime.memory import LINE
 
 LONG_RUN = 512
 """Memory streams at half its speed in runs of this many bytes."""

@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 
 from symtile.dtypes import Array
+from symtile.jit import allocate
 from symtile.ops.einsum.tensors import DType, Product, Tensor
 from symtile.ops.transposes import plan_transpose
-from symtile.runtime import allocate
 
 _PLANNED_FROM = 1 << 14
 """Copies of fewer elements are over before a layout plan would have started."""

@@ -4,7 +4,7 @@ import functools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-from symtile.runtime.codegen.ir import Int, IntLike, Vector
+from symtile.jit import Int, IntLike, Vector
 from symtile.runtime.codegen.network import LANE, Network
 
 
@@ -55,17 +55,17 @@ class Form:
         """`size` bytes' worth of the source, from `offset` bytes after `position`."""
         if self.splits_source_bytes:
             return load_shifted(position, size, offset)
-        return position.function.load(self.address(position) + offset, size)
+        return (self.address(position) + offset).load_bytes(size)
 
 
 def load_shifted(position: Int, size: int, offset: IntLike) -> Vector:
     """The `size` bytes, a power of two, that start `offset` bytes after a bit address."""
-    function, shift, bits = position.function, position & 7, min(64, 8 * size)
+    shift, bits = position & 7, min(64, 8 * size)
     # The second load is one byte on, or the same again if there is no shift. The bits that both
     # hold land on each other, so no mask is needed.
-    low = function.load((position >> 3) + offset, size).view(bits)
-    high = function.load(((position + 7) >> 3) + offset, size).view(bits)
-    return ((low >> shift) | (high << (-shift & 7))).view(8)
+    low = ((position >> 3) + offset).load_bytes(size).view(bits)
+    high = (((position + 7) >> 3) + offset).load_bytes(size).view(bits)
+    return (low.lshr(shift) | (high << (-shift & 7))).view(8)
 
 
 def join(parts: Sequence[Vector]) -> Vector:
@@ -93,8 +93,8 @@ def load_lanes(form: Form, origins: Sequence[Int], offsets: Sequence[int]) -> Ve
     addresses = [form.address(origin) for origin in origins]
 
     def load(number: int) -> Vector:
-        pieces = [address.function.load(address + starts[number], width) for address in addresses]
-        return join([piece.shuffle(piece, (*range(width), *padding)) for piece in pieces])
+        pieces = [(address + starts[number]).load_bytes(width) for address in addresses]
+        return join([piece.pick((*range(width), *padding)) for piece in pieces])
 
     held = [(*range(start, start + width), *padding) for start in starts]
     (vector,) = Network(held, [tuple(wanted)]).emit(load)
@@ -107,7 +107,8 @@ def store_elements(form: Form, vector: Vector, lane: int, count: int, address: I
     picks = [lane * LANE + i * form.slot + byte for i in range(count) for byte in range(size)]
     width, starts = cover(len(picks), LANE)
     for start in starts:
-        as_bytes.shuffle(as_bytes, picks[start : start + width]).store(address + start)
+        piece = as_bytes.pick(picks[start : start + width])
+        (address + start).store(piece)
 
 
 def cover(size: int, widest: int) -> tuple[int, list[int]]:
@@ -123,7 +124,8 @@ def move_bytes(load: Callable[[Int, int], Vector], target: Int, count: Int, wide
         if fits:
             with function.loop(0, count, widest) as start:
                 offset = start.at_most(count - widest)
-                load(offset, widest).store(target + offset)
+                piece = load(offset, widest)
+                (target + offset).store(piece)
         elif widest > 1:
             move_bytes(load, target, count, max(1, widest // 4))
 
@@ -137,7 +139,8 @@ def store_field(position: Int, value: Int, bits: int) -> None:
     """Stores up to a byte into one byte that no other thread uses."""
     address, shift = position >> 3, position & 7
     mask = position.function.constant((1 << bits) - 1) << shift
-    address.store(value if bits == 8 else (address.load(8) & (mask ^ 255)) | value << shift, 8)
+    byte = value if bits == 8 else (address.load(8) & (mask ^ 255)) | (value << shift)
+    address.store(byte.resize(8))
 
 
 def field_mask(bits: int, period: int) -> int:
@@ -148,13 +151,12 @@ def field_mask(bits: int, period: int) -> int:
 def widen(packed: Vector, bits: int) -> Vector:
     """Packed elements as a byte each."""
     if bits == 1:
-        copies = packed.shuffle(packed, [i // 8 for i in range(8 * packed.count)])
+        copies = packed.pick([i // 8 for i in range(8 * packed.count)])
         bit = packed.function.literal(bytes(1 << i % 8 for i in range(copies.count)))
-        flags = packed.derive(f"icmp eq {copies & bit}, {bit.name}", copies.count, 1)
-        return flags.resize(8)
+        return (copies & bit).equals(bit)
     for half in (4, 2)[: 4 // bits]:
         words = packed.resize(16)
-        packed = ((words | words << 8 - half) & field_mask(half, 8)).view(8)
+        packed = ((words | (words << (8 - half))) & field_mask(half, 8)).view(8)
     return packed
 
 
@@ -164,7 +166,7 @@ def narrow(vector: Vector, bits: int) -> Vector:
         return vector.view(8).resize(1).view(8)
     for half in (2, 4)[bits // 4 :]:
         words = vector.view(16) & field_mask(half, 8)
-        vector = (words | words >> 8 - half).resize(8)
+        vector = (words | words.lshr(8 - half)).resize(8)
     return vector
 
 
@@ -174,7 +176,7 @@ def trade(form: Form, vectors: Sequence[Vector]) -> list[Vector]:
     rows = [vector.view(16) for vector in vectors]
     if source_bits < target_bits:
         mask = field_mask(source_bits, 8)
-        return [rows[0] >> shift & mask for shift in range(0, 8, source_bits)]
+        return [rows[0].lshr(shift) & mask for shift in range(0, 8, source_bits)]
     if source_bits > target_bits:
         mask = field_mask(target_bits, 8)
         moved = [(row & mask) << i * target_bits for i, row in enumerate(rows)]
@@ -183,25 +185,17 @@ def trade(form: Form, vectors: Sequence[Vector]) -> list[Vector]:
     for level in range(len(rows).bit_length() - 1):
         distance, shift = 1 << level, source_bits << level
         for i in (i for i in range(len(rows)) if not i & distance):
-            change = (rows[i] >> shift ^ rows[i + distance]) & field_mask(shift, 2 * shift)
+            change = (rows[i].lshr(shift) ^ rows[i + distance]) & field_mask(shift, 2 * shift)
             rows[i], rows[i + distance] = rows[i] ^ change << shift, rows[i + distance] ^ change
     return rows
 
 
 def split_floats(vector: Vector) -> Vector:
     """Each float64 replaced by its ef57 pair."""
-    value, count = vector.function.value, vector.size // 8
-    doubles, floats, words = (f"<{count} x {name}>" for name in ("double", "float", "i32"))
-    whole = value(f"bitcast {vector} to {doubles}")
-    rounded = value(f"fptrunc {doubles} {whole} to {floats}")
-    kept = value(f"fpext {floats} {rounded} to {doubles}")
-    lost = value(f"fptrunc {doubles} {value(f'fsub {doubles} {whole}, {kept}')} to {floats}")
-    high, low = (
-        vector.derive(f"bitcast {floats} {x} to {words}", count, 32) for x in (rounded, lost)
-    )
+    whole = vector.view(64).cast("bitcast", "double")
+    rounded = whole.cast("fptrunc", "float")
+    lost = (whole - rounded.cast("fpext", "double")).cast("fptrunc", "float")
+    high, low, count = rounded.view(32), lost.view(32), whole.count
     infinity = 0x7F800000
-    finite = value(f"icmp ne {high & infinity}, splat (i32 {infinity})")
-    low = vector.derive(
-        f"select <{count} x i1> {finite}, {low}, {words} zeroinitializer", count, 32
-    )
+    low = (high & infinity).compare("ne", infinity).choose(low, 0)
     return high.shuffle(low, [i // 2 + i % 2 * count for i in range(2 * count)])

@@ -2,9 +2,8 @@
 
 from dataclasses import dataclass
 
-from symtile.runtime.codegen.ir import Int, IntLike
+from symtile.jit import LINE_BITS, Int, IntLike
 from symtile.runtime.codegen.parameters import Digit, Parameters
-from symtile.runtime.memory import LINE_BITS
 
 
 @dataclass(frozen=True, slots=True)

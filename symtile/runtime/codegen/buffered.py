@@ -11,12 +11,11 @@ elements trade fields, in whichever half has fewer bytes to move.
 from collections.abc import Callable
 from dataclasses import dataclass
 
+from symtile.jit import LINE, Int, IntLike, Vector
 from symtile.runtime.codegen import access
 from symtile.runtime.codegen.access import Form
-from symtile.runtime.codegen.ir import Int, IntLike, Vector
 from symtile.runtime.codegen.network import LANE, interleave
 from symtile.runtime.codegen.place import Place
-from symtile.runtime.memory import LINE
 
 
 @dataclass(frozen=True, slots=True)
@@ -99,14 +98,14 @@ class Buffered:
 
         def load(entry: int) -> Vector:
             entries = range(entry, self.entries, count * late)
-            return access.join([row.function.load(corner + i * self.width, LANE) for i in entries])
+            return access.join([(corner + i * self.width).load_bytes(LANE) for i in entries])
 
         word = self.depth * form.slot
         runs = [interleave([load(i * late + j) for i in range(count)], word) for j in range(late)]
         for number, rows in enumerate(zip(*runs, strict=True)):
             columns = access.trade(form, rows) if form.source_bits < 8 else rows
             for column, vector in enumerate(columns, number * len(columns)):
-                vector.store(place.target(column))
+                place.target(column).store(vector)
 
     def _prefetch(self, ahead: Callable[[IntLike], Int], at: Int) -> None:
         """The tiles that cross a pair of lines take turns to ask for both, for a few rows each."""

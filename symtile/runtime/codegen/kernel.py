@@ -5,9 +5,9 @@ from contextlib import ExitStack
 from dataclasses import dataclass
 from typing import TypeAlias
 
+from symtile.jit import Function, Int, IntLike, claimed_items
 from symtile.runtime.codegen.block import Block, Span, locate, whole_tiles
 from symtile.runtime.codegen.buffered import Buffer, Buffered
-from symtile.runtime.codegen.ir import Function, Int, IntLike
 from symtile.runtime.codegen.loader import Loader
 from symtile.runtime.codegen.move import Move
 from symtile.runtime.codegen.parameters import Parameters
@@ -76,7 +76,7 @@ class _Writer:
 
     def write(self) -> str:
         p, function, tile = self.p, self.function, self.tile
-        with function.claims(self.seat, p.claim, p.blocks) as number:
+        with claimed_items(self.seat, p.claim, p.blocks) as number:
             block, later = self.locate(number), (number + p.lookahead).at_most(p.blocks - 1)
             with function.when((block.rows.size > 0) & (block.columns.size > 0)):
                 ahead = self.locate(later) if self.kernel.prefetch else None

@@ -3,10 +3,10 @@
 import itertools
 from dataclasses import dataclass
 
+from symtile.jit import Int, Vector
 from symtile.runtime.codegen import access
 from symtile.runtime.codegen.block import Block
 from symtile.runtime.codegen.buffered import Buffer, Buffered
-from symtile.runtime.codegen.ir import Int, Vector
 from symtile.runtime.codegen.network import interleave
 from symtile.runtime.codegen.parameters import Parameters
 
@@ -70,7 +70,7 @@ class Loader:
                     for at in range(0, tile.chunk, tile.width)
                 )
                 for number, vector in enumerate(words):
-                    vector.store(corner + buffer.pitch * number)
+                    (corner + buffer.pitch * number).store(vector)
 
     def _words(self, starts: list[Int], offset: Int, *, is_plain: bool) -> list[Vector]:
         """An entry for each of `depth` planes, from `offset` bytes into the rows at `starts`."""
@@ -81,7 +81,7 @@ class Loader:
             pairs = zip(shifts, addresses, strict=True)
             rows = [access.load_shifted(shift, tile.width, address) for shift, address in pairs]
         else:
-            rows = [offset.function.load(address, tile.width) for address in addresses]
+            rows = [address.load_bytes(tile.width) for address in addresses]
         if form.source_bits > form.target_bits:
             size = tile.rows_in_byte
             rows = [access.trade(form, rows[i : i + size])[0] for i in range(0, len(rows), size)]

@@ -3,12 +3,11 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+from symtile.jit import LINE, Int, Vector
 from symtile.runtime.codegen import access
 from symtile.runtime.codegen.access import Form
-from symtile.runtime.codegen.ir import Int, Vector
 from symtile.runtime.codegen.network import LANE
 from symtile.runtime.codegen.place import Place
-from symtile.runtime.memory import LINE
 
 
 @dataclass(frozen=True)
@@ -41,9 +40,9 @@ class Move:
                 access.store_field(target * form.target_unit, value, form.target_bits)
         elif form.ef57:
             for source, target in self._elements(place):
-                pair = access.split_floats(source.function.load(source, 8))
-                pair.shuffle(pair, [0]).store(target)
-                pair.shuffle(pair, [1]).store(target + place.parameters.pair_stride)
+                pair = access.split_floats(source.load_bytes(8))
+                target.store(pair.pick([0]))
+                (target + place.parameters.pair_stride).store(pair.pick([1]))
         else:
             place.store(lambda: self._vectors(place))
 
@@ -62,7 +61,7 @@ class Move:
         width, starts = access.cover(size, LANE if size % self.vector else self.vector)
         for source, target in self._elements(place):
             for start in starts:
-                yield source.function.load(source + start, width), target + start
+                yield (source + start).load_bytes(width), target + start
 
     def _move_any_size(self, place: Place) -> None:
         size, source, target = place.parameters.element_bytes, place.source(0), place.target(0)
@@ -70,7 +69,7 @@ class Move:
 
         def move(offset: Int, count: int, width: int) -> None:
             starts = [offset + start for start in range(0, count, width)]
-            place.store(lambda: ((function.load(source + at, width), target + at) for at in starts))
+            place.store(lambda: (((source + at).load_bytes(width), target + at) for at in starts))
 
         whole_lines = size & -LINE
         with function.loop(0, whole_lines, LINE) as offset:

@@ -10,7 +10,7 @@ from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import TypeAlias
 
-from symtile.runtime.codegen.ir import Vector
+from symtile.jit import Vector
 
 LANE = 16
 """The bytes of a lane."""

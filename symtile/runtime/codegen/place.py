@@ -7,7 +7,7 @@ target, so each column becomes one *run* of the target. A tile moves `rows` by `
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
-from symtile.runtime.codegen.ir import Int, IntLike, Vector
+from symtile.jit import Int, IntLike, Vector
 from symtile.runtime.codegen.parameters import Parameters
 
 
@@ -32,12 +32,12 @@ class Place:
         """Stores each vector at its address."""
         if self.streaming is None:
             for vector, address in stores():
-                vector.store(address)
+                address.store(vector)
             return
         for streaming in self.streaming.function.either(self.streaming):
             for vector, address in stores():
                 width = min(self.stream_width, vector.size) if streaming else vector.size
                 whole = vector.view(8)
                 for start in range(0, vector.size, width):
-                    piece = whole.shuffle(whole, range(start, start + width))
-                    piece.store(address + start, streaming=streaming)
+                    piece = whole.pick(range(start, start + width))
+                    (address + start).store(piece, streaming=streaming)

@@ -1,6 +1,6 @@
 """Stores into bytes whose other bits another thread may be storing."""
 
-from symtile.runtime.codegen.ir import Function, Int
+from symtile.jit import Function, Int
 
 _ENTRY = 16
 """The bytes of a waiting store: an address, and then the bits to set and those to keep."""
@@ -29,6 +29,6 @@ class SharedBytes:
         with self._function.loop(self._entries, self._entries + self._used.load(), _ENTRY) as entry:
             address, bits = entry.item(0), entry.item(1)
             # Neither step undoes the same store made by another thread.
-            address.update("and", bits | bits >> 8, 8)
-            address.update("or", bits, 8)
+            address.atomic_update("and", (bits | (bits >> 8)).resize(8))
+            address.atomic_update("or", bits.resize(8))
         self._used.store(0)

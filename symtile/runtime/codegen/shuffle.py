@@ -5,12 +5,11 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import NamedTuple, TypeAlias
 
+from symtile.jit import LINE_BITS, Int, IntLike, Vector
 from symtile.runtime.codegen import access
 from symtile.runtime.codegen.access import Form
-from symtile.runtime.codegen.ir import Int, IntLike, Vector
 from symtile.runtime.codegen.network import Labels, Network
 from symtile.runtime.codegen.place import Place
-from symtile.runtime.memory import LINE_BITS
 
 
 class Pick(NamedTuple):

@@ -5,14 +5,13 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
 
+from symtile.jit import LINE, LINE_BITS, Int, IntLike, Vector
 from symtile.runtime.codegen import access
 from symtile.runtime.codegen.access import Form
 from symtile.runtime.codegen.block import Block, Span
-from symtile.runtime.codegen.ir import Int, IntLike, Vector
 from symtile.runtime.codegen.network import LANE
 from symtile.runtime.codegen.parameters import Parameters
 from symtile.runtime.codegen.sharing import SharedBytes
-from symtile.runtime.memory import LINE, LINE_BITS
 
 
 @dataclass(frozen=True)
@@ -134,10 +133,10 @@ class Stage:
         with first.function.loop(first, stop, LINE) as line:
             for at in range(0, LINE, self.vector):
                 vector = self._load(distance, line + at, self.vector)
-                vector.store(line + at, streaming=self.streaming)
+                (line + at).store(vector, streaming=self.streaming)
 
     def _load(self, position: Int, offset: Int, size: int) -> Vector:
         """`size` bytes, from `offset` bytes after a bit address."""
         if self.shared:
             return access.load_shifted(position, size, offset)
-        return position.function.load((position >> 3) + offset, size)
+        return ((position >> 3) + offset).load_bytes(size)

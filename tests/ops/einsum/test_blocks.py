@@ -10,9 +10,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from symtile import clear_plan_cache, einsum, plan_einsum
+from symtile.jit import bounds, compiler
 from symtile.ops.einsum import block, blocking, costs, lowering, scheme
 from symtile.ops.einsum.kernel import ProductKernel, Tile
-from symtile.runtime import bounds, compiler
 from tests.ops.einsum.cases import (
     BFLOAT16,
     assert_same,

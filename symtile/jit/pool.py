@@ -6,7 +6,7 @@ from collections.abc import Callable
 from queue import SimpleQueue
 
 
-class _Job:
+class _NumberedCalls:
     """Numbered calls that any thread may claim. It keeps alive whatever the calls use."""
 
     def __init__(self, task: Callable[[int], object], count: int) -> None:
@@ -27,21 +27,21 @@ class _Job:
                 self.unclaimed.clear()
 
 
-class _Invitation:
-    """One worker's part in a job. The caller takes it back if no worker came in time."""
+class _WorkRequest:
+    """Asks one worker to help. The caller withdraws it if no worker came in time."""
 
-    def __init__(self, job: _Job) -> None:
-        self.job: _Job | None = job
+    def __init__(self, calls: _NumberedCalls) -> None:
+        self.calls: _NumberedCalls | None = calls
         self.busy = threading.Lock()
 
     def accept(self) -> None:
         with self.busy:
-            if job := self.job:
-                job.work()
-                del job
+            if calls := self.calls:
+                calls.work()
+                del calls
 
     def withdraw(self) -> None:
-        self.job = None
+        self.calls = None
         with self.busy:
             pass
 
@@ -51,7 +51,7 @@ class _Pool:
         self.reset()
 
     def reset(self) -> None:
-        self.invitations: SimpleQueue[Callable[[], object]] = SimpleQueue()
+        self.requests: SimpleQueue[Callable[[], object]] = SimpleQueue()
         self.size = 0
         self.growing = threading.Lock()
 
@@ -66,19 +66,19 @@ class _Pool:
 
     def serve(self) -> None:
         while True:
-            self.invitations.get()()
+            self.requests.get()()
 
 
 _pool = _Pool()
 os.register_at_fork(after_in_child=_pool.reset)
 
 
-def invite(call: Callable[[], object], count: int, size: int) -> None:
+def submit(call: Callable[[], object], count: int, size: int) -> None:
     """Asks `count` of at least `size` workers to make `call` when they can, and does not wait."""
     if _pool.size < size:
         _pool.grow(size)
-    for _ in range(min(count, _pool.size - _pool.invitations.qsize())):
-        _pool.invitations.put(call)
+    for _ in range(min(count, _pool.size - _pool.requests.qsize())):
+        _pool.requests.put(call)
 
 
 def parallel(task: Callable[[int], object], count: int, threads: int) -> None:
@@ -87,18 +87,18 @@ def parallel(task: Callable[[int], object], count: int, threads: int) -> None:
     It returns, or raises the first error, once no call is running. The caller never waits for a
     worker that has not begun, so calls may nest and may come from many threads at once.
     """
-    job = _Job(task, count)
+    calls = _NumberedCalls(task, count)
     helpers = min(threads, count) - 1
     if _pool.size < helpers:
         _pool.grow(helpers)
-    invitations = [_Invitation(job) for _ in range(min(helpers, _pool.size))]
+    requests = [_WorkRequest(calls) for _ in range(min(helpers, _pool.size))]
     try:
-        for invitation in invitations:
-            _pool.invitations.put(invitation.accept)
-        job.work()
+        for request in requests:
+            _pool.requests.put(request.accept)
+        calls.work()
     finally:
-        job.unclaimed.clear()
-        for invitation in invitations:
-            invitation.withdraw()
-    if job.errors:
-        raise job.errors[0]
+        calls.unclaimed.clear()
+        for request in requests:
+            request.withdraw()
+    if calls.errors:
+        raise calls.errors[0]

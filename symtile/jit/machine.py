@@ -1,0 +1,124 @@
+"""The machine that kernels are planned for: its processor, its caches and its threads."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass
+from pathlib import Path
+
+from symtile.caches import bounded_cache
+
+_USUAL_CACHES = {1: 32 << 10, 2: 1 << 20, 3: 16 << 20}
+
+
+@dataclass(frozen=True)
+class Cpu:
+    """A processor, in LLVM's terms."""
+
+    triple: str
+    name: str
+    features: str = ""
+
+    def has(self, feature: str) -> bool:
+        """Whether it has a feature such as "avx2"."""
+        return f",+{feature}," in f",{self.features},"
+
+    @property
+    def is_x86(self) -> bool:
+        return self.triple.startswith("x86")
+
+    @property
+    def is_aarch64(self) -> bool:
+        return self.triple.startswith(("aarch64", "arm64"))
+
+    @property
+    def vector(self) -> int:
+        """The bytes of a vector for copies. AVX-512 gets 32 too, since memory is the limit."""
+        return 32 if self.has("avx2") else 16
+
+
+@dataclass(frozen=True)
+class Machine:
+    """All that planning knows of a machine. What is left as `None` is asked of the host.
+
+    With tiny caches and thresholds, small arrays take the paths of large ones.
+
+    >>> machine = Machine(caches=(512, 4096, 65536), cpu_count=8)
+    >>> machine.cache_bytes(2), machine.usable_threads(12)
+    (4096, 8)
+    """
+
+    processor: Cpu | None = None
+    caches: tuple[int, int, int] | None = None
+    """The bytes of the data caches at levels 1, 2 and 3."""
+    cpu_count: int | None = None
+    thread_bytes: int = 1 << 15
+    """A copy gains from n threads if it moves n * n times this many bytes."""
+    waking_bytes: int = 1 << 20
+    """A smaller copy is over before a sleeping thread wakes."""
+
+    @property
+    def cpu(self) -> Cpu:
+        """The processor. Asking for the host's imports LLVM."""
+        return self.processor or host_cpu()
+
+    def cache_bytes(self, level: int) -> int:
+        """The size of the data cache at `level` 1, 2 or 3."""
+        return self.caches[level - 1] if self.caches else cache_bytes(level)
+
+    def usable_threads(self, limit: int | None = None) -> int:
+        """The threads to use within a user's `limit`. More than the CPUs would only wait."""
+        count = self.cpu_count or default_threads()
+        return min(limit or count, count)
+
+
+_HOST = Machine()
+_current = ContextVar("machine", default=_HOST)
+
+
+def current_machine() -> Machine:
+    """The machine to plan for when none is passed: the host, except under `using_machine`."""
+    return _current.get()
+
+
+@contextmanager
+def using_machine(machine: Machine) -> Iterator[None]:
+    """Makes `machine` current in this thread, for entry points that take no machine."""
+    token = _current.set(machine)
+    try:
+        yield
+    finally:
+        _current.reset(token)
+
+
+@bounded_cache(1)
+def host_cpu() -> Cpu:
+    import llvmlite.binding as llvm
+
+    # SSE4a has no AVX form, and mixing the two makes a kernel fifty times slower.
+    features = llvm.get_host_cpu_features().flatten().replace("+sse4a", "-sse4a")
+    return Cpu(llvm.get_process_triple(), llvm.get_host_cpu_name(), features)
+
+
+def default_threads() -> int:
+    """The number of CPUs that this process may use."""
+    if hasattr(os, "sched_getaffinity"):
+        return len(os.sched_getaffinity(0))
+    return os.cpu_count() or 1
+
+
+def usable_threads(limit: int | None) -> int:
+    return current_machine().usable_threads(limit)
+
+
+@bounded_cache(3)
+def cache_bytes(level: int) -> int:
+    """The size of one of the host's data caches, or a usual size if the system does not say."""
+    # Linux lists the level 1 data cache, the instruction cache, and then the shared levels.
+    index = 0 if level == 1 else level
+    try:
+        size = Path(f"/sys/devices/system/cpu/cpu0/cache/index{index}/size").read_text()
+        return int(size.strip().removesuffix("K")) << 10
+    except (OSError, ValueError):
+        return _USUAL_CACHES[level]
