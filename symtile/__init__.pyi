@@ -17,8 +17,8 @@ from .errors import SymtileError as SymtileError
 from .errors import TilingError as TilingError
 from .errors import UndecidedError as UndecidedError
 from .errors import UnsupportedError as UnsupportedError
-from .frontends.hlo import from_jax as from_jax
 from .frontends.hlo import load_hlo as load_hlo
+from .frontends.jax import from_jax as from_jax
 from .ops.cache import clear_plan_cache as clear_plan_cache
 from .ops.cache import plan_cache_info as plan_cache_info
 from .ops.einsum import EinsumPlan as EinsumPlan

@@ -1,17 +1,16 @@
 """How one value reads its operands, once offsets that come from constants are folded."""
 
-import functools
 from contextlib import suppress
 from typing import NamedTuple
 
 import numpy as np
 
 from symtile.affine import Expr, IndexingMap, Var, as_expr, evaluate_box
+from symtile.caches import bounded_cache
 from symtile.dtypes import Array
 from symtile.errors import UnsupportedError
+from symtile.graph.graph import Operation, Start
 from symtile.graph.inline import Value, ancestors
-from symtile.graph.operand_maps import Start, operand_maps, starts
-from symtile.graph.operations import Operation
 from symtile.graph.reference import as_indices, evaluate
 from symtile.graph.types import ArrayType
 
@@ -29,9 +28,7 @@ def local_maps_of(value: Value, constants: dict[Value, Array]) -> LocalMaps:
     """`constants` keeps the contents of the constant values that have been evaluated."""
     if not value.operands:
         return LocalMaps(())
-    # The instruction has the layouts that a bitcast needs. Past a call, the values may not.
-    types = value.instruction.operand_types[: len(value.operands)]
-    step = _unfolded(value.operation, value.type, tuple(types))
+    step = _unfolded(value.operation, value.type, value.operand_types)
     if not any(value.operands[start.operand].is_constant for start in step.starts):
         return step
     runtime = max((m.runtime for m in step.maps), key=len)
@@ -48,10 +45,10 @@ def local_maps_of(value: Value, constants: dict[Value, Array]) -> LocalMaps:
     return LocalMaps(tuple(maps), tuple(kept.values()))
 
 
-@functools.lru_cache(maxsize=4096)
+@bounded_cache(4096)
 def _unfolded(op: Operation, result: ArrayType, operands: tuple[ArrayType, ...]) -> LocalMaps:
-    maps = operand_maps(op, result, operands)
-    return LocalMaps(tuple(maps), tuple(starts(op, operands, maps)))
+    maps = op.operand_maps(result, operands)
+    return LocalMaps(tuple(maps), tuple(op.offset_sources(maps)))
 
 
 def _contents(source: Value, constants: dict[Value, Array]) -> Array | None:

@@ -13,7 +13,7 @@ def operand_accesses(computation: Computation, output: int) -> list[list[Access]
     operands, outputs = flatten_root(computation)
     value = outputs[output]
     found: dict[Value, list[Access]] = {leaf: [] for operand in operands for leaf in operand}
-    if value in found or isinstance(computation.root.operation, ops.Call):
+    if value in found or isinstance(computation.root.operation, ops.Call | ops.BatchNorm):
         for node in Propagation(value, value.type.shape, {}, ends=found).nodes:
             found.get(node.value, []).append(node.access)
     else:

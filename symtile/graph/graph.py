@@ -1,16 +1,16 @@
-"""The program graph: instructions, and the computations that hold them."""
+"""The program graph: instructions, the operations that they apply, and computations."""
 
-import gc
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
-from dataclasses import dataclass, replace
-from typing import NamedTuple
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, ClassVar, NamedTuple, TypeAlias
 
-from symtile.errors import LimitError
-from symtile.graph.operations import Call, Opaque, Operation, Parameter
-from symtile.graph.types import MAX_NESTING, ArrayType, Type
+from symtile.affine import IndexingMap, Kind, dims_of
+from symtile.graph.types import ArrayType, Type
 
-_MANY_OBJECTS = 50_000
+Types: TypeAlias = Sequence[Type]
+ArrayTypes: TypeAlias = Sequence[ArrayType]
+Maps: TypeAlias = list[IndexingMap]
 
 
 class Source(NamedTuple):
@@ -23,9 +23,62 @@ class Source(NamedTuple):
         return f"{self.file}:{self.line}"
 
 
+class Start(NamedTuple):
+    """Where a runtime variable comes from: an operand, and the map to the element of it."""
+
+    operand: int
+    map: IndexingMap
+
+
+class TileRule:
+    """How a tile of a result follows from its operands' tiles. See `operations.tile_rules`."""
+
+
+@dataclass(frozen=True)
+class Operation:
+    """What an instruction does, with XLA's semantics. Each subclass holds its attributes and rules.
+
+    The rules other than `result_type` are asked about one array of the result, and are given the
+    operands' arrays with tuples flattened.
+    """
+
+    is_opaque: ClassVar[bool] = False
+
+    @property
+    def opcode(self) -> str:
+        """The name for messages where a front end gives none, such as `reduce-window`."""
+        return "-".join(re.findall("[A-Z][a-z]*", type(self).__name__)).lower()
+
+    def callees(self) -> Sequence["Computation"]:
+        """The computations among the attributes."""
+        return ()
+
+    def result_type(self, operands: Types) -> Type:
+        """Raises ArgumentError if the operands or the attributes do not fit."""
+        raise NotImplementedError
+
+    def operand_maps(self, result: ArrayType, operands: ArrayTypes) -> Maps:
+        """For each operand, the map from an index of the result to the elements that it reads."""
+        return whole_maps(result, operands)
+
+    def offset_sources(self, maps: Maps) -> list[Start]:
+        """The source of each runtime variable in `operand_maps`."""
+        return []
+
+    def tile_rule(self, result: ArrayType, operands: ArrayTypes) -> TileRule | None:
+        """None if the result is computed whole."""
+        return None
+
+
+def whole_maps(result: ArrayType, operands: ArrayTypes) -> Maps:
+    """The maps by which each element of the result reads all of each operand."""
+    every_index = (dims_of(x.shape, Kind.RANGE) for x in operands)
+    return [IndexingMap(dims_of(result.shape), ranges, ranges=ranges) for ranges in every_index]
+
+
 @dataclass(eq=False, slots=True, repr=False)
 class Instruction:
-    """One operation on the results of earlier ones. `line` is in the HLO text, or 0."""
+    """One operation on the results of earlier ones. `line` is in the program's text, or 0."""
 
     name: str
     opcode: str
@@ -47,7 +100,7 @@ class Instruction:
 
     @property
     def is_opaque(self) -> bool:
-        return isinstance(self.operation, Opaque)
+        return self.operation.is_opaque
 
     @property
     def label(self) -> str:
@@ -61,65 +114,29 @@ class Instruction:
         return f"%{self.name} = {self.type} {self.opcode}({operands})"
 
 
+@dataclass(eq=False, repr=False)
 class Computation:
-    """Instructions, each after its operands, with parameters numbered from 0.
+    """Instructions, each after its operands. A `GraphBuilder` makes one.
 
-    `callees` are the computations that the instructions name. `parameter_types` and `result_type`
-    have the layouts that a caller sees, which a module's header may declare for its entry.
+    `parameter_types` and `result_type` have the layouts that a caller sees, which a module's header
+    may declare for its entry. `depth` is how deep its calls nest, and `inlined_size` the number of
+    its instructions with calls inlined. `flatten` keeps its result in `flattened`.
     """
 
-    def __init__(
-        self,
-        name: str,
-        instructions: Sequence[Instruction],
-        root: Instruction,
-        callees: Sequence["Computation"] = (),
-    ) -> None:
-        self.name = name
-        self.instructions = tuple(instructions)
-        self.root = root
-        self.depth: int = 1 + max([callee.depth for callee in callees]) if callees else 1
-        if self.depth > MAX_NESTING:
-            raise LimitError(f"the calls from %{name} nest more than {MAX_NESTING} deep")
-        self.inlined_size: int = len(instructions)
-        numbered: dict[int, Instruction] = {}
-        for instruction in instructions:
-            operation = instruction.operation
-            if isinstance(operation, Parameter):
-                numbered[operation.number] = instruction
-            elif isinstance(operation, Call):
-                self.inlined_size += operation.body.inlined_size
-        self.parameters = tuple([numbered[number] for number in sorted(numbered)])
-        self.parameter_types = tuple([parameter.type for parameter in self.parameters])
-        self.result_type = root.type
+    name: str
+    instructions: tuple[Instruction, ...]
+    root: Instruction
+    parameters: tuple[Instruction, ...]
+    parameter_types: tuple[Type, ...]
+    result_type: Type
+    depth: int
+    inlined_size: int
+    flattened: Any = None
+
+    def __getstate__(self) -> dict[str, Any]:
+        # Pickle would recurse along the whole length of the flat graph.
+        return {**self.__dict__, "flattened": None}
 
     def __repr__(self) -> str:
         parameters = ", ".join(f"{p.name}: {p.type}" for p in self.parameters)
         return f"%{self.name} ({parameters}) -> {self.root.type}"
-
-
-def isolated(instruction: Instruction) -> Computation:
-    """The computation that applies one instruction to parameters."""
-    parameters = tuple(
-        Instruction(x.name, "parameter", Parameter(number), x.type, (), x.line, x.source)
-        for number, x in enumerate(instruction.operands)
-    )
-    root = replace(instruction, operands=parameters)
-    return Computation(instruction.name, (*parameters, root), root)
-
-
-@contextmanager
-def collector_paused() -> Iterator[None]:
-    """For building a graph, which the cycle collector would walk many times and find all alive."""
-    if not gc.isenabled():
-        yield
-        return
-    gc.disable()
-    try:
-        yield
-    finally:
-        if gc.get_count()[0] > _MANY_OBJECTS and not gc.get_freeze_count():
-            # This moves them to the oldest generation without the two walks that lead there.
-            gc.freeze()
-            gc.unfreeze()
-        gc.enable()

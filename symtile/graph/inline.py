@@ -1,13 +1,14 @@
-"""Flattens calls, fusions and tuples away, leaving a graph whose every node is one array."""
+"""Flattens calls, tuples and batch norms away, leaving a graph whose every node is one array."""
 
-import weakref
 from collections.abc import Container, Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple, cast
 
 from symtile.errors import LimitError
+from symtile.graph import batch_norms
 from symtile.graph import operations as ops
-from symtile.graph.graph import Computation, Instruction, isolated
+from symtile.graph.builder import isolated
+from symtile.graph.graph import Computation, Instruction, TileRule
 from symtile.graph.types import ArrayType, TupleType
 
 MAX_INLINED_INSTRUCTIONS = 2_000_000
@@ -33,6 +34,18 @@ class Value:
         return self.instruction.operation
 
     @property
+    def operand_types(self) -> tuple[ArrayType, ...]:
+        """As the instruction has them, with the layouts that a bitcast goes by.
+
+        Past a call, the operands' own types may have other layouts.
+        """
+        return tuple(self.instruction.operand_types[: len(self.operands)])
+
+    @property
+    def tile_rule(self) -> TileRule | None:
+        return self.operation.tile_rule(self.type, self.operand_types)
+
+    @property
     def name(self) -> str:
         """The instruction's name, with the leaf where its result is a tuple."""
         is_tuple = isinstance(self.instruction.type, TupleType)
@@ -49,21 +62,21 @@ class FlatGraph(NamedTuple):
     outputs: tuple[Value, ...]
 
 
-_graphs: weakref.WeakKeyDictionary[Computation, FlatGraph] = weakref.WeakKeyDictionary()
-
-
 def flatten(computation: Computation) -> FlatGraph:
     """The computation with every call inlined. Loops and reducers keep their bodies."""
-    if computation not in _graphs:
+    if computation.flattened is None:
         inliner = _Inliner(computation)
         results = inliner.results(computation, inliner.arguments)[computation.root]
         outputs = tuple(map(inliner.laid_out, results, computation.result_type.leaves))
-        _graphs[computation] = FlatGraph(_joined(inliner.arguments), outputs)
-    return _graphs[computation]
+        computation.flattened = FlatGraph(_joined(inliner.arguments), outputs)
+    return cast(FlatGraph, computation.flattened)
 
 
 def flatten_root(computation: Computation) -> tuple[list[tuple[Value, ...]], tuple[Value, ...]]:
-    """The arrays of each operand of the root, and its results. Each use of an array is a copy."""
+    """The arrays of each operand of the root, and its results.
+
+    Each operand is a copy of its own, so that the two operands of `add(x, x)` can be told apart.
+    """
     inliner, root = _Inliner(computation), computation.root
     results = inliner.results(computation, inliner.arguments)
     operands = [
@@ -80,7 +93,7 @@ def flatten_root(computation: Computation) -> tuple[list[tuple[Value, ...]], tup
 
 
 def ancestors(values: Iterable[Value], known: Container[Value] = ()) -> list[Value]:
-    """The values and all that they depend on, operands first. It looks behind none `known`."""
+    """The values and all that they depend on, operands first. The search stops at `known`."""
     seen = set(values)
     pending = list(seen)
     while pending:
@@ -128,7 +141,7 @@ class _Inliner:
         stored = value.type._replace(layout=declared.layout)
         if not isinstance(value.operation, ops.Parameter | ops.Bitcast):
             return replace(value, type=stored)
-        # An input lies where it lies, and a bitcast's layout says which element goes where.
+        # An input's layout is the caller's, and a bitcast's decides its values. So copy them.
         x = replace(value.instruction, type=value.type)
         copy = Instruction(f"{value.name}.copy", "copy", ops.Copy(), stored, (x,), x.line, x.source)
         return self.values(copy, (value,))[0]
@@ -144,6 +157,9 @@ class _Inliner:
                     result = arguments[number]
                 case ops.Call(callee):
                     result = self.results(callee, operands)[callee.root]
+                case ops.BatchNorm() as norm:
+                    steps = batch_norms.expanded(norm, instruction)
+                    result = self.results(steps, operands)[steps.root]
                 case ops.Tuple():
                     result = _joined(operands)
                 case ops.GetTupleElement(index):

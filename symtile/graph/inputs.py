@@ -10,6 +10,7 @@ from symtile.dtypes import ELEMENTS, Array, element_of
 from symtile.errors import ArgumentError, ArgumentTypeError, UnsupportedError
 from symtile.graph.inline import Value
 from symtile.graph.reference.elements import convert, native
+from symtile.text import counted
 
 _GENERALITY = {"token": 0, "pred": 0, "unsigned": 1, "signed": 1, "float": 2, "complex": 3}
 
@@ -20,7 +21,7 @@ def bind(inputs: Sequence[Value], args: Sequence[Any]) -> dict[Value, Array]:
     if len(args) != len(inputs):
         expected = ", ".join(f"{value.name}: {value.type}" for value in inputs)
         raise ArgumentError(
-            f"the program takes {len(inputs)} array{'s' * (len(inputs) != 1)}, not {len(args)}",
+            f"the program takes {counted(len(inputs), 'array')}, not {len(args)}",
             fix=f"pass ({expected:.400})",
         )
     return {value: _as_input(value, arg) for value, arg in zip(inputs, args, strict=True)}

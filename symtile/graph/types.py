@@ -2,6 +2,7 @@
 
 import itertools
 import math
+from collections.abc import Sequence
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -9,7 +10,7 @@ import numpy as np
 from symtile.arguments import Shape
 from symtile.dtypes import ELEMENTS, Kind, dtype_of
 from symtile.errors import LimitError
-from symtile.indexing import Layout
+from symtile.indexing import Layout, physical_shape
 
 MAX_RANK = 32
 MAX_ELEMENTS = 2**63 - 1
@@ -49,6 +50,11 @@ class ArrayType(NamedTuple):
     def stored_bits(self) -> int:
         """What one element takes in memory: the layout's `E(n)`, or else `bits`."""
         return (self.layout and self.layout.element_bits) or self.bits
+
+    @property
+    def buffer_bits(self) -> int:
+        """The size of the whole array in memory, with its layout's padding, at `bits` each."""
+        return math.prod(physical_shape(self.shape, self.layout)) * self.bits
 
     @property
     def dtype(self) -> np.dtype[Any]:
@@ -108,3 +114,28 @@ class TupleType:
 
 
 Type: TypeAlias = ArrayType | TupleType
+
+
+def same_element(a: ArrayType, b: ArrayType) -> bool:
+    """XLA's passes may leave floats of mixed precision, so all floats count as one type."""
+    return a.element == b.element or a.kind == b.kind == "float"
+
+
+def agree(a: Type, b: Type) -> bool:
+    """Whether two types are the same but for layouts and precision."""
+    if a is b:
+        return True
+    if isinstance(a, ArrayType) and isinstance(b, ArrayType):
+        return a.shape == b.shape and same_element(a, b)
+    if isinstance(a, TupleType) and isinstance(b, TupleType):
+        return len(a.items) == len(b.items) and all(map(agree, a.items, b.items))
+    return False
+
+
+def one_or_tuple(types: Sequence[ArrayType]) -> Type:
+    """The result of a variadic operation."""
+    return types[0] if len(types) == 1 else TupleType(tuple(types))
+
+
+def scalars(types: Sequence[ArrayType]) -> list[ArrayType]:
+    return [ArrayType(array.element, ()) for array in types]

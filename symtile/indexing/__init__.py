@@ -19,7 +19,6 @@ from symtile.indexing.layouts import (
     to_physical,
 )
 from symtile.indexing.movement import (
-    Padding,
     broadcast,
     concatenate,
     elementwise,
@@ -31,7 +30,8 @@ from symtile.indexing.movement import (
     transpose,
 )
 from symtile.indexing.packing import pack, packed_shape, unpack
-from symtile.indexing.reductions import WindowAxis, convolution, dot, reduce, reduce_window
+from symtile.indexing.reductions import convolution, dot, reduce, reduce_window
+from symtile.indexing.shapes import Padding, WindowAxis
 
 __all__ = [
     "Layout",

@@ -8,8 +8,9 @@ from collections.abc import Sequence
 
 from symtile.affine import Expr, IndexingMap, Kind, Var, as_expr, dims_of
 from symtile.arguments import Ints, Shape, as_axes, as_int, as_ints, as_shape
-from symtile.errors import ArgumentError
-from symtile.indexing.common import inside, other_axes, placed, require_equal, require_fit
+from symtile.indexing import shapes as shape_of
+from symtile.indexing.common import inside
+from symtile.indexing.shapes import other_axes, require_slice_fits
 
 
 def dynamic_slice(shape: Ints, sizes: Ints) -> IndexingMap:
@@ -61,32 +62,19 @@ def gather(
     (rt0, d1) (d0, s0)
     """
     shape, indices = as_shape(shape), as_shape(indices_shape, "indices_shape")
-    rank = len(shape)
-    sizes = _as_slice_sizes(slice_sizes, "slice_sizes", shape)
+    rank, sizes = len(shape), as_ints(slice_sizes, "slice_sizes")
+    collapsed = as_axes(collapsed_slice_dims, "collapsed_slice_dims", rank)
+    started = as_axes(start_index_map, "start_index_map", rank)
     batching = as_axes(operand_batching_dims, "operand_batching_dims", rank)
-    collapsed = _apart(collapsed_slice_dims, "collapsed_slice_dims", batching, rank)
-    started = _apart(start_index_map, "start_index_map", batching, rank)
-    if any(sizes[axis] > 1 for axis in collapsed + batching):
-        raise ArgumentError(f"slice_sizes {sizes} must be 1 on collapsed and batching axes")
-    vector_axis = as_int(index_vector_dim, "index_vector_dim", minimum=0)
-    if vector_axis > len(indices):
-        raise ArgumentError(f"index_vector_dim {vector_axis} is past the indices' shape {indices}")
-    require_equal("start_index_map and an index", [len(started)], [(*indices, 1)[vector_axis]])
     paired = as_axes(start_indices_batching_dims, "start_indices_batching_dims", len(indices))
-    if vector_axis in paired:
-        raise ArgumentError(f"axis {vector_axis} of the indices is both batch and index vector")
-    require_equal("the batching axes", [shape[a] for a in batching], [indices[a] for a in paired])
-
+    vector_axis = as_int(index_vector_dim, "index_vector_dim")
     batch_axes = other_axes(len(indices), [vector_axis])
     sliced = other_axes(rank, collapsed + batching)
-    out_rank = len(batch_axes) + len(sliced)
-    offset_axes = as_axes(
-        as_ints(offset_dims, "offset_dims", length=len(sliced)), "offset_dims", out_rank
-    )
-    out_batch_axes = other_axes(out_rank, offset_axes)
-    extents = [*[sizes[axis] for axis in sliced], *[indices[axis] for axis in batch_axes]]
-    dims = dims_of(placed(offset_axes + out_batch_axes, extents))
+    offset_axes = as_axes(offset_dims, "offset_dims", len(batch_axes) + len(sliced))
+    attributes = offset_axes, collapsed, started, vector_axis, sizes, batching, paired
+    dims = dims_of(shape_of.gather(shape, indices, *attributes))
 
+    out_batch_axes = other_axes(len(dims), offset_axes)
     batch = {axis: dims[out] for axis, out in zip(batch_axes, out_batch_axes, strict=True)}
     starts = _starts(shape, sizes, started)
     index: list[Expr] = [as_expr(0)] * rank
@@ -103,13 +91,6 @@ def _starts(shape: Shape, sizes: Shape, axes: Sequence[int]) -> tuple[Var, ...]:
 
 
 def _as_slice_sizes(values: Ints, name: str, shape: Shape) -> Shape:
-    sizes = as_shape(values, name, rank=len(shape))
-    require_fit(name, sizes, shape)
+    sizes = as_ints(values, name)
+    require_slice_fits(shape, sizes)
     return sizes
-
-
-def _apart(values: Ints, name: str, batching: tuple[int, ...], rank: int) -> tuple[int, ...]:
-    axes = as_axes(values, name, rank)
-    if shared := set(axes) & set(batching):
-        raise ArgumentError(f"axis {min(shared)} is in both {name} and operand_batching_dims")
-    return axes

@@ -9,9 +9,10 @@ from typing import NamedTuple
 from symtile.affine import IndexingMap
 from symtile.arguments import Ints, Shape, as_int, as_ints, as_permutation, as_shape
 from symtile.errors import ArgumentError, LimitError, ParseError, UnsupportedError
-from symtile.indexing.common import as_list, placed
+from symtile.indexing.common import as_list
 from symtile.indexing.movement import reshape, transpose
 from symtile.indexing.packing import pack, packed_shape, unpack
+from symtile.indexing.shapes import placed
 
 MAX_TILINGS = 16
 
@@ -60,17 +61,18 @@ class Layout(NamedTuple):
         def listed(numbers: tuple[int, ...]) -> str:
             return ",".join("*" if n == _MERGE else str(n) for n in numbers)
 
-        details = "T" * bool(self.tiles) + "".join(f"({listed(tile)})" for tile in self.tiles)
+        details = "".join(f"({listed(tile)})" for tile in self.tiles)
+        details = f"T{details}" if details else ""
         details += f"L({self.tail_alignment})" if self.tail_alignment != 1 else ""
         details += f"E({self.element_bits})" if self.element_bits else ""
         details += self.unsupported
-        return f"{{{listed(self.minor_to_major)}{':' * bool(details)}{details}}}"
+        return f"{{{listed(self.minor_to_major)}{':' if details else ''}{details}}}"
 
 
 LayoutLike = Layout | str | Ints | None
 
 
-class _Step(NamedTuple):
+class _ShapeChange(NamedTuple):
     """A change of shape, as ways to build the maps from the old index to the new and back."""
 
     forward: Callable[[], IndexingMap]
@@ -83,7 +85,7 @@ def physical_shape(shape: Ints, layout: LayoutLike) -> Shape:
     >>> physical_shape((20, 256), "T(8,128)(2,1)")
     (3, 2, 4, 128, 2, 1)
     """
-    return _Buffer(shape, layout).shape
+    return _PhysicalArray(shape, layout).shape
 
 
 def to_physical(shape: Ints, layout: LayoutLike) -> IndexingMap:
@@ -92,7 +94,7 @@ def to_physical(shape: Ints, layout: LayoutLike) -> IndexingMap:
     >>> print(to_physical((4, 6), "{0,1}"))
     (d0, d1) -> (d0 + d1 * 4), domain: d0 in [0, 3], d1 in [0, 5]
     """
-    buffer = _Buffer(shape, layout)
+    buffer = _PhysicalArray(shape, layout)
     buffer.reshape((math.prod(buffer.shape),))
     return _chain(buffer.forward(), buffer.shape)
 
@@ -103,7 +105,7 @@ def from_physical(shape: Ints, layout: LayoutLike) -> IndexingMap:
     >>> print(from_physical((4, 6), "{0,1}"))
     (d0) -> (d0 mod 4, d0 floordiv 4), domain: d0 in [0, 23]
     """
-    buffer = _Buffer(shape, layout)
+    buffer = _PhysicalArray(shape, layout)
     buffer.reshape((math.prod(buffer.shape),))
     return _chain(buffer.backward(), buffer.shape)
 
@@ -116,7 +118,7 @@ def bitcast(
     >>> print(bitcast((4, 6), (6, 4), "{1,0}", "{0,1}"))
     (d0, d1) -> (d1, d0), domain: d0 in [0, 5], d1 in [0, 3]
     """
-    source, target = _Buffer(shape, layout), _Buffer(out_shape, out_layout)
+    source, target = _PhysicalArray(shape, layout), _PhysicalArray(out_shape, out_layout)
     if math.prod(source.shape) != math.prod(target.shape):
         raise ArgumentError(
             "the two sides of a bitcast must fill the same memory",
@@ -126,12 +128,12 @@ def bitcast(
     return _chain(target.forward() + source.backward(), source.shape)
 
 
-class _Buffer:
+class _PhysicalArray:
     """The shape of an array in memory, and the steps that lead there from its logical shape."""
 
     def __init__(self, shape: Ints, layout: LayoutLike) -> None:
         self.shape = as_shape(shape)
-        self.steps: list[_Step] = []
+        self.steps: list[_ShapeChange] = []
         layout = as_layout(layout, len(self.shape))
         self.transpose(layout.minor_to_major[::-1])
         for tile in layout.with_tail_as_tile().tiles:
@@ -154,7 +156,7 @@ class _Buffer:
 
     def _add(self, shape: Shape, *maps: Callable[[], IndexingMap]) -> None:
         self.shape = shape
-        self.steps.append(_Step(*maps))
+        self.steps.append(_ShapeChange(*maps))
 
     def forward(self) -> list[IndexingMap]:
         return [step.forward() for step in self.steps]

@@ -1,21 +1,13 @@
 """Rules for operations whose output elements each copy one element, at a static place."""
 
-import math
 from collections.abc import Iterable, Iterator
-from typing import NamedTuple
 
 from symtile.affine import Expr, ExprLike, IndexingMap, dims_of, simplify, weighted_sum
-from symtile.arguments import Ints, Shape, as_axes, as_ints, as_permutation, as_shape
+from symtile.arguments import Ints, Shape, as_axes, as_ints, as_shape
 from symtile.errors import ArgumentError
-from symtile.indexing.common import as_list, other_axes, placed, require_equal, require_fit
-
-
-class Padding(NamedTuple):
-    """Elements added before, after and between those of an axis. Negative edges cut."""
-
-    low: int
-    high: int
-    interior: int = 0
+from symtile.indexing import shapes as shape_of
+from symtile.indexing.common import as_list
+from symtile.indexing.shapes import Padding, dilated, placed
 
 
 def elementwise(shape: Ints, out_shape: Ints | None = None) -> IndexingMap:
@@ -38,17 +30,10 @@ def broadcast(shape: Ints, out_shape: Ints, axes: Ints) -> IndexingMap:
     (d0, d1) -> (d1), domain: d0 in [0, 1], d1 in [0, 2]
     """
     shape, out = as_shape(shape), as_shape(out_shape, "out_shape")
-    dims = dims_of(out)
-    index: list[ExprLike] = []
-    targets = as_axes(as_ints(axes, "axes", length=len(shape)), "axes", len(out))
-    for extent, axis in zip(shape, targets, strict=True):
-        if extent not in (1, out[axis]):
-            raise ArgumentError(
-                f"cannot broadcast {shape} to {out}",
-                cause=f"axis {axis} of the output has size {out[axis]}, not {extent}",
-            )
-        index.append(dims[axis] if extent == out[axis] else 0)
-    return IndexingMap(dims, index)
+    axes = as_axes(axes, "axes", len(out))
+    dims = dims_of(shape_of.broadcast(shape, out, axes))
+    pairs = zip(shape, axes, strict=True)
+    return IndexingMap(dims, [dims[axis] if extent == out[axis] else 0 for extent, axis in pairs])
 
 
 def iota(shape: Ints, axis: int) -> IndexingMap:
@@ -68,8 +53,8 @@ def transpose(shape: Ints, permutation: Ints) -> IndexingMap:
     (d0, d1) -> (d1, d0), domain: d0 in [0, 2], d1 in [0, 1]
     """
     shape = as_shape(shape)
-    axes = as_permutation(permutation, "permutation", len(shape))
-    dims = dims_of([shape[axis] for axis in axes])
+    axes = as_axes(permutation, "permutation", len(shape))
+    dims = dims_of(shape_of.transpose(shape, axes))
     return IndexingMap(dims, placed(axes, dims))
 
 
@@ -91,13 +76,9 @@ def slice(shape: Ints, starts: Ints, limits: Ints, strides: Ints | None = None) 
     (d0) -> (d0 * 3 + 1), domain: d0 in [0, 2]
     """
     shape = as_shape(shape)
-    rank = len(shape)
-    first, stops = as_shape(starts, "starts", rank=rank), as_shape(limits, "limits", rank=rank)
-    steps = as_ints((1,) * rank if strides is None else strides, "strides", length=rank, minimum=1)
-    require_fit("limits", stops, shape)
-    if any(start > stop for start, stop in zip(first, stops, strict=True)):
-        raise ArgumentError(f"starts {first} lie past limits {stops}", fix="use `reverse` to flip")
-    dims = dims_of([-((a - b) // step) for a, b, step in zip(first, stops, steps, strict=True)])
+    first, stops = as_ints(starts, "starts"), as_ints(limits, "limits")
+    steps = (1,) * len(shape) if strides is None else as_ints(strides, "strides")
+    dims = dims_of(shape_of.slice(shape, first, stops, steps))
     return IndexingMap(dims, [a + step * d for a, step, d in zip(first, steps, dims, strict=True)])
 
 
@@ -111,13 +92,10 @@ def concatenate(shapes: Iterable[Ints], axis: int) -> tuple[IndexingMap, ...]:
     parts = [as_shape(shape, "each of shapes") for shape in as_list(shapes, "shapes")]
     if not parts:
         raise ArgumentError("shapes is empty", fix="concatenate at least one array")
-    rank = len(parts[0])
-    (axis,) = as_axes([axis], "axis", rank)
-    others = other_axes(rank, [axis])
+    (axis,) = as_axes([axis], "axis", len(parts[0]))
+    shape_of.concatenate(parts, axis)
     maps, start = [], 0
     for shape in parts:
-        as_shape(shape, "each of shapes", rank=rank)
-        require_equal("the other axes", [parts[0][a] for a in others], [shape[a] for a in others])
         dims = list(dims_of(shape))
         dims[axis] = dims[axis].within(start, start + shape[axis] - 1)
         maps.append(IndexingMap(dims, [d - d.lower for d in dims]))
@@ -134,14 +112,11 @@ def pad(shape: Ints, padding: Iterable[Ints]) -> IndexingMap:
     (d0) -> ((d0 - 1) floordiv 2), domain: d0 in [1, 5], (d0 - 1) mod 2 in [0, 0]
     """
     shape = as_shape(shape)
+    entries = [_as_padding(entry) for entry in as_list(padding, "padding")]
+    shape_of.pad(shape, entries)
     dims, index, constraints = [], [], []
-    for d, entry in zip(
-        dims_of(shape), as_list(padding, "padding", length=len(shape)), strict=True
-    ):
-        low, high, interior = _as_padding(entry)
-        span = d.extent + max(d.upper, 0) * interior
-        if low + span + high < 0:
-            raise ArgumentError(f"padding {(low, high)} cuts more than all of axis {d.index}")
+    for d, (low, high, interior) in zip(dims_of(shape), entries, strict=True):
+        span = dilated(d.extent, interior + 1)
         position = d.within(max(low, 0), low + span + min(high, 0) - 1)
         dims.append(position)
         index.append((position - low) // (interior + 1))
@@ -152,10 +127,10 @@ def pad(shape: Ints, padding: Iterable[Ints]) -> IndexingMap:
 
 def _as_padding(entry: Ints) -> Padding:
     numbers = as_ints(entry, "each entry of padding")
-    if len(numbers) not in (2, 3) or min(numbers[2:], default=0) < 0:
+    if len(numbers) not in (2, 3):
         raise ArgumentError(
             f"{numbers} is not the padding of an axis",
-            fix="pass (low, high) or (low, high, interior), with interior at least 0",
+            fix="pass (low, high) or (low, high, interior)",
         )
     return Padding(*numbers)
 
@@ -169,12 +144,7 @@ def reshape(shape: Ints, out_shape: Ints) -> IndexingMap:
     (d0, d1) -> (d0 floordiv 3, d0 mod 3, d1), domain: d0 in [0, 5], d1 in [0, 3]
     """
     shape, out = as_shape(shape), as_shape(out_shape, "out_shape")
-    if math.prod(shape) != math.prod(out):
-        raise ArgumentError(
-            f"cannot reshape {shape} to {out}",
-            cause=f"they hold {math.prod(shape)} and {math.prod(out)} elements",
-        )
-    dims = dims_of(out)
+    dims = dims_of(shape_of.reshape(shape, out))
     if shape == out:
         return IndexingMap(dims, dims)
     index: list[ExprLike] = [0] * len(shape)
@@ -183,10 +153,9 @@ def reshape(shape: Ints, out_shape: Ints) -> IndexingMap:
         for axis in out_axes:
             flat.append((dims[axis], stride))
             stride *= out[axis]
-        for axis, e in zip(
-            axes, _digits(weighted_sum(flat), [shape[a] for a in axes]), strict=True
-        ):
-            index[axis] = e
+        digits = _digits(weighted_sum(flat), [shape[axis] for axis in axes])
+        for axis, digit in zip(axes, digits, strict=True):
+            index[axis] = digit
     return IndexingMap(dims, index)
 
 

@@ -5,7 +5,9 @@ from typing import NamedTuple
 from symtile.affine import Expr, IndexingMap, dims_of
 from symtile.arguments import Ints, Shape, as_axes, as_ints, as_permutation, as_shape
 from symtile.errors import ArgumentError
-from symtile.indexing.common import inside, placed
+from symtile.indexing.common import inside
+from symtile.indexing.shapes import placed
+from symtile.integers import ceil_div
 
 
 class _Packing(NamedTuple):
@@ -15,7 +17,7 @@ class _Packing(NamedTuple):
 
     @property
     def packed_shape(self) -> Shape:
-        outer = [-(-self.shape[axis] // self.tiles.get(axis, 1)) for axis in self.outer_axes]
+        outer = [ceil_div(self.shape[axis], self.tiles.get(axis, 1)) for axis in self.outer_axes]
         return (*outer, *self.tiles.values())
 
 

@@ -9,7 +9,7 @@ from symtile.arguments import Ints, as_shape
 from symtile.dtypes import SHARED_NAMES, as_dtype, element_of
 from symtile.errors import ArgumentError
 from symtile.graph import operations as ops
-from symtile.graph.graph import Computation, Instruction
+from symtile.graph.builder import GraphBuilder
 from symtile.graph.types import ArrayType
 from symtile.indexing.common import as_list
 from symtile.program.program import Program
@@ -43,22 +43,17 @@ def from_contraction(
     maps = [as_map(m, "from_contraction") for m in as_list(maps, "maps")]
     shapes = as_list(shapes, "shapes")
     element, result_shape = element_of(as_dtype(dtype)), as_shape(out_shape, "out_shape")
+    if not maps or len(maps) != len(shapes):
+        raise ArgumentError(f"{len(maps)} maps do not pair with {len(shapes)} shapes")
+    builder, result = GraphBuilder(name), ArrayType(element, result_shape)
     types = {f"x{n}": ArrayType(element, as_shape(shape)) for n, shape in enumerate(shapes)}
-    if not maps or len(maps) != len(types):
-        raise ArgumentError(f"{len(maps)} maps do not pair with {len(types)} shapes")
-    for m, x in zip(maps, types.values(), strict=True):
-        if (len(m.dims), len(m.results)) != (len(result_shape), x.rank):
-            raise ArgumentError(f"{m} does not map the shape {result_shape} to {x.shape}")
-        if (m.ranges, m.runtime) != (maps[0].ranges, maps[0].runtime):
-            raise ArgumentError(f"{m} and {maps[0]} differ in their range or runtime variables")
     types |= {maps[0].variable_names[v]: ArrayType("s64", ()) for v in maps[0].runtime}
-    parameters = tuple(
-        Instruction(label, "parameter", ops.Parameter(number), x)
-        for number, (label, x) in enumerate(types.items())
-    )
-    operation = ops.Contraction(tuple(_on_shape(m, result_shape) for m in maps))
-    root = Instruction(name, "contraction", operation, ArrayType(element, result_shape), parameters)
-    return Program(Computation(name, (*parameters, root), root))
+    parameters = tuple(builder.parameter(x, label) for label, x in types.items())
+    # The maps are checked as they were given, so that a message quotes the user's own.
+    ops.Contraction(tuple(maps), result).result_type(list(types.values()))
+    operation = ops.Contraction(tuple(_on_shape(m, result_shape) for m in maps), result)
+    builder.add(operation, parameters, name=name)
+    return Program(builder.finish())
 
 
 def from_map(

@@ -14,7 +14,8 @@ from symtile.analysis.root_operands import operand_accesses
 from symtile.arguments import as_int
 from symtile.dtypes import Array
 from symtile.errors import ArgumentError, UnsupportedError
-from symtile.graph.graph import Computation, Instruction, isolated
+from symtile.graph.builder import isolated
+from symtile.graph.graph import Computation, Instruction
 from symtile.graph.inline import Value, ancestors, flatten
 from symtile.graph.inputs import bind
 from symtile.graph.reference import computing, evaluate
@@ -137,7 +138,7 @@ class Module(Program):
 
 
 class Modules(Module):
-    """The modules of a text that has several. It stands for none of them, so one must be picked.
+    """The modules of a text that has several. One must be picked before anything is run.
 
     `modules["name"]` is a module, and `modules["name/fusion"]` a fusion or computation of it.
     A name that comes again gets a number: `jit_f`, `jit_f#2`.

@@ -11,7 +11,7 @@ import jax.numpy as jnp
 from jax import lax
 
 from symtile import from_jax, load_hlo
-from symtile.graph.functions import FUNCTIONS
+from symtile.graph.operations import FUNCTIONS
 from tests.graph.instructions import (
     assert_identical,
     module_text,

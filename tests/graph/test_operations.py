@@ -139,8 +139,12 @@ def test_a_batch_norm_reads_only_the_features_of_its_tile():
     x, scale = np.ones((4, 6, 5), np.float32), np.ones(6, np.float32)
     module = program("batch-norm-training(p0, p1, p1), epsilon=0.1, feature_index=1", x, scale)
     reads = module.analyze(0).reads((2, 3, 1), (1, 1, 1))
-    assert [str(box) for (box,) in reads] == ["[0:4, 3:6, 0:5]", "[3:6]"]
-    assert module.analyze(1).reads((3,), (1,)) == [reads[0], []]
+    own, batch = "[2:4, 3:6, 1:2]", "[0:4, 3:6, 0:5]"
+    assert [set(map(str, boxes)) for boxes in reads] == [{own, batch}, {"[3:6]"}]
+    assert [set(map(str, boxes)) for boxes in module.analyze(1).reads((3,), (1,))] == [
+        {batch},
+        set(),
+    ]
 
 
 # Composing the maps x -> a x + b is associative, but not commutative.

@@ -1,5 +1,5 @@
-"""Reads XLA's HLO text into a program. Only `from_jax` needs JAX."""
+"""Reads XLA's HLO text into a program."""
 
-from symtile.frontends.hlo.loading import from_jax, load_hlo, read_hlo
+from symtile.frontends.hlo.loading import load_hlo, read_hlo
 
-__all__ = ["from_jax", "load_hlo", "read_hlo"]
+__all__ = ["load_hlo", "read_hlo"]

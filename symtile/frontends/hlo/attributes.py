@@ -2,18 +2,16 @@
 
 import functools
 import re
-from collections.abc import Callable, Mapping, Sequence
-from typing import Literal, TypeAlias
+from collections.abc import Callable, Mapping
+from typing import Literal
 
+from symtile.caches import bounded_cache
 from symtile.errors import ArgumentError
 from symtile.frontends.hlo.type_syntax import integer, integers
 from symtile.graph import operations as ops
-from symtile.graph.functions import FUNCTIONS
 from symtile.graph.graph import Computation
+from symtile.graph.types import ArrayType, TupleType, Type
 from symtile.indexing import Padding, WindowAxis
-
-Built: TypeAlias = tuple[ops.Operation, Sequence[Computation]]
-"""An operation, and the computations that it names."""
 
 # Custom calls that only annotate their operand.
 _ANNOTATIONS = (
@@ -32,12 +30,37 @@ _SLICES = re.compile(rf"(?:{_SLICE.pattern}(?:,|$))*")
 
 
 class Attributes:
-    """An instruction's attributes, by name. `callees` collects the computations they name."""
+    """An instruction's attributes by name, and its declared type.
 
-    def __init__(self, texts: Mapping[str, str], computations: Mapping[str, Computation]) -> None:
+    `used_type` says whether the type was asked for. If not, the operation serves any type.
+    """
+
+    def __init__(
+        self,
+        texts: Mapping[str, str],
+        computations: Mapping[str, Computation],
+        declared: Type | None,
+    ) -> None:
         self._texts = texts
         self._computations = computations
-        self.callees: list[Computation] = []
+        self._declared = declared
+        self.used_type = False
+
+    def declared(self) -> Type | None:
+        self.used_type = True
+        return self._declared
+
+    def type(self) -> Type:
+        return written(self.declared())
+
+    def array(self) -> ArrayType:
+        declared = self.type()
+        if isinstance(declared, TupleType):
+            raise ArgumentError(f"its result must be an array, not the tuple {declared}")
+        return declared
+
+    def element(self) -> str | None:
+        return self.array().element if self.declared() else None
 
     def __contains__(self, name: str) -> bool:
         return name in self._texts
@@ -75,9 +98,7 @@ class Attributes:
                     f"no computation named {callee!r:.80} is defined before it",
                     fix="define each computation before its callers; calls cannot form a cycle",
                 )
-        found = tuple(self._computations[callee] for callee in names)
-        self.callees += found
-        return found
+        return tuple(self._computations[callee] for callee in names)
 
     def computation(self, name: str) -> Computation:
         first, *others = self.computations(name)
@@ -101,6 +122,12 @@ class Attributes:
         )
 
 
+def written(declared: Type | None) -> Type:
+    if declared is None:
+        raise ArgumentError("its type does not follow from its operands, so it must be written")
+    return declared
+
+
 def _window_axis(fields: Mapping[str, str]) -> WindowAxis:
     low, high, _ = _padding(fields.get("pad", "0_0"))
     return WindowAxis(
@@ -114,7 +141,7 @@ def _window_axis(fields: Mapping[str, str]) -> WindowAxis:
     )
 
 
-@functools.lru_cache(maxsize=4096)
+@bounded_cache(4096)
 def _padding(text: str) -> Padding:
     amounts = integers(text, "_")
     if len(amounts) not in (2, 3):
@@ -155,12 +182,18 @@ def _convolution(a: Attributes) -> ops.Convolution:
         _labelled_axes(output, "bf"),
         a.integer("feature_group_count", "1"),
         a.integer("batch_group_count", "1"),
+        a.element(),
     )
 
 
 def _dot(a: Attributes) -> ops.Dot:
-    parts = ("lhs_contracting", "rhs_contracting", "lhs_batch", "rhs_batch")
-    return ops.Dot(*(a.integers(f"{part}_dims", "") for part in parts))
+    return ops.Dot(
+        a.integers("lhs_contracting_dims", ""),
+        a.integers("rhs_contracting_dims", ""),
+        a.integers("lhs_batch_dims", ""),
+        a.integers("rhs_batch_dims", ""),
+        a.element(),
+    )
 
 
 def _ragged_dot(a: Attributes) -> ops.RaggedDot:
@@ -181,7 +214,17 @@ def _batch_norm(kind: Literal["inference", "training", "grad"], a: Attributes) -
 
 def _scan(a: Attributes) -> ops.Scan:
     axis, carries = a.integer("dimensions"), a.integer("num_carries")
-    return ops.Scan(axis, carries, a.flag("is_reverse"), a.computation("to_apply"))
+    gives_tuple = isinstance(a.declared(), TupleType)
+    return ops.Scan(axis, carries, a.flag("is_reverse"), a.computation("to_apply"), gives_tuple)
+
+
+def _top_k(a: Attributes) -> ops.TopK:
+    """Without the attribute `k`, as in the custom call, the result's last axis gives it."""
+    largest = a.flag("largest", "true")
+    if "k" in a:
+        return ops.TopK(a.integer("k"), largest)
+    leaves = a.type().leaves
+    return ops.TopK(leaves[0].shape[-1] if leaves and leaves[0].rank else 0, largest)
 
 
 def _gather(a: Attributes) -> ops.Gather:
@@ -232,10 +275,16 @@ def _lapack_call(routine: str, config: str) -> ops.Operation | None:
 def _custom_call(a: Attributes) -> ops.Operation:
     target = a.text("custom_call_target", "")
     if target == "TopK":
-        return ops.TopK()
-    if routine := _LAPACK.fullmatch(target):
-        return _lapack_call(routine[1], a.text("backend_config", "")) or ops.Unknown(target)
-    return ops.Copy() if target in _ANNOTATIONS else ops.Unknown(target)
+        return _top_k(a)
+    if target in _ANNOTATIONS:
+        return ops.Copy()
+    routine = _LAPACK.fullmatch(target)
+    known = _lapack_call(routine[1], a.text("backend_config", "")) if routine else None
+    return known or ops.Unknown(a.type(), target)
+
+
+def _device_id(a: Attributes) -> ops.Unknown:
+    return ops.Unknown(a.declared() or ArrayType("u32", ()))
 
 
 _BUILDERS: dict[str, Callable[[Attributes], ops.Operation]] = {
@@ -245,14 +294,15 @@ _BUILDERS: dict[str, Callable[[Attributes], ops.Operation]] = {
     "batch-norm-grad": functools.partial(_batch_norm, "grad"),
     "batch-norm-inference": functools.partial(_batch_norm, "inference"),
     "batch-norm-training": functools.partial(_batch_norm, "training"),
-    "bitcast": lambda a: ops.Bitcast(),
-    "bitcast-convert": lambda a: ops.BitcastConvert(),
-    "broadcast": lambda a: ops.Broadcast(a.integers("dimensions", "")),
+    "bitcast": lambda a: ops.Bitcast(a.array()),
+    "bitcast-convert": lambda a: ops.BitcastConvert(a.array().element),
+    "broadcast": lambda a: ops.Broadcast(a.array().shape, a.integers("dimensions", "")),
     "call": lambda a: ops.Call(a.computation("to_apply")),
     "cholesky": lambda a: ops.Cholesky(a.flag("lower")),
     "compare": _compare,
     "concatenate": lambda a: ops.Concatenate(a.integer("dimensions")),
     "conditional": _conditional,
+    "convert": lambda a: ops.Convert(a.array().element),
     "convolution": _convolution,
     "copy": lambda a: ops.Copy(),
     "custom-call": _custom_call,
@@ -260,24 +310,24 @@ _BUILDERS: dict[str, Callable[[Attributes], ops.Operation]] = {
     "dot": _dot,
     "dynamic-slice": lambda a: ops.DynamicSlice(a.integers("dynamic_slice_sizes")),
     "dynamic-update-slice": lambda a: ops.DynamicUpdateSlice(),
-    "fft": lambda a: ops.Fft(a.text("fft_type").upper(), a.integers("fft_length")),
+    "fft": lambda a: ops.Fft(a.text("fft_type").upper(), a.integers("fft_length"), a.element()),
     "fusion": lambda a: ops.Call(a.computation("calls")),
     "gather": _gather,
     "get-dimension-size": lambda a: ops.GetDimensionSize(a.integer("dimensions")),
     "get-tuple-element": lambda a: ops.GetTupleElement(a.integer("index")),
-    "iota": lambda a: ops.Iota(a.integer("iota_dimension")),
+    "iota": lambda a: ops.Iota(a.array(), a.integer("iota_dimension")),
     "map": lambda a: ops.Map(a.computation("to_apply")),
     "opt-barrier": lambda a: ops.Copy(),
     "pad": _pad,
-    "partition-id": lambda a: ops.DeviceId(),
+    "partition-id": _device_id,
     "ragged-dot": _ragged_dot,
     "reduce": lambda a: ops.Reduce(a.integers("dimensions"), a.computation("to_apply")),
     "reduce-precision": lambda a: ops.ReducePrecision(
         a.integer("exponent_bits"), a.integer("mantissa_bits")
     ),
     "reduce-window": lambda a: ops.ReduceWindow(a.window(), a.computation("to_apply")),
-    "replica-id": lambda a: ops.DeviceId(),
-    "reshape": lambda a: ops.Reshape(),
+    "replica-id": _device_id,
+    "reshape": lambda a: ops.Reshape(a.array().shape),
     "reverse": lambda a: ops.Reverse(a.integers("dimensions")),
     "scaled-dot": _dot,
     "scan": _scan,
@@ -285,11 +335,11 @@ _BUILDERS: dict[str, Callable[[Attributes], ops.Operation]] = {
     "select-and-scatter": lambda a: ops.SelectAndScatter(
         a.window(), a.computation("select"), a.computation("scatter")
     ),
-    "set-dimension-size": lambda a: ops.SetDimensionSize(),
+    "set-dimension-size": lambda a: ops.Unknown(None),  # an axis `<=n` counts as `n`
     "slice": _slice,
     "sort": lambda a: ops.Sort(a.integer("dimensions"), a.computation("to_apply")),
-    "stochastic-convert": lambda a: ops.StochasticConvert(),
-    "topk": lambda a: ops.TopK(a.flag("largest", "true"), a.integer("k") if "k" in a else None),
+    "stochastic-convert": lambda a: ops.StochasticConvert(a.array().element),
+    "topk": _top_k,
     "transpose": lambda a: ops.Transpose(a.integers("dimensions")),
     "triangular-solve": _triangular_solve,
     "tuple": lambda a: ops.Tuple(),
@@ -297,11 +347,7 @@ _BUILDERS: dict[str, Callable[[Attributes], ops.Operation]] = {
 }
 
 
-def build_operation(
-    opcode: str, texts: Mapping[str, str], computations: Mapping[str, Computation]
-) -> Built:
-    """`texts` are the instruction's attributes, by name."""
-    if opcode not in _BUILDERS:
-        return ops.Elementwise(opcode) if opcode in FUNCTIONS else ops.Unknown(), []
-    attributes = Attributes(texts, computations)
-    return _BUILDERS[opcode](attributes), attributes.callees
+def build_operation(opcode: str, attributes: Attributes) -> ops.Operation:
+    if opcode in _BUILDERS:
+        return _BUILDERS[opcode](attributes)
+    return ops.Elementwise(opcode) if opcode in ops.FUNCTIONS else ops.Unknown(attributes.type())

@@ -3,15 +3,14 @@
 from collections.abc import Sequence
 
 from symtile.graph.graph import Computation
-from symtile.graph.shapes import agree
-from symtile.graph.types import ArrayType, TupleType, Type
+from symtile.graph.types import ArrayType, TupleType, Type, agree
 from symtile.indexing import Layout
 
 _FROM_THE_COMPILER = ("bitcast", "copy", "fusion")
 
 
 def declare(entry: Computation, parameters: Sequence[Type], result: Type) -> None:
-    """Applies `entry_computation_layout`. A type in it that does not fit the body says nothing."""
+    """Applies `entry_computation_layout`. A type in it that does not fit the body is ignored."""
     if len(parameters) == len(entry.parameters):
         entry.parameter_types = tuple(map(_laid_out, entry.parameter_types, parameters))
     entry.result_type = _laid_out(entry.result_type, result)

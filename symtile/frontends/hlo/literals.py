@@ -2,15 +2,13 @@
 
 import re
 from collections.abc import Iterator
-from typing import cast
 
 import numpy as np
 
-from symtile.dtypes import ELEMENTS, dtype_of
+from symtile.dtypes import ELEMENTS, Array, dtype_of
 from symtile.errors import ArgumentError
 from symtile.frontends.hlo.type_syntax import integer
 from symtile.graph.operations import Constant, Parameter
-from symtile.graph.shapes import stated_type
 from symtile.graph.types import ArrayType, TupleType, Type
 
 _NUMBER = re.compile(r"([^{}(),\s]++)")
@@ -23,17 +21,16 @@ _TRUTHS = {"true": "1", "false": "0"}
 _PAYLOAD_BITS = {"f64": 52, "f32": 23, "f16": 10, "bf16": 7, "f8e5m2": 2, "f8e4m3": 3, "f8e3m4": 4}
 
 
-def read_leaf(opcode: str, text: str, declared: Type | None) -> Parameter | Constant:
+def read_leaf(opcode: str, text: str, declared: Type) -> Parameter | Constant:
     """What `text` means between the parentheses of `parameter(...)` or `constant(...)`."""
-    declared = stated_type(declared)
     if opcode == "parameter":
-        return Parameter(integer(text))
+        return Parameter(integer(text), declared)
     if "[" in text:
         text = _OLD_TYPE_PREFIX.sub("", text)
-    return Constant(tuple(_leaves(text.strip(), declared)))
+    return Constant(declared, tuple(_leaves(text.strip(), declared)))
 
 
-def _leaves(text: str, declared: Type) -> Iterator[tuple[complex, ...] | None]:
+def _leaves(text: str, declared: Type) -> Iterator[Array | None]:
     if text.replace(" ", "") in (_ELIDED, "..."):
         yield from (None for _ in declared.leaves)
     elif isinstance(declared, TupleType):
@@ -60,10 +57,11 @@ def _items(text: str) -> list[str]:
     return [*items, text[start:]] if text.strip() else []
 
 
-def _elements(text: str, array: ArrayType) -> tuple[complex, ...]:
+def _elements(text: str, array: ArrayType) -> Array:
+    """The elements as a vector. They stay in 64 bits, so that reading does not need ml_dtypes."""
     kind = array.kind
     if kind == "token":
-        return (0,) * min(array.size, 1)
+        return np.zeros(0, bool)
     has_payloads = "(" in text and "nan(" in text  # one character is much quicker to look for
     pieces = (_NUMBER_OR_NAN if has_payloads else _NUMBER).split(text)
     words, is_complex = pieces[1::2], kind == "complex"
@@ -76,15 +74,15 @@ def _elements(text: str, array: ArrayType) -> tuple[complex, ...]:
         if kind in ("float", "complex"):
             if has_payloads:
                 return _with_payloads(words, array)
-            numbers = tuple(map(float, words))
-            return tuple(map(complex, numbers[::2], numbers[1::2])) if is_complex else numbers
-        return _integers(words, array)
+            numbers = np.array(list(map(float, words)))
+            return numbers.view(np.complex128) if is_complex else numbers
+        return np.array(_integers(words, array), np.int64 if kind == "signed" else np.uint64)
     except ValueError:
         raise ArgumentError(f"an element is not a value of {array.element}") from None
 
 
-def _with_payloads(words: list[str], array: ArrayType) -> tuple[complex, ...]:
-    """Numpy scalars of the array's own type, since a conversion may change the bits of a NaN."""
+def _with_payloads(words: list[str], array: ArrayType) -> Array:
+    """A vector of the array's own type, since a conversion may change the bits of a NaN."""
     element = f"f{array.bits // 2}" if array.kind == "complex" else array.element
     width, payload_bits = ELEMENTS[element].bits, _PAYLOAD_BITS.get(element, 0)
     with np.errstate(all="ignore"):
@@ -97,12 +95,13 @@ def _with_payloads(words: list[str], array: ArrayType) -> tuple[complex, ...]:
             if not 0 < payload < 2**payload_bits:
                 raise ValueError
             exponent = 2 ** (width - 1) - 2**payload_bits
-            patterns[index] = word.startswith("-") << (width - 1) | exponent | payload
-    return cast(tuple[complex, ...], tuple(numbers.view(array.dtype)))
+            sign = 2 ** (width - 1) if word.startswith("-") else 0
+            patterns[index] = sign | exponent | payload
+    return numbers.view(array.dtype)
 
 
 def _nests_as(text: str, array: ArrayType) -> bool:
-    """`text` has an x for each number. As in XLA, commas do not count."""
+    """Whether the brackets fit the shape. `text` has an x for each number; commas do not count."""
     outline = "(xx)" if array.kind == "complex" else "x"
     for extent in reversed(array.shape):
         outline = "{" + outline * extent + "}"

@@ -1,37 +1,60 @@
 """Reads the structure of HLO text: the module, its computations and their instructions."""
 
-import functools
+import gc
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import TypeAlias
 
-from symtile.errors import SymtileError
+from symtile.caches import BoundedDict, bounded_cache
+from symtile.errors import SymtileError, UnsupportedError
 from symtile.frontends.hlo import entry_layouts, stand_ins
-from symtile.frontends.hlo.attributes import Built, build_operation
-from symtile.frontends.hlo.checking import REMEMBERED, Checker
-from symtile.frontends.hlo.grammar import ASSIGNMENT, INLINE_BODY, LEAVES, MORE, OPCODE, WORDS
+from symtile.frontends.hlo.attributes import Attributes, build_operation, written
 from symtile.frontends.hlo.literals import read_leaf
-from symtile.frontends.hlo.plain import PlainReader
-from symtile.frontends.hlo.scanner import NAME, Scanner, spaced, token
+from symtile.frontends.hlo.scanner import (
+    FLAT_GROUP,
+    NAME,
+    SHALLOW_GROUP,
+    STRING,
+    Scanner,
+    spaced,
+    token,
+)
 from symtile.frontends.hlo.sources import SourceTables
 from symtile.frontends.hlo.type_syntax import ARRAY_TYPE, BUFFER, TypeReader
 from symtile.graph import operations as ops
-from symtile.graph.functions import FUNCTIONS
+from symtile.graph.builder import GraphBuilder
 from symtile.graph.graph import Computation, Instruction
-from symtile.graph.shapes import agree, result_type
-from symtile.graph.types import MAX_NESTING, UNBOUNDED, ArrayType, Type
+from symtile.graph.types import MAX_NESTING, UNBOUNDED, Type, agree
 from symtile.program.program import Module, Modules
 
+# In these patterns, a space stands for any white space or none.
+_OPCODE_NAME = r"[a-z][\w\-]*+"
+_BODY_OPENING = rf"\{{(?= (?:ROOT\b )?%?{NAME} =)"
+# An attribute's value is _WORDS, unless _MORE follows: deeper brackets, or the space in
+# `literal=f32[2] {1, 2}`.
+_WORDS = rf'(?:[^\s,(){{}}\[\]"]++|{FLAT_GROUP}|{STRING}|(?!{_BODY_OPENING}){SHALLOW_GROUP})*+'
+_MORE = r"[\x20\t]*+(?:[({\[]|(?=-?\d|(?:true|false|-?inf|-?nan)[\s,]))"
+_SHORT_VALUE = rf"{_WORDS}(?!{_MORE})"
+_SHORT_ATTRIBUTES = rf"(?: , (?!metadata =){NAME} = {_SHORT_VALUE})*+"
+
+# One match takes `name =` and as many of the next parts as have their usual form: an array type
+# with the opcode, a list of names, and short attributes. The scanner goes on from there.
+_INSTRUCTION = token(
+    rf"(?:(?P<root>ROOT)\b(?! =) )?%?(?P<name>{NAME}) ="
+    rf"(?: (?P<type>{ARRAY_TYPE}) (?P<opcode>{_OPCODE_NAME})\("
+    rf"(?:(?P<operands>%?{NAME}(?:,\x20%?{NAME})*+)\)"
+    rf"(?:(?P<before>{_SHORT_ATTRIBUTES})(?: , metadata = (?P<metadata>{_SHORT_VALUE}))?+"
+    rf"(?P<after>{_SHORT_ATTRIBUTES})(?! ,))?+)?+)?+"
+)
 _MODULE = token(r"HloModule\b(?: (?!ENTRY\s)([^\s,]++)(?! [({]))?")
 _NEXT_MODULE = token(r"HloModule\b(?! [({=])")
 _COMPUTATION = token(rf"(?:(ENTRY)\b )?%?({NAME})(?= [({{])")
-_ASSIGNMENT = token(ASSIGNMENT)
-_OPCODE = token(rf"(?:({ARRAY_TYPE}) )?(?!b \()({OPCODE}) \(")
+_OPCODE = token(rf"(?:({ARRAY_TYPE}) )?(?!b \()({_OPCODE_NAME}) \(")
 _OPERAND = token(rf"(?:({ARRAY_TYPE}) )?%?({NAME})((?:#[0-9]{{1,9}})*+) ([,)])")
-_ATTRIBUTE = token(rf", ({NAME}) = ({WORDS})(?:(?={MORE})(?P<more>))?")
-_MORE_OF_VALUE, _VALUE_WORDS = re.compile(MORE), re.compile(spaced(WORDS))
-_INLINE_BODY = token(INLINE_BODY)
+_ATTRIBUTE = token(rf", ({NAME}) = ({_WORDS})(?:(?={_MORE})(?P<more>))?")
+_MORE_OF_VALUE, _VALUE_WORDS = re.compile(_MORE), re.compile(spaced(_WORDS))
+_INLINE_BODY = token(_BODY_OPENING)
 _OPEN, _CLOSE, _SEPARATOR = token(r"\("), token(r"\)"), token("([,)])")
 _BEGIN, _END, _ARROW = token(r"\{"), token(r"\}"), token("->")
 _COMMA = token(",")
@@ -39,47 +62,45 @@ _CALLEE_ATTRIBUTES = (
     *("calls", "to_apply", "body", "condition", "select", "scatter"),
     *("true_computation", "false_computation", "branch_computations"),
 )
-_INLINE_BODIES = token(rf"\{{(?= {INLINE_BODY})")
-_DEVICE_NUMBERS = ("partition-id", "replica-id")
+_INLINE_BODIES = token(rf"\{{(?= {_BODY_OPENING})")
+_LEAVES = ("parameter", "constant")
 
-
-class _Numbered(NamedTuple):
-    """A parameter's number, and where it is in the text."""
-
-    number: int
-    position: int
+_Texts: TypeAlias = tuple[tuple[str, str], ...]
+"""The name and the text of each attribute, other than the metadata."""
 
 
 @dataclass(slots=True)
-class _Body:
-    """A computation that is being read."""
+class _OpenComputation:
+    """A computation that is being read. It `is_bare` if its lines stand in no braces.
 
-    is_bare: bool = False
+    `positions` has where each parameter is in the text, and `started` the attributes of each
+    asynchronous start.
+    """
+
+    builder: GraphBuilder
+    is_bare: bool
     named: dict[str, Instruction] = field(default_factory=dict)
-    instructions: list[Instruction] = field(default_factory=list)
-    parameters: list[_Numbered] = field(default_factory=list)
-    callees: list[Computation] = field(default_factory=list)
-    started: dict[Instruction, dict[str, str]] = field(default_factory=dict)
-
-    def add(
-        self, instruction: Instruction, position: int, callees: Sequence[Computation] = ()
-    ) -> None:
-        self.instructions.append(instruction)
-        self.callees += callees
-        if isinstance(instruction.operation, ops.Parameter):
-            self.parameters.append(_Numbered(instruction.operation.number, position))
+    positions: dict[Instruction, int] = field(default_factory=dict)
+    started: dict[Instruction, _Texts] = field(default_factory=dict)
 
 
 def read_modules(text: str) -> Module:
     """The module in `text`, or a `Modules` if it has several."""
-    scanner = Scanner(text)
-    modules = [Reader(scanner).module()]
-    while not scanner.at_end():
-        modules.append(Reader(scanner).module())
-    return Modules(modules) if len(modules) > 1 else modules[0]
+    # The cycle collector would walk the growing graph many times, and find all of it alive.
+    was_collecting = gc.isenabled()
+    gc.disable()
+    try:
+        scanner = Scanner(text)
+        modules = [ModuleReader(scanner).module()]
+        while not scanner.at_end():
+            modules.append(ModuleReader(scanner).module())
+        return Modules(modules) if len(modules) > 1 else modules[0]
+    finally:
+        if was_collecting:
+            gc.enable()
 
 
-class Reader:
+class ModuleReader:
     """Reads one module, from where the scanner is."""
 
     def __init__(self, scanner: Scanner) -> None:
@@ -87,29 +108,18 @@ class Reader:
         self._tables = SourceTables()
         self._computations: dict[str, Computation] = {}
         self._missing: set[str] = set()
-        self._built = functools.lru_cache(REMEMBERED)(
-            functools.partial(_from_pairs, self._computations)
-        )
-        self._checker = Checker(self._scanner)
+        self._operations: BoundedDict[object, ops.Operation] = BoundedDict(1024)
         self._types = TypeReader(self._scanner)
-        self._plain = PlainReader(self._scanner, self._types, self._computations)
         self._declared: tuple[Sequence[Type], Type] | None = None
         self._depth = 0
 
     def module(self) -> Module:
-        try:
-            return self._module()
-        finally:
-            # Even after an error, since a wrong type on an earlier line comes first.
-            self._checker.settle()
-
-    def _module(self) -> Module:
         scanner = self._scanner
         header = scanner.take(_MODULE)
         attributes = set(self._attributes())
         entry = None
-        if scanner.sees(_ASSIGNMENT):
-            entry = self._computations["main"] = self._body("main", _Body(is_bare=True))
+        if scanner.sees(_INSTRUCTION):
+            entry = self._computations["main"] = self._body("main", is_bare=True)
         while not (self._computations and (scanner.at_end() or scanner.sees(_NEXT_MODULE))):
             if self._tables.read_table(scanner):
                 continue
@@ -152,112 +162,156 @@ class Reader:
             scanner.expect(_ARROW, "'->'")
             result = self._types.recurring()
         scanner.expect(_BEGIN, "'{'")
-        computation = self._body(name, _Body())
+        computation = self._body(name)
         if result and not agree(result, computation.root.type):
             problem = f"the signature's result differs from the body's, {computation.root.type}"
             raise scanner.error(problem, start)
         return computation
 
-    def _body(self, name: str, body: _Body) -> Computation:
-        scanner = self._scanner
+    def _body(self, name: str, is_bare: bool = False) -> Computation:
+        scanner, body = self._scanner, _OpenComputation(GraphBuilder(name), is_bare)
         start, root = scanner.position, None
-        for head, instruction in self._statements(body):
-            is_root, label = head["root"], instruction.name
+        while head := scanner.take(_INSTRUCTION):
+            instruction, is_root = self._instruction(head, body), head["root"]
+            label = instruction.name
             if label in body.named or (is_root and root):
                 repeated = "ROOT" if is_root and root else f"instruction named {label}"
                 raise scanner.error(f"this is a second {repeated}", head.start("name"))
             body.named[label] = instruction
             root = instruction if is_root else root
-        if not body.instructions or not (body.is_bare or scanner.take(_END)):
+        if not body.named or not (is_bare or scanner.take(_END)):
             raise scanner.expected("`name = type opcode(operands)`, or the '}' after the last one")
-        for expected, (number, position) in enumerate(sorted(body.parameters)):
-            if number != expected:
-                problem = f"this is parameter {number}, where %{name} needs parameter {expected}"
-                raise scanner.error(problem, position, fix="number them 0, 1, 2, ..., each once")
         try:
-            return Computation(name, body.instructions, root or body.instructions[-1], body.callees)
+            return body.builder.finish(root)
         except SymtileError as error:
-            raise self._scanner.placed(error, start, f"%{name}") from None
+            wrong = body.builder.misnumbered_parameter()
+            position = body.positions[wrong[0]] if wrong else start
+            raise scanner.placed(error, position, f"%{name}") from None
 
-    def _statements(self, body: _Body) -> Iterator[tuple[re.Match[str], Instruction]]:
-        """Each instruction of a body, after the match that holds its name."""
-        scanner, named = self._scanner, body.named.__getitem__
-        while True:
-            for head, declared, (operation, callees) in self._plain.ahead():
-                name, opcode, names, metadata = head.group("name", "opcode", "operands", "metadata")
-                listed = () if opcode in LEAVES else names.replace("%", "").split(", ")
-                try:
-                    operands = tuple(map(named, listed))
-                except KeyError:
-                    break
-                start, scanner.position = head.start("name"), head.end()
-                line = scanner.line_at(start)
-                source = self._tables.source(metadata) if metadata else None
-                instruction = Instruction(name, opcode, operation, declared, operands, line, source)
-                body.add(instruction, start, callees)
-                if operands:
-                    self._checker.defer(instruction, start)
-                yield head, instruction
-            if (found := scanner.take(_ASSIGNMENT)) is None:
-                return
-            yield found, self._instruction(found["name"], found.start("name"), body)
-
-    def _instruction(self, name: str, start: int, body: _Body) -> Instruction:
-        """Reads what follows `name =`. An instruction nested in another's operands has no name."""
+    def _instruction(self, head: re.Match[str], body: _OpenComputation) -> Instruction:
+        """Reads the parts of an instruction that `head` does not hold, and adds it."""
         scanner = self._scanner
+        _, name, _, opcode, listed, before, metadata, after = head.groups()
+        start = head.start("name")
         line = scanner.line_at(start)
-        declared: Type | None = None
-        if not (head := scanner.take(_OPCODE)):
-            declared = self._types.recurring()
-            head = scanner.expect(_OPCODE, "an opcode and its operands, such as add(x, y)")
-        elif head[1]:
-            declared = self._types.array_at(head, 1)
-        opcode = head[2]
-        literal = self._literal() if opcode in LEAVES else ""
-        operands = () if opcode in LEAVES else self._operands(body)
-        texts = self._attributes() if name else {}
-        metadata = texts.pop("metadata", None)
-        label, meant = name or f"{opcode}.anon.{len(body.instructions)}", opcode
-        if operands and operands[0] in body.started and opcode.endswith("-done"):
-            # An asynchronous `x-done` means `x`, on the operands and attributes of its start.
-            meant, texts = opcode.removesuffix("-done"), body.started[operands[0]]
-            operands = operands[0].operands
-        if declared is None:
-            self._checker.settle()
-        try:
-            if opcode in LEAVES:
-                operation: ops.Operation = read_leaf(opcode, literal, declared)
-                callees: Sequence[Computation] = ()
-            elif body.is_bare and (missing := self._missing_callees(texts)):
-                operation, callees = _without_callee(meant, texts, missing[0], operands, declared)
-            else:
-                operation, callees = self._built(meant, *texts.items())
-            declared = declared or _implied_type(opcode, operands)
-            result = declared or self._checker.result(operation, operands, None)
-        except SymtileError as error:
-            raise scanner.placed(error, start, f"%{label} ({opcode})") from None
+        declared: Type | None
+        if opcode is None:
+            declared, opcode = self._type_and_opcode()
+        else:
+            declared = self._types.array_at(head, "type")
+
+        arguments: str | tuple[Instruction, ...]
+        if listed is None:
+            arguments = self._arguments(opcode, body)
+        elif opcode in _LEAVES:
+            arguments = listed
+        else:
+            try:
+                arguments = tuple(map(body.named.__getitem__, listed.replace("%", "").split(", ")))
+            except KeyError:
+                scanner.position = head.start("operands")
+                arguments = self._operands(body)  # which says where the unknown name is
+
+        texts = None if before is None else _distinct_attributes(before + after)
+        if texts is None:
+            if before is not None:
+                scanner.position = head.start("before")
+            by_name = self._attributes()
+            metadata = by_name.pop("metadata", None)
+            texts = tuple(by_name.items())
+        return self._add(body, name, start, line, declared, opcode, arguments, texts, metadata)
+
+    def _type_and_opcode(self) -> tuple[Type | None, str]:
+        if head := self._scanner.take(_OPCODE):
+            return self._types.array_at(head, 1) if head[1] else None, head[2]
+        declared = self._types.recurring()
+        head = self._scanner.expect(_OPCODE, "an opcode and its operands, such as add(x, y)")
+        return declared, head[2]
+
+    def _add(
+        self,
+        body: _OpenComputation,
+        name: str,
+        start: int,
+        line: int,
+        declared: Type | None,
+        opcode: str,
+        arguments: str | tuple[Instruction, ...],
+        texts: _Texts = (),
+        metadata: str | None = None,
+    ) -> Instruction:
+        """Turns the parts of an instruction into an operation, which the builder checks."""
         source = self._tables.source(metadata) if metadata else None
-        instruction = Instruction(label, opcode, operation, result, operands, line, source)
-        if opcode.endswith("-start"):
-            body.started[instruction] = texts
-        body.add(instruction, start, callees)
-        if declared and opcode not in LEAVES:
-            self._checker.defer(instruction, start)
-        return instruction
+        try:
+            if isinstance(arguments, str):
+                leaf = read_leaf(opcode, arguments, written(declared))
+                added = body.builder.add(leaf, (), declared, name, opcode, line, source)
+                body.positions[added] = start
+                return added
+            operands, meant, operation = arguments, opcode, None
+            if (
+                body.started
+                and operands
+                and operands[0] in body.started
+                and opcode.endswith("-done")
+            ):
+                # An asynchronous `x-done` means `x`, on the operands and attributes of its start.
+                meant, texts = opcode.removesuffix("-done"), body.started[operands[0]]
+                operands = operands[0].operands
+            if meant == "bitcast" and declared and len(operands) == 1:
+                operation = stand_ins.bitcast(operands[0].type, declared, name, line, source)
+            elif body.is_bare:
+                operation = self._without_callee(meant, texts, operands, declared)
+            operation = operation or self._operation(meant, texts, declared)
+            try:
+                added = body.builder.add(operation, operands, declared, name, opcode, line, source)
+            except SymtileError as error:
+                operation = _beyond_the_rules(error, opcode, operands, declared)
+                added = body.builder.add(operation, operands, declared, name, opcode, line, source)
+        except SymtileError as error:
+            raise self._scanner.placed(error, start, f"%{name} ({opcode})") from None
+        if operation.is_opaque and opcode.endswith("-start"):
+            body.started[added] = texts
+        return added
 
-    def _missing_callees(self, texts: Mapping[str, str]) -> list[str]:
-        """A line that is pasted from a dump comes without the computations that it calls."""
-        listed = ",".join(texts[name] for name in _CALLEE_ATTRIBUTES if name in texts)
-        missing = [name for name in re.findall(NAME, listed) if name not in self._computations]
+    def _operation(self, opcode: str, texts: _Texts, declared: Type | None) -> ops.Operation:
+        """Instructions that are written alike share one operation."""
+        known = self._operations
+        operation = known.get((opcode, texts)) or known.get((opcode, texts, declared))
+        if operation is None:
+            attributes = Attributes(dict(texts), self._computations, declared)
+            operation = build_operation(opcode, attributes)
+            key = (opcode, texts, declared) if attributes.used_type else (opcode, texts)
+            known.store(key, operation)
+        return operation
+
+    def _without_callee(
+        self, opcode: str, texts: _Texts, operands: Sequence[Instruction], declared: Type | None
+    ) -> ops.Operation | None:
+        """For a line that is pasted from a dump without the computations that it calls.
+
+        The operation is opaque, unless its indexing does not depend on what it calls.
+        """
+        listed = [text for name, text in texts if name in _CALLEE_ATTRIBUTES]
+        callees = re.findall(NAME, ",".join(listed)) if listed else []
+        missing = [callee for callee in callees if callee not in self._computations]
+        if not missing:
+            return None
         self._missing.update(missing)
-        return missing
+        if opcode not in ("map", "reduce", "reduce-window"):
+            return ops.Unknown(written(declared), f"%{missing[0]}")
+        function = stand_ins.missing_function(missing[0], operands, written(declared))
+        return build_operation(opcode, Attributes(dict(texts), {missing[0]: function}, declared))
 
-    def _literal(self) -> str:
+    def _arguments(self, opcode: str, body: _OpenComputation) -> str | tuple[Instruction, ...]:
+        """What stands in the parentheses: operands, or the text of a literal or a number."""
+        if opcode not in _LEAVES:
+            return self._operands(body)
         start = self._scanner.position
         self._scanner.close_bracket()
         return self._scanner.text[start : self._scanner.position - 1]
 
-    def _operands(self, body: _Body) -> tuple[Instruction, ...]:
+    def _operands(self, body: _OpenComputation) -> tuple[Instruction, ...]:
         scanner = self._scanner
         operands: list[Instruction] = []
         while True:
@@ -273,7 +327,7 @@ class Reader:
             if separator == ")":
                 return tuple(operands)
 
-    def _unusual_operand(self, body: _Body) -> tuple[Instruction, str]:
+    def _unusual_operand(self, body: _OpenComputation) -> tuple[Instruction, str]:
         """A name after a tuple or buffer type, or a nested instruction; and the next ',' or ')'."""
         scanner = self._scanner
         scanner.at_end()
@@ -286,11 +340,17 @@ class Reader:
         elif not scanner.sees(_OPCODE):
             raise scanner.expected("an operand, then ',' or ')'")
         self._descend()
-        nested = self._instruction("", start, body)
+        line = scanner.line_at(start)
+        declared, opcode = self._type_and_opcode()
+        arguments = self._arguments(opcode, body)
+        name = f"{opcode}.anon.{len(body.builder.instructions)}"
+        nested = self._add(body, name, start, line, declared, opcode, arguments)
         self._depth -= 1
         return nested, scanner.expect(_SEPARATOR, "',' or ')'")[1]
 
-    def _named(self, found: re.Match[str], stated: Type | None, body: _Body) -> Instruction:
+    def _named(
+        self, found: re.Match[str], stated: Type | None, body: _OpenComputation
+    ) -> Instruction:
         name, position = found[2], found.start(2)
         operand = body.named.get(name)
         if operand is None:
@@ -300,9 +360,11 @@ class Reader:
                     fix = f"define it first, or write its type before it, as in f32[8] %{name:.80}"
                 raise self._scanner.error(f"%{name} is not defined here", position, fix=fix)
             # A line pasted from a dump states its operands' types, so they can be parameters.
-            parameter = ops.Parameter(len(body.parameters))
-            operand = body.named[name] = Instruction(name, "parameter", parameter, stated)
-            body.add(operand, position)
+            try:
+                operand = body.named[name] = body.builder.parameter(stated, name)
+            except SymtileError as error:
+                raise self._scanner.placed(error, position, f"%{name}") from None
+            body.positions[operand] = position
         if found[3]:
             for index in found[3][1:].split("#"):
                 operand = self._element(operand, index, position, body)
@@ -310,17 +372,14 @@ class Reader:
             raise self._scanner.error(f"%{name} is {operand.type}, not {stated}", position)
         return operand
 
-    def _element(self, whole: Instruction, index: str, position: int, body: _Body) -> Instruction:
+    def _element(
+        self, whole: Instruction, index: str, position: int, body: _OpenComputation
+    ) -> Instruction:
         """The operand `whole#index`."""
-        self._checker.settle()
-        name, opcode = f"{whole.name}#{index}", "get-tuple-element"
-        try:
-            operation = ops.GetTupleElement(int(index))
-            item = result_type(operation, [whole.type], None)
-        except SymtileError as error:
-            raise self._scanner.placed(error, position, f"%{name}") from None
-        body.instructions.append(Instruction(name, opcode, operation, item, (whole,), whole.line))
-        return body.instructions[-1]
+        name, texts = f"{whole.name}#{index}", (("index", index),)
+        return self._add(
+            body, name, position, whole.line, None, "get-tuple-element", (whole,), texts
+        )
 
     def _attributes(self) -> dict[str, str]:
         scanner = self._scanner
@@ -361,7 +420,7 @@ class Reader:
         name = f"{attribute}.{self._scanner.position}"
         self._scanner.expect(_BEGIN, "'{'")
         self._descend()
-        self._computations[name] = self._body(name, _Body())
+        self._computations[name] = self._body(name)
         self._depth -= 1
         return name
 
@@ -371,31 +430,30 @@ class Reader:
             raise self._scanner.too_deep()
 
 
-def _implied_type(opcode: str, operands: Sequence[Instruction]) -> Type | None:
-    """The type that XLA infers for an instruction which has no shape rule here."""
-    if opcode in _DEVICE_NUMBERS:
-        return ArrayType("u32", ())
-    if opcode == "set-dimension-size" and operands:
-        return operands[0].type
-    is_unbounded = opcode in FUNCTIONS and any(x.type == UNBOUNDED for x in operands)
-    return UNBOUNDED if is_unbounded else None
+@bounded_cache(1024)
+def _distinct_attributes(text: str) -> _Texts | None:
+    """The attributes in a text whose values are all short, or None if one is given twice."""
+    found = _ATTRIBUTE.findall(text)
+    texts = {name: value for name, value, _ in found}
+    return tuple(texts.items()) if len(texts) == len(found) else None
 
 
-def _without_callee(
-    opcode: str,
-    texts: Mapping[str, str],
-    callee: str,
-    operands: Sequence[Instruction],
-    declared: Type | None,
-) -> Built:
-    """The operation is opaque, unless its indexing does not depend on what it calls."""
-    if declared and opcode in ("map", "reduce", "reduce-window"):
-        function = stand_ins.missing_function(callee, operands, declared)
-        return build_operation(opcode, texts, {callee: function})
-    return ops.Unknown(f"%{callee}"), ()
+def _beyond_the_rules(
+    error: SymtileError, opcode: str, operands: Sequence[Instruction], declared: Type | None
+) -> ops.Unknown:
+    """Stands in for an instruction that its type rule refuses, but that may yet be sound.
 
-
-def _from_pairs(
-    computations: Mapping[str, Computation], opcode: str, *texts: tuple[str, str]
-) -> Built:
-    return build_operation(opcode, dict(texts), computations)
+    It then fails only the work that reaches it. For any other instruction, `error` is raised.
+    """
+    has_unbounded_operand = any(UNBOUNDED in x.type.leaves for x in operands)
+    if declared is None:
+        if has_unbounded_operand and opcode in ops.FUNCTIONS:
+            return ops.Unknown(UNBOUNDED)
+    elif (
+        isinstance(error, UnsupportedError)
+        or opcode == "custom-call"  # it may have any type, whatever its target
+        or has_unbounded_operand
+        or UNBOUNDED in declared.leaves
+    ):
+        return ops.Unknown(declared)
+    raise error

@@ -1,44 +1,41 @@
 """Operations that stand in for what the rules of a program do not cover directly."""
 
-import math
 from collections.abc import Sequence
-from dataclasses import replace
 
 from symtile.dtypes import ELEMENTS
 from symtile.graph import operations as ops
-from symtile.graph.graph import Computation, Instruction
-from symtile.graph.shapes.signature import one_or_tuple, scalars
-from symtile.graph.types import ArrayType, TupleType, Type
-from symtile.indexing import physical_shape
+from symtile.graph.builder import GraphBuilder
+from symtile.graph.graph import Computation, Instruction, Source
+from symtile.graph.types import ArrayType, TupleType, Type, one_or_tuple, scalars
 
 
-def bitcast(instruction: Instruction) -> ops.Operation | None:
+def bitcast(
+    operand: Type, result: Type, name: str, line: int, source: Source | None
+) -> ops.Operation | None:
     """What a bitcast does if a layout has more than an order and tiles; otherwise None.
 
     It converts to the type that lies in memory, reinterprets that, and converts to the result.
     Where the memory is not known, or differs in size on the two sides, the operation is opaque.
     """
-    if len(instruction.operands) != 1:
-        return None  # the shape rule refuses it
-    source, result = instruction.operands[0].type, instruction.type
-    if isinstance(source, TupleType) or isinstance(result, TupleType):
-        return ops.Unknown() if type(source) is type(result) else None
-    if _is_plain(source) and _is_plain(result):
+    if isinstance(operand, TupleType) or isinstance(result, TupleType):
+        return ops.Unknown(result) if type(operand) is type(result) else None
+    if _is_plain(operand) and _is_plain(result):
         return None
-    only_moves = (source.element, source.stored_bits) == (result.element, result.stored_bits)
+    only_moves = (operand.element, operand.stored_bits) == (result.element, result.stored_bits)
     before, after = (
-        _in_memory(x, x.element if only_moves else _container(x)) for x in (source, result)
+        _in_memory(x, x.element if only_moves else _container(x)) for x in (operand, result)
     )
-    if before is None or after is None or _total_bits(before) != _total_bits(after):
-        return ops.Unknown()
+    if before is None or after is None or before.buffer_bits != after.buffer_bits:
+        return ops.Unknown(result)
 
-    steps = [_step(instruction, ops.Parameter(0), before._replace(element=source.element))]
-    if before.element != source.element:
-        steps.append(_step(instruction, ops.Elementwise("convert"), before, steps[-1]))
-    steps.append(_step(instruction, ops.Bitcast(), after, steps[-1]))
+    builder = GraphBuilder(name)
+    x = builder.parameter(before._replace(element=operand.element), name)
+    if before.element != operand.element:
+        x = builder.add(ops.Convert(before.element), (x,), before, name, line=line, source=source)
+    x = builder.add(ops.Bitcast(after), (x,), after, name, line=line, source=source)
     if after.element != result.element:
-        steps.append(_step(instruction, ops.Elementwise("convert"), result, steps[-1]))
-    return ops.Call(Computation(instruction.name, steps, steps[-1]))
+        builder.add(ops.Convert(result.element), (x,), result, name, line=line, source=source)
+    return ops.Call(builder.finish())
 
 
 def _is_plain(array: ArrayType) -> bool:
@@ -64,25 +61,11 @@ def _in_memory(array: ArrayType, element: str) -> ArrayType | None:
     return ArrayType(element, array.shape, layout.with_tail_as_tile())
 
 
-def _total_bits(array: ArrayType) -> int:
-    return math.prod(physical_shape(array.shape, array.layout)) * array.bits
-
-
-def _step(
-    whole: Instruction, operation: ops.Operation, result: Type, *operands: Instruction
-) -> Instruction:
-    """A part of `whole`, which messages name as they would name `whole`."""
-    opcode = operation.function if isinstance(operation, ops.Elementwise) else whole.opcode
-    return replace(whole, opcode=opcode, operation=operation, type=result, operands=operands)
-
-
 def missing_function(name: str, operands: Sequence[Instruction], result: Type) -> Computation:
     """An opaque function of scalars, for a reduction or a map whose `to_apply` is not defined."""
     arguments = scalars([leaf for operand in operands for leaf in operand.type.leaves])
-    parameters = tuple(
-        Instruction(f"{name}.{number}", "parameter", ops.Parameter(number), scalar)
-        for number, scalar in enumerate(arguments)
-    )
-    returned = one_or_tuple(scalars(result.leaves))
-    root = Instruction(name, "call", ops.Unknown(f"%{name}"), returned, parameters)
-    return Computation(name, (*parameters, root), root)
+    builder = GraphBuilder(name)
+    parameters = tuple(builder.parameter(x, f"{name}.{n}") for n, x in enumerate(arguments))
+    call = ops.Unknown(one_or_tuple(scalars(result.leaves)), f"%{name}")
+    builder.add(call, parameters, name=name, opcode="call")
+    return builder.finish()

@@ -1,8 +1,8 @@
 """Reads types, such as `(bf16[8,128]{1,0:T(8,128)(2,1)}, s32[])`."""
 
-import functools
 import re
 
+from symtile.caches import bounded_cache
 from symtile.dtypes import ELEMENTS
 from symtile.errors import ArgumentError
 from symtile.frontends.hlo.scanner import Scanner, token
@@ -16,7 +16,7 @@ _LISTED_ARRAY = token(f"({ARRAY_TYPE}) ([,)])")
 _OPEN, _SEPARATOR, _CLOSE = token(r"\("), token("([,)])"), token(r"\)")
 BUFFER = token(r"b \(")
 _INTEGER = re.compile(r"[+-]?[0-9]{1,19}")
-_layout = functools.lru_cache(maxsize=4096)(parse_layout)
+_layout = bounded_cache(4096)(parse_layout)
 
 
 class TypeReader:
@@ -81,7 +81,7 @@ class TypeReader:
         return array
 
 
-@functools.lru_cache(maxsize=4096)
+@bounded_cache(4096)
 def integer(text: str) -> int:
     digits = text.strip()
     if not _INTEGER.fullmatch(digits):

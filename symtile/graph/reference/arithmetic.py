@@ -1,4 +1,4 @@
-"""Evaluates elementwise operations, reductions and products."""
+"""Evaluates reductions and products."""
 
 import functools
 import math
@@ -11,28 +11,29 @@ from numpy.lib.stride_tricks import sliding_window_view
 from symtile.affine import domain_mask
 from symtile.arguments import Shape
 from symtile.dtypes import Array
-from symtile.errors import UnsupportedError
-from symtile.graph import floats
 from symtile.graph import operations as ops
-from symtile.graph.functions import FUNCTIONS
 from symtile.graph.graph import Computation, Instruction
-from symtile.graph.inline import flatten
-from symtile.graph.reference import elements
+from symtile.graph.reducers import commutative_function
+from symtile.graph.reference import elements, floats
 from symtile.graph.reference.elements import native, widest
+from symtile.graph.reference.elementwise import FUNCTIONS
 from symtile.graph.reference.interpreter import Arrays, call_on_elements, require_size, rule
 from symtile.graph.reference.movement import as_indices, pad
 from symtile.graph.reference.sums import precise_sum
 from symtile.graph.types import ArrayType
 from symtile.indexing import Padding, WindowAxis
 
-_COMPARISONS: dict[str, np.ufunc] = {
-    "EQ": np.equal,
-    "NE": np.not_equal,
-    "LT": np.less,
-    "LE": np.less_equal,
-    "GT": np.greater,
-    "GE": np.greater_equal,
-}
+__all__ = [
+    "accumulate",
+    "as_factor",
+    "batched_product",
+    "commutative_function",
+    "contract",
+    "fold",
+    "masked",
+    "windows",
+]
+
 _FOLDED_AT_ONCE = 1 << 16
 """Windows with more elements than this in all share their partial results."""
 _COMMUTATIVE: dict[str, np.ufunc] = {
@@ -48,56 +49,10 @@ _COMMUTATIVE: dict[str, np.ufunc] = {
 _SIGN_OF_EXTREME: dict[str, np.ufunc] = {"maximum": np.logical_and, "minimum": np.logical_or}
 
 
-@rule.register
-def _elementwise(op: ops.Elementwise, instruction: Instruction, operands: Arrays) -> Array:
-    function = FUNCTIONS[op.function]
-    width = [instruction.result.bits] if function.needs_bits else []
-    return function.compute(*map(native, operands), *width)
-
-
-@rule.register
-def _compare(op: ops.Compare, instruction: Instruction, operands: Arrays) -> Array:
-    key = elements.total_order_key if op.total_order else native
-    return np.asarray(_COMPARISONS[op.direction](*map(key, operands)))
-
-
-@rule.register
-def _reduce_precision(op: ops.ReducePrecision, instruction: Instruction, operands: Arrays) -> Array:
-    return elements.reduce_precision(native(operands[0]), op.exponent_bits, op.mantissa_bits)
-
-
-@rule.register
-def _stochastic(op: ops.StochasticConvert, instruction: Instruction, operands: Arrays) -> Array:
-    if instruction.result.kind != "signed":
-        raise UnsupportedError(
-            f"cannot evaluate {instruction.label}",
-            cause="XLA defines stochastic rounding only to signed integers",
-        )
-    x, random = map(widest, operands)
-    fraction, whole = np.modf(np.abs(x))
-    threshold = np.ldexp(fraction, instruction.operand_types[1].bits).astype(np.uint64)
-    return np.asarray(np.copysign(whole + (random < threshold), x))
-
-
-@rule.register
-def _map(op: ops.Map, instruction: Instruction, operands: Arrays) -> Arrays:
-    return call_on_elements(op.body, operands)
-
-
-def commutative_function(body: Computation) -> str | None:
-    """The opcode, if all that a computation gives is one such function of its two parameters."""
-    inputs, outputs = flatten(body)
-    match list(set(outputs)):
-        case [output] if isinstance(op := output.operation, ops.Elementwise):
-            if op.function in _COMMUTATIVE and set(output.operands) == set(inputs):
-                return op.function
-    return None
-
-
 def fold(
     body: Computation, arrays: Arrays, initial: Arrays, count: int, where: Array | None = None
 ) -> list[Array]:
-    """Reduces the last `count` axes of some arrays together. Only elements `where` count."""
+    """Reduces the last `count` axes of some arrays together, less the elements outside `where`."""
     shape = arrays[0].shape
     kept = shape[: len(shape) - count]
     length = math.prod(shape[len(kept) :])
@@ -145,7 +100,7 @@ def _fold_commutative(
     total = np.asarray(precise_sum(reduce, [x], terms, x.dtype) if function == "add" else reduce(x))
     if function in _SIGN_OF_EXTREME and floats.has_float_zero(total):
         total = floats.with_sign(total, _SIGN_OF_EXTREME[function].reduce(np.signbit(x), axes))
-    return np.asarray(FUNCTIONS[function].compute(widest(total), start))
+    return np.asarray(FUNCTIONS[function](widest(total), start))
 
 
 def accumulate(function: str, x: Array) -> Array:
@@ -205,7 +160,7 @@ def _reduce_window(op: ops.ReduceWindow, instruction: Instruction, operands: Arr
 
 
 def _join_commutative(function: str, left: Arrays, right: Arrays) -> list[Array]:
-    return [np.asarray(FUNCTIONS[function].compute(left[0], right[0]))]
+    return [np.asarray(FUNCTIONS[function](left[0], right[0]))]
 
 
 def _fold_windows(
@@ -217,8 +172,9 @@ def _fold_windows(
 ) -> list[Array]:
     """Reduces `count` windows along one axis, in time n log(size).
 
-    A window is one run of 2^k taps for each bit k of its size, the longest first. Each round joins
-    pairs of runs into runs twice as long. It keeps only every `spacing`th: no window needs others.
+    A window is split by the bits of its size: 13 taps are runs of 8, 4 and 1. Round k has the
+    totals of runs of 2^k taps, and joins pairs of them into the runs of the next round. Runs that
+    no window needs are dropped, so those in `runs` start `spacing` elements apart.
     """
 
     def part(start: int, step: int, length: int) -> list[Array]:
@@ -340,7 +296,7 @@ def contract(factors: Arrays, extents: Shape, dtype: np.dtype[Any]) -> Array:
 def _contracted(extents: Shape, *factors: Array) -> Array:
     if {x.dtype.kind for x in factors} == {"i", "u"}:  # numpy would make floats of them
         factors = tuple(x.astype(np.int64) for x in factors)
-    shape = [max(sizes) * all(sizes) for sizes in zip(*(x.shape for x in factors), strict=True)]
+    shape = np.broadcast_shapes(*(x.shape for x in factors))
     kept = len(shape) - len(extents)
     if 0 in extents:
         return np.zeros(shape[:kept], factors[0].dtype)

@@ -8,7 +8,8 @@ from symtile.dtypes import Array
 from symtile.errors import LimitError
 from symtile.graph import operations as ops
 from symtile.graph.graph import Computation, Instruction
-from symtile.graph.reference.arithmetic import accumulate, commutative_function, windows
+from symtile.graph.reducers import commutative_function
+from symtile.graph.reference.arithmetic import accumulate, windows
 from symtile.graph.reference.elements import native, total_order_key, widest
 from symtile.graph.reference.interpreter import Arrays, call, call_on_elements, rule
 from symtile.graph.reference.movement import gather_positions
@@ -129,9 +130,9 @@ def _select_scatter(op: ops.SelectAndScatter, instruction: Instruction, operands
     candidates = windows(np.arange(x.size).reshape(x.shape), -1, op.window, instruction)
     best = np.full(source.shape, -1)
     for tap in np.ndindex(candidates.shape[x.ndim :]):
-        rival = candidates[..., *tap]
-        (keeps,) = call_on_elements(op.select, [np.take(x, best), np.take(x, rival)])
-        best = np.where((rival < 0) | (keeps & (best >= 0)), best, rival)
+        candidate = candidates[..., *tap]
+        (keeps,) = call_on_elements(op.select, [np.take(x, best), np.take(x, candidate)])
+        best = np.where((candidate < 0) | (keeps & (best >= 0)), best, candidate)
     return _combine_at(
         op.scatter, [np.full(x.shape, initial)], best[best >= 0], [source[best >= 0]]
     )

@@ -3,7 +3,6 @@
 import numpy as np
 
 from symtile.dtypes import ELEMENTS, Array, dtype_of, element_of
-from symtile.graph.functions import unsigned_bits
 
 _WIDEST = {"signed": np.int64, "unsigned": np.uint64, "float": np.float64, "complex": np.complex128}
 
@@ -23,6 +22,11 @@ def widest(x: Array) -> Array:
     return native(x).astype(_WIDEST.get(ELEMENTS[element_of(x.dtype)].kind, np.int64), copy=False)
 
 
+def unsigned_bits(x: Array, bits: int) -> Array:
+    """The low `bits` of each element, as an unsigned integer of the same size."""
+    return np.asarray(x.view(f"u{x.itemsize}") & (2**bits - 1))
+
+
 def convert(x: Array, element: str) -> Array:
     """XLA's convert: integers wrap, and a float saturates in an integer, with NaN as 0."""
     x, dtype = np.asarray(x), dtype_of(element)
@@ -34,8 +38,8 @@ def convert(x: Array, element: str) -> Array:
     if x.dtype.kind == "c" and kind != "complex":
         x = x.real
     if x.dtype.kind == "f" and kind in ("signed", "unsigned"):
-        end = 2 ** (bits - (kind == "signed"))
-        low, whole = -end * (kind == "signed"), np.nan_to_num(x.astype(np.float64))
+        low, end = (-(2 ** (bits - 1)), 2 ** (bits - 1)) if kind == "signed" else (0, 2**bits)
+        whole = np.nan_to_num(x.astype(np.float64))
         in_range = np.maximum(np.where(whole < end, whole, 0), low).astype(_WIDEST[kind])
         x = np.where(whole < end, in_range, end - 1)
     return x.astype(dtype)

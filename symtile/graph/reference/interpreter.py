@@ -67,7 +67,7 @@ def require_evaluable(values: Iterable[Value]) -> None:
                 for m, operand in zip(maps, value.operands, strict=False):
                     if not (answer := m.in_bounds(operand.type.shape)):
                         raise ArgumentError(f"{m} reads outside {operand}", cause=answer.reason)
-            case ops.Constant(leaves) if leaves[value.leaf] is None:
+            case ops.Constant(leaves=leaves) if leaves[value.leaf] is None:
                 raise UnsupportedError(
                     f"cannot evaluate {value.instruction.label}",
                     cause="the text elides its elements as {...}",

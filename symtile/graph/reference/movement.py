@@ -11,9 +11,9 @@ from symtile.graph import operations as ops
 from symtile.graph.graph import Instruction
 from symtile.graph.reference.elements import convert, native, reinterpret, widest
 from symtile.graph.reference.interpreter import Arrays, rule
-from symtile.graph.shapes import bitcast_layouts
 from symtile.graph.types import ArrayType
 from symtile.indexing import Layout, Padding
+from symtile.integers import ceil_div
 
 
 def along(axis: int, rank: int, values: Array) -> Array:
@@ -27,14 +27,13 @@ def as_indices(x: Array) -> Array:
     return np.asarray(np.minimum(wide, 2**63 - 1)).astype(np.int64)
 
 
-def _literal(elements: tuple[complex, ...] | None, leaf: ArrayType) -> Array:
-    if elements is None:  # elided; whatever reads this leaf has been refused already
+def _literal(x: Array | None, leaf: ArrayType) -> Array:
+    if x is None:  # elided; whatever reads this leaf has been refused already
         return np.empty(0, leaf.dtype)
-    # Numpy scalars are exact already, and a conversion would make a signalling NaN quiet.
-    is_exact = bool(elements) and isinstance(elements[0], np.generic)
-    dtype = leaf.dtype if is_exact else widest(np.empty(0, leaf.dtype)).dtype
+    if x.size == leaf.size:
+        return x.reshape(leaf.shape)
     array = np.zeros(leaf.size, leaf.dtype)  # elements that are not listed have bits of zero
-    array[: len(elements)] = convert(np.array(elements, dtype), leaf.element)
+    array[: x.size] = convert(x, leaf.element)
     return array.reshape(leaf.shape)
 
 
@@ -76,10 +75,10 @@ def _memory_order(array: ArrayType, layout: Layout) -> Array:
             if size < 0:
                 slots = slots.reshape(*before, extent * after[0], *after[1:])
                 continue
-            widths = [(0, -extent % size * (other == axis)) for other in range(slots.ndim)]
+            widths = [(0, -extent % size if other == axis else 0) for other in range(slots.ndim)]
             slots = np.pad(slots, widths, constant_values=-1)
             slots = np.moveaxis(
-                slots.reshape(*before, -(-extent // size), size, *after), axis + 1, -1
+                slots.reshape(*before, ceil_div(extent, size), size, *after), axis + 1, -1
             )
             axis += 1
     return slots.ravel()
@@ -88,7 +87,7 @@ def _memory_order(array: ArrayType, layout: Layout) -> Array:
 @rule.register
 def _bitcast(op: ops.Bitcast, instruction: Instruction, operands: Arrays) -> Array:
     (source,), result = instruction.operand_types, instruction.result
-    before, after = map(_memory_order, (source, result), bitcast_layouts(source, result))
+    before, after = map(_memory_order, (source, result), op.layouts(source))
     if before.size * source.bits != after.size * result.bits:
         raise UnsupportedError(
             f"cannot evaluate {instruction.label}",
@@ -111,10 +110,9 @@ def _bitcast_convert(op: ops.BitcastConvert, instruction: Instruction, operands:
 
 @rule.register
 def _broadcast(op: ops.Broadcast, instruction: Instruction, operands: Arrays) -> Array:
-    shape = instruction.result.shape
     x = operands[0].transpose(np.argsort(op.axes).tolist())
-    lined_up = x.reshape([extent if axis in op.axes else 1 for axis, extent in enumerate(shape)])
-    return np.broadcast_to(lined_up, shape)
+    new_axes = [axis for axis in range(len(op.shape)) if axis not in op.axes]
+    return np.broadcast_to(np.expand_dims(x, new_axes), op.shape)
 
 
 @rule.register
@@ -145,7 +143,7 @@ def pad(x: Array, fill: Array, padding: tuple[Padding, ...]) -> Array:
     for (low, high, interior), extent in zip(padding, x.shape, strict=True):
         step = interior + 1
         length = max(low + extent + interior * max(extent - 1, 0) + high, 0)
-        first = max(-(low // step), 0)
+        first = max(ceil_div(-low, step), 0)
         count = max(min(extent, (length - 1 - low) // step + 1) - first, 0)
         shape.append(length)
         sources.append(slice(first, first + count))

@@ -1,26 +1,29 @@
 """Computes one value on its boxes, from its operands on theirs."""
 
 import functools
-import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from symtile import indexing
-from symtile.affine import IndexingMap, domain_mask
+from symtile.affine import Expr, IndexingMap, dims_of, domain_mask
 from symtile.analysis.boxes import Boxes
 from symtile.analysis.nodes import Node
 from symtile.dtypes import Array
-from symtile.graph import operations as ops
+from symtile.graph.graph import Computation
+from symtile.graph.operations.tile_rules import (
+    Apply,
+    Combine,
+    FirstInDomain,
+    Position,
+    Reinterpret,
+    SumOfProducts,
+)
 from symtile.graph.reference import along, apply, as_indices
 from symtile.graph.reference.arithmetic import as_factor, contract, fold, masked
 from symtile.graph.reference.elements import convert, reinterpret
-from symtile.graph.reference.normalization import batch_norm
-from symtile.graph.shapes import bitcast_layouts
+from symtile.integers import ceil_div
 from symtile.kernel.box_run.arrays import BoxedArray, extended, points, poison
-
-_WITH_RANGES = (ops.Reduction, ops.BatchNorm, ops.Bitcast, ops.BitcastConvert)
 
 
 class Stride(NamedTuple):
@@ -47,8 +50,10 @@ class Operands:
         self._lead = lead
         self._strides = dict(enumerate(strides))
         ranges = max((m.ranges for m in node.local.maps), key=len, default=())
-        has_own = isinstance(node.value.operation, _WITH_RANGES)
-        self.extents = tuple(s.extent for s in ranges) if has_own else ()
+        self.rule = node.value.tile_rule
+        # A range variable that only lists the components of an offset gets no axis.
+        has_ranges = isinstance(self.rule, Combine | SumOfProducts | Reinterpret)
+        self.extents = tuple(s.extent for s in ranges) if has_ranges else ()
         self._first_range = lead + node.value.type.rank
         self._rank = self._first_range + len(self.extents)
 
@@ -94,10 +99,6 @@ class Operands:
     def values(self, number: int) -> Array:
         return self._joined(self._take(number, self.node.local.maps[number]))
 
-    def in_place(self, number: int) -> Array:
-        """An operand of the result's shape, at the result's own index."""
-        return self._take(number, IndexingMap.identity(self.node.value.type.shape))
-
     def mask(self, number: int) -> Array | None:
         """Where an operand's map is in its domain, or None if it is so everywhere."""
         m = self.node.local.maps[number]
@@ -121,7 +122,7 @@ class Operands:
             axis, extent = self._first_range + number, self.extents[number]
             if stride and (x.shape[stride.axis], x.shape[axis]) != (1, 1):
                 shape = list(x.shape)
-                shape[stride.axis], shape[axis] = -(-extent // stride.size), stride.size
+                shape[stride.axis], shape[axis] = ceil_div(extent, stride.size), stride.size
                 x = np.moveaxis(np.broadcast_to(x, shape), stride.axis, axis - 1)
                 shape[stride.axis], shape[axis] = 1, shape[stride.axis] * stride.size
                 x = x.reshape(shape).take(np.arange(extent), axis)
@@ -129,96 +130,54 @@ class Operands:
 
 
 def compute(operands: Operands) -> Array:
+    """The node's value on its boxes, by its tile rule."""
     value = operands.node.value
-    return convert(_rule(value.operation, operands), value.type.element)
+    match operands.rule:
+        case Apply():
+            result = apply(value.instruction, [operands.values(n) for n in range(len(operands))])[0]
+        case Position(axis):
+            result = operands.dims[axis]
+        case FirstInDomain(numbers):
+            result = np.zeros((), value.type.dtype)
+            for number in reversed(numbers):
+                result = operands.values_or(number, result)
+        case Reinterpret(part):
+            result = _reinterpreted(operands, part)
+        case Combine(body):
+            result = _combined(operands, body)
+        case SumOfProducts(factors):
+            result = _sum_of_products(operands, factors)
+        case _:
+            raise AssertionError(f"{value.instruction.label} is computed whole, not on boxes")
+    return convert(result, value.type.element)
 
 
-@functools.singledispatch
-def _rule(op: ops.Operation, operands: Operands) -> Array:
-    """A pointwise operation is the same on boxes as on whole arrays."""
-    arrays = [operands.values(number) for number in range(len(operands))]
-    return apply(operands.node.value.instruction, arrays)[0]
-
-
-@_rule.register
-def _iota(op: ops.Iota, operands: Operands) -> Array:
-    return operands.dims[op.axis]
-
-
-@_rule.register
-def _move(op: ops.Movement, operands: Operands) -> Array:
-    return operands.values(0)
-
-
-@_rule.register
-def _gather(op: ops.Gather, operands: Operands) -> Array:
-    x = operands.values(0)
-    return np.zeros_like(x) if 0 in op.slice_sizes else x
-
-
-@_rule.register
-def _pad(op: ops.Pad, operands: Operands) -> Array:
-    return operands.values_or(0, operands.values(1))
-
-
-@_rule.register
-def _dynamic_update_slice(op: ops.DynamicUpdateSlice, operands: Operands) -> Array:
-    return operands.values_or(1, operands.values(0))
-
-
-@_rule.register
-def _concatenate(op: ops.Concatenate, operands: Operands) -> Array:
-    result = poison(operands.node.value.type.dtype)
-    for number in range(len(operands)):
-        result = operands.values_or(number, result)
-    return result
-
-
-@_rule.register
-def _bitcast(op: ops.Bitcast | ops.BitcastConvert, operands: Operands) -> Array:
-    instruction = operands.node.value.instruction
-    (source,), result = instruction.operand_types, instruction.result
+def _reinterpreted(operands: Operands, part: Expr) -> Array:
+    value = operands.node.value
+    (source,), element = value.operand_types, value.type.element
     x = convert(operands.values_or(0, np.zeros((), source.dtype)), source.element)
-    if operands.extents:
+    if operands.extents:  # the last axis lists the narrow elements that make one wide element
         x = np.broadcast_to(x, x.shape[:-1] + operands.extents)
-        return reinterpret(x, result.element)[..., 0]
-    parts = reinterpret(x[..., None], result.element)
-    if source.bits == result.bits:
-        return parts[..., 0]
-    layout = bitcast_layouts(source, result)[1] if isinstance(op, ops.Bitcast) else None
-    to_memory = indexing.to_physical(result.shape, layout)
-    offset = to_memory.results[0].evaluate(dict(zip(to_memory.dims, operands.dims, strict=True)))
-    return np.take_along_axis(parts, extended(offset % parts.shape[-1], parts.ndim), -1)[..., 0]
+        return reinterpret(x, element)[..., 0]
+    parts = reinterpret(x[..., None], element)
+    chosen = part.evaluate(dict(zip(dims_of(value.type.shape), operands.dims, strict=True)))
+    return np.take_along_axis(parts, extended(np.asarray(chosen), parts.ndim), -1)[..., 0]
 
 
-@_rule.register
-def _reduce(op: ops.Reduce | ops.ReduceWindow, operands: Operands) -> Array:
+def _combined(operands: Operands, body: Computation) -> Array:
     half, count = len(operands) // 2, len(operands.extents)
     values, inside = [operands.values(number) for number in range(2 * half)], operands.mask(0)
     shapes = [x.shape[: x.ndim - count] for x in (*values, inside) if x is not None]
     kept = tuple(map(max, zip(*shapes, strict=True)))
     arrays = [np.broadcast_to(x, kept + operands.extents) for x in values[:half]]
     initial = [x.reshape(x.shape[: len(kept)]) for x in values[half:]]
-    return np.asarray(fold(op.body, arrays, initial, count, inside)[operands.node.value.leaf])
+    return np.asarray(fold(body, arrays, initial, count, inside)[operands.node.value.leaf])
 
 
-@_rule.register
-def _product(op: ops.Dot | ops.Convolution | ops.Contraction, operands: Operands) -> Array:
-    count = len(op.maps) if isinstance(op, ops.Contraction) else len(operands)
-    factors = [as_factor(operands.values(n), operands.node.value.type) for n in range(count)]
-    factors = masked(factors, [operands.mask(number) for number in range(count)])
-    if isinstance(op, ops.Dot) and count == 4:
-        factors = [factors[0] * factors[2], factors[1] * factors[3]]
-    return contract(factors, operands.extents, operands.node.value.type.dtype)
-
-
-@_rule.register
-def _batch_norm(op: ops.BatchNorm, operands: Operands) -> Array:
-    value, count = operands.node.value, len(operands.extents)
-    batch = [operands.values(number) for number in range(len(operands))]
-    own = [
-        operands.in_place(number) if m.ranges and not value.leaf else batch[number]
-        for number, m in enumerate(operands.node.local.maps)
-    ]
-    axes = tuple(range(-count, 0))
-    return batch_norm(op, own, batch, axes, math.prod(operands.extents))[value.leaf].squeeze(axes)
+def _sum_of_products(operands: Operands, factors: Sequence[Sequence[int]]) -> Array:
+    result = operands.node.value.type
+    numbers = [number for factor in factors for number in factor]
+    values = [as_factor(operands.values(number), result) for number in numbers]
+    terms = dict(zip(numbers, masked(values, list(map(operands.mask, numbers))), strict=True))
+    products = [functools.reduce(np.multiply, [terms[n] for n in factor]) for factor in factors]
+    return contract(products, operands.extents, result.dtype)

@@ -35,7 +35,7 @@ GATHER = "gather(x, i), start_index_map={0}, index_vector_dim=1, collapsed_slice
         ("u8[4,6] bitcast-convert(x)", "u8[4,6,4]"),
         ("f32[6,4] transpose(x), dimensions={1,1}", "distinct axes"),
         ("f32[6,4] transpose(x)", "needs the attribute dimensions"),
-        ("f32[6,4] broadcast(x), dimensions={0,1}", "is not axes"),
+        ("f32[6,4] broadcast(x), dimensions={0,1}", "cannot broadcast"),
         ("f32[5,6] slice(x), slice={[0:5], [0:6]}", "no slice"),
         ("f32[4,6] slice(x), slice={[0:4:0], [0:6]}", "no slice"),
         ("f32[4,6] slice(x), slice={0:4}", "is written"),
