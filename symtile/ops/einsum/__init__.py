@@ -1,8 +1,7 @@
 """Einsum, as a plan that explains itself.
 
-`equation` and `signature` read the call, and `lowering` turns it into the `steps` of a `pipeline`.
-A product is either one `matmul` on views, or `blocked`: `scheme` and `blocking` choose how, by
-their `costs`, and each `block` runs a generated `kernel` on the arrays or on their `buffers`.
+`equation` and `signature` read the call, and `plan` keeps a `pipeline` for each set of strides.
+`lowering` orders the products and picks the `steps` of that pipeline. `symtile.gemm` runs them.
 """
 
 from symtile.ops.einsum.pipeline import EinsumStep

@@ -6,17 +6,16 @@ import string
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from typing import Any, TypeAlias
+from typing import Any
 
 from symtile.errors import ArgumentError, ArgumentTypeError, LimitError, ParseError
+from symtile.gemm import Labels
 from symtile.plan.storage import MAX_RANK
 
 MAX_OPERANDS = 1000
 MAX_EQUATION_CHARACTERS = 1 << 17
 
 ELLIPSIS = "..."
-
-Labels: TypeAlias = tuple[str, ...]
 
 _LETTERS = string.ascii_uppercase + string.ascii_lowercase
 _FURTHER_LABELS = range(0x4E00, 0xA000)

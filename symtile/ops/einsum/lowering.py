@@ -1,150 +1,164 @@
-"""Turns an einsum on arrays of known strides into steps."""
+"""Turns an einsum on arrays of known strides into steps: their order, dtypes and routes."""
 
-from collections.abc import Collection, Sequence
-from typing import NamedTuple
+import math
+from collections import Counter
+from collections.abc import Collection, Mapping, Sequence
+from typing import NamedTuple, TypeAlias
 
-from symtile.jit import cache_bytes, default_threads
-from symtile.ops.einsum.arithmetic import converts, has_kernel
-from symtile.ops.einsum.blocked import Blocked, BlockedUnary
-from symtile.ops.einsum.blocking import LEAST_SCRATCH
-from symtile.ops.einsum.dtypes import working_dtype
-from symtile.ops.einsum.matmul import BLAS_TYPES, ComplexMatmul, Grouping, Matmul, choose_grouping
-from symtile.ops.einsum.ordering import Needs, Path, contraction_order
-from symtile.ops.einsum.steps import Copy, Multiply, Reduce, Step, View
-from symtile.ops.einsum.tensors import DType, Product, Tensor
+import numpy as np
 
-KERNEL_FROM_ELEMENTS = 1 << 18
-KERNEL_FROM_SECONDS = 1e-4
+from symtile.errors import ArgumentTypeError
+from symtile.gemm import (
+    ComplexMatmul,
+    Contraction,
+    DType,
+    GemmSettings,
+    Labels,
+    Matmul,
+    Tensor,
+    choose_grouping,
+    converts,
+    has_kernel,
+    suits_matmul,
+)
+from symtile.jit import Machine
+from symtile.ops.einsum.steps import (
+    LoweredStep,
+    copy_step,
+    kernel_step,
+    multiply_step,
+    product_step,
+    reduce_step,
+    unary_kernel_step,
+    view_step,
+)
+
+_KERNEL_FROM_ELEMENTS = 1 << 18
 """Less work stays on numpy. Size alone decides, so that a plan rounds alike on every call."""
+_MAX_SEARCHED = 8
+"""With more operands, a search for the best order would take over some tens of milliseconds."""
 
-_BLAS_SIDE_IN_A_LOOP = 1024
-"""BLAS shares each matrix of a loop among its threads, which suits only large ones."""
-_SHARED_DOT_FROM = 1 << 20
-"""A dot of this many terms gains from the kernel's threads."""
-_SHORT_SUMS = range(16, 257)
+Path: TypeAlias = Sequence[tuple[int, ...]]
+"""Pairs of positions in a list, from which each pair is removed and its product appended."""
 
 
-class Value(NamedTuple):
+class _TensorRef(NamedTuple):
     """An operand, or the result of a step. They are numbered in that order."""
 
     number: int
     tensor: Tensor
 
 
-class Stage(NamedTuple):
-    step: Step
+class WiredStep(NamedTuple):
+    """A step, and the numbers of the tensors that it reads."""
+
+    step: LoweredStep
     sources: tuple[int, ...]
 
 
-class Lowering:
-    """The stages that compute `target`, whose labels are distinct, from `operands`."""
+class EinsumLowering:
+    """The steps that compute `target`, whose labels are distinct, from `operands`."""
 
-    def __init__(self, operands: Sequence[Tensor], target: Tensor, threads: int) -> None:
-        self.stages: list[Stage] = []
-        self.target, self.threads = target, threads
+    def __init__(
+        self, operands: Sequence[Tensor], target: Tensor, threads: int, machine: Machine
+    ) -> None:
+        self.steps: list[WiredStep] = []
+        self.target, self.threads, self.settings = target, threads, GemmSettings(machine)
         self._operands = len(operands)
-        values = [self._view(Value(*pair)) for pair in enumerate(operands)]
+        values = [self._view(_TensorRef(*pair)) for pair in enumerate(operands)]
         if len(values) == 1 and values[0].tensor.size == target.size:
             self._copy(values[0], target)
             return
         self.dtype = working_dtype(target.dtype)
         self._arrange(self._contract(values), target)
 
-    def _contract(self, values: list[Value]) -> Value:
+    def _contract(self, values: list[_TensorRef]) -> _TensorRef:
         if len(values) == 1:
             return self._reduce(values[0], self.target.labels, self.target)
-        needs = Needs([value.tensor.labels for value in values], self.target.labels)
-        shared = needs.shared()
+        counts = _LabelCounts([value.tensor.labels for value in values], self.target.labels)
+        shared = counts.shared()
         values = [self._reduce(value, shared) for value in values]
         for first, second in self._order(values):
             left, right = values[first], values[second]
             values = [value for value in values if value is not left and value is not right]
-            kept = needs.multiply(left.tensor.labels, right.tensor.labels)
+            kept = counts.multiply(left.tensor.labels, right.tensor.labels)
             values.append(self._multiply(left, right, kept, None if values else self.target))
         return values[0]
 
-    def _order(self, values: Sequence[Value]) -> Path:
+    def _order(self, values: Sequence[_TensorRef]) -> Path:
         if self.dtype.kind == "O":  # Products of Python objects need not commute.
             return [(0, 1)] + [(-1, 0)] * (len(values) - 2)
         extents = {x: n for value in values for x, n in value.tensor.extents.items()}
         inputs = [value.tensor.labels for value in values]
-        return contraction_order(inputs, self.target.labels, extents)
+        return _contraction_order(inputs, self.target.labels, extents)
 
-    def _emit(self, step: Step, *sources: Value) -> Value:
-        self.stages.append(Stage(step, tuple([source.number for source in sources])))
-        return Value(self._operands + len(self.stages) - 1, step.result)
+    def _emit(self, step: LoweredStep, *sources: _TensorRef) -> _TensorRef:
+        self.steps.append(WiredStep(step, tuple([source.number for source in sources])))
+        return _TensorRef(self._operands + len(self.steps) - 1, step.result)
 
-    def _view(self, value: Value) -> Value:
-        view = View(value.tensor)
-        return value if view.is_identity else self._emit(view, value)
+    def _view(self, value: _TensorRef) -> _TensorRef:
+        view = view_step(value.tensor)
+        return value if view.result.labels == value.tensor.labels else self._emit(view, value)
 
-    def _copy(self, value: Value, result: Tensor) -> Value:
-        return self._emit(Copy(value.tensor, result, self.threads), value)
+    def _copy(self, value: _TensorRef, result: Tensor) -> _TensorRef:
+        return self._emit(copy_step(value.tensor, result, self.threads), value)
 
-    def _arrange(self, value: Value, result: Tensor) -> Value:
+    def _arrange(self, value: _TensorRef, result: Tensor) -> _TensorRef:
         """`value` as `result`. Kernels convert narrow floats many times faster than numpy does."""
         source = value.tensor
         if source is result:
             return value
         converted = [x.dtype for x in (source, result) if x.dtype != self.dtype]
-        is_fast = converted and all(converts(dtype, self.dtype) for dtype in converted)
+        is_fast = converted and all(
+            converts(x, self.dtype, self.settings.machine) for x in converted
+        )
         if is_fast and self._suits_kernel(source.size * 4):
-            return self._emit(BlockedUnary(source, result, self.dtype, self.threads), value)
+            return self._unary_on_kernel(value, result)
         return self._copy(value, result)
 
-    def _suits_kernel(self, elements: int) -> bool:
-        return elements >= KERNEL_FROM_ELEMENTS and has_kernel(self.dtype)
+    def _on_kernel(self, product: Contraction, *sources: _TensorRef) -> _TensorRef:
+        return self._emit(kernel_step(product, self.dtype, self.threads, self.settings), *sources)
 
-    def _reduce(self, value: Value, kept: Collection[str], target: Tensor | None = None) -> Value:
+    def _unary_on_kernel(self, value: _TensorRef, result: Tensor) -> _TensorRef:
+        step = unary_kernel_step(value.tensor, result, self.dtype, self.threads, self.settings)
+        return self._emit(step, value)
+
+    def _suits_kernel(self, elements: int) -> bool:
+        return elements >= _KERNEL_FROM_ELEMENTS and has_kernel(self.dtype)
+
+    def _reduce(
+        self, value: _TensorRef, kept: Collection[str], target: Tensor | None = None
+    ) -> _TensorRef:
         source = value.tensor
         labels = source.ordered(kept)
         if len(labels) == len(source.labels):
             return value
         result = target or source.like(labels, self.dtype)
         if self._suits_kernel(source.size):
-            return self._emit(BlockedUnary(source, result, self.dtype, self.threads), value)
-        return self._emit(Reduce(source, _in_dtype(result, self.dtype)), value)
+            return self._unary_on_kernel(value, result)
+        return self._emit(reduce_step(source, _in_dtype(result, self.dtype)), value)
 
     def _multiply(
-        self, left: Value, right: Value, kept: Collection[str], target: Tensor | None
-    ) -> Value:
+        self, left: _TensorRef, right: _TensorRef, kept: Collection[str], target: Tensor | None
+    ) -> _TensorRef:
         out = target or _natural_result(left.tensor, right.tensor, kept, self.dtype)
-        given = Product(left.tensor, right.tensor, out)
+        given = Contraction(left.tensor, right.tensor, out)
         if not given.depth:
             if self._suits_kernel(out.size):
-                return self._emit(Blocked(given, self.dtype, self.threads), left, right)
-            return self._emit(Multiply(given, self.dtype), left, right)
-        grouping = choose_grouping(Product(*(_in_dtype(x, self.dtype) for x in given.tensors)))
-        if has_kernel(self.dtype) and not _suits_matmul(grouping, given, self.threads):
-            return self._emit(Blocked(given, self.dtype, self.threads), left, right)
+                return self._on_kernel(given, left, right)
+            return self._emit(multiply_step(given, self.dtype), left, right)
+        grouping = choose_grouping(Contraction(*(_in_dtype(x, self.dtype) for x in given.tensors)))
+        if has_kernel(self.dtype) and not suits_matmul(
+            grouping, given, self.threads, self.settings
+        ):
+            return self._on_kernel(given, left, right)
         left = self._arrange(left, grouping.arranged.left)
         right = self._arrange(right, grouping.arranged.right)
-        matmul = ComplexMatmul if self.dtype.char in "FD" else Matmul
-        return self._emit(matmul(grouping, self.threads), left, right)
-
-
-def _suits_matmul(grouping: Grouping, given: Product, threads: int) -> bool:
-    """Whether a product is brief, or BLAS can run it at full speed on the `given` arrays."""
-    product = grouping.arranged
-    if grouping.seconds < KERNEL_FROM_SECONDS:
-        copies = [
-            new for old, new in zip(given.tensors, product.tensors, strict=True) if old != new
-        ]
-        return sum([x.nbytes for x in copies]) <= max(given.nbytes, LEAST_SCRATCH)
-    if product != given or product.out.dtype.char not in BLAS_TYPES:
-        return False
-    if grouping.is_dot and not grouping.loops:
-        return threads == 1 or product.multiplications < _SHARED_DOT_FROM
-    if threads < default_threads():
-        return False  # BLAS has one count of threads for the whole process, which is the user's.
-    if product.out.dtype.kind == "c" and product.count(product.depth) < _SHORT_SUMS.stop:
-        return False  # The search of the result for NaN would show.
-    side = min(map(product.count, (grouping.rows, grouping.columns, grouping.depth)))
-    if grouping.loops:
-        return side >= _BLAS_SIDE_IN_A_LOOP
-    # BLAS clears the result and then adds to it, which shows beside short sums.
-    is_short = _SHORT_SUMS.start <= side and product.count(product.depth) in _SHORT_SUMS
-    return not (is_short and product.out.nbytes > cache_bytes(3) // 2)
+        if self.dtype.char in "FD":
+            matmul: Matmul = ComplexMatmul(grouping, self.threads, self.settings)
+        else:
+            matmul = Matmul(grouping, self.threads)
+        return self._emit(product_step(grouping.arranged, matmul.run, matmul.method), left, right)
 
 
 def _in_dtype(tensor: Tensor, dtype: DType) -> Tensor:
@@ -160,3 +174,82 @@ def _natural_result(left: Tensor, right: Tensor, kept: Collection[str], dtype: D
         batch = [x for x in larger.order if x in smaller.labels]
         labels = batch + [x for x in left.order + right.order if x not in batch]
     return Tensor.dense([x for x in labels if x in kept], left.extents | right.extents, dtype)
+
+
+def _contraction_order(
+    inputs: Sequence[Labels], output: Labels, extents: Mapping[str, int]
+) -> Path:
+    if len(inputs) < 3:
+        return [(0, 1)] * (len(inputs) - 1)
+    from opt_einsum import paths
+
+    problem = [frozenset(labels) for labels in inputs], frozenset(output), dict(extents)
+    if len(inputs) <= _MAX_SEARCHED:
+        found = [paths.auto(*problem)]
+    else:
+        # The usual rule, most memory freed, cannot tell a matrix from a vector in a chain.
+        found = [paths.greedy(*problem), paths.greedy(*problem, cost_fn=lambda size, *_: size)]
+    path = min(found, key=lambda path: _multiplications(path, inputs, output, extents))
+    return [tuple(sorted(pair)) for pair in path]
+
+
+class _LabelCounts:
+    """LoopCounts the values that still hold each label, the output among them."""
+
+    def __init__(self, inputs: Sequence[Labels], output: Labels) -> None:
+        self._counts = Counter([label for labels in (*inputs, output) for label in labels])
+
+    def shared(self) -> set[str]:
+        return {label for label, count in self._counts.items() if count > 1}
+
+    def multiply(self, left: Labels, right: Labels) -> Labels:
+        """Replaces two values by their product, and gives the labels that it must keep."""
+        self._counts.subtract(left + right)
+        kept = tuple([label for label in dict.fromkeys(left + right) if self._counts[label]])
+        self._counts.update(kept)
+        return kept
+
+
+def _multiplications(
+    path: Path, inputs: Sequence[Labels], output: Labels, extents: Mapping[str, int]
+) -> int:
+    counts, values, total = _LabelCounts(inputs, output), list(inputs), 0
+    for pair in path:
+        left, right = (values.pop(position) for position in sorted(pair, reverse=True))
+        total += math.prod([extents[label] for label in {*left, *right}])
+        values.append(counts.multiply(left, right))
+    return total
+
+
+def result_dtype(operands: Sequence[DType], out: DType | None, *, computes: bool) -> DType:
+    """As numpy: the operands and `out` are promoted together, and a mere copy keeps its dtype."""
+    if not computes and (out is None or out == operands[0]):
+        return operands[0]
+    given = dict.fromkeys(operands if out is None else [*operands, out])
+    try:
+        promoted = np.result_type(*given)
+    except TypeError:
+        names = ", ".join(map(str, given))
+        raise ArgumentTypeError(
+            f"the dtypes {names} have no common type", fix="convert them with astype"
+        ) from None
+    working_dtype(promoted)
+    if out is not None and not np.can_cast(promoted, out):
+        raise ArgumentTypeError(
+            f"out has dtype {out}, which cannot hold a result of {promoted}",
+            fix=f"pass an out of {promoted}, or convert the operands",
+        )
+    return promoted if out is None else out
+
+
+def working_dtype(result: DType) -> DType:
+    """What products and sums are held in. Floats of under 32 bits are rounded once, at the end."""
+    if result.kind in "biuO" or (result.kind in "fc" and result.itemsize >= 4):
+        return result if result.isnative else result.newbyteorder()
+    for wider in (np.int8, np.float32, np.complex64):
+        if result.kind in "fcVW" and not result.names and np.can_cast(result, wider):
+            return np.dtype(wider)
+    raise ArgumentTypeError(
+        f"einsum cannot multiply or add elements of {result}",
+        fix="pass booleans, numbers or Python objects",
+    )

@@ -6,10 +6,10 @@ from typing import NamedTuple
 import numpy as np
 
 from symtile.dtypes import Array
-from symtile.jit import allocate
-from symtile.ops.einsum.lowering import Lowering, Stage
-from symtile.ops.einsum.steps import View
-from symtile.ops.einsum.tensors import Tensor
+from symtile.gemm import Tensor
+from symtile.jit import Machine, allocate
+from symtile.ops.einsum.lowering import EinsumLowering, WiredStep
+from symtile.ops.einsum.steps import view_step
 
 
 class EinsumStep(NamedTuple):
@@ -22,27 +22,29 @@ class EinsumStep(NamedTuple):
     method: str
 
 
-class Pipeline:
+class EinsumPipeline:
     """`run(*arrays, out=None)` computes `output` from arrays that `operands` describe."""
 
-    def __init__(self, operands: Sequence[Tensor], output: Tensor, threads: int) -> None:
+    def __init__(
+        self, operands: Sequence[Tensor], output: Tensor, threads: int, machine: Machine
+    ) -> None:
         self.operands, self.output = operands, output
-        self.view = View(output)
-        self.stages: list[Stage] = []
+        self.view = view_step(output)
+        self.steps: list[WiredStep] = []
         if all(operand.size for operand in operands):
-            self.stages = Lowering(operands, self.view.result, threads).stages
-        self._earlier = list(enumerate(self.stages[:-1], len(operands)))
-        self.needs_zeros = bool(self.view.diagonals) or not self.stages
+            self.steps = EinsumLowering(operands, self.view.result, threads, machine).steps
+        self._earlier = list(enumerate(self.steps[:-1], len(operands)))
+        self.needs_zeros = self.view.kind == "diagonal" or not self.steps
         self.run: Callable[..., Array] = self._run_into_view
-        if self.view.is_identity and self.stages:
-            self.run = self._run_stages if len(self.stages) > 1 else self.stages[0].step.run
+        if self.view.result.labels == output.labels and self.steps:
+            self.run = self._run_steps if len(self.steps) > 1 else self.steps[0].step.run
 
-    def _run_stages(self, *arrays: Array, out: Array | None = None) -> Array:
+    def _run_steps(self, *arrays: Array, out: Array | None = None) -> Array:
         # Each value is read once, and freed then.
         values = dict(enumerate(arrays))
         for number, (step, sources) in self._earlier:
             values[number] = step.run(*map(values.pop, sources))
-        step, sources = self.stages[-1]
+        step, sources = self.steps[-1]
         return step.run(*map(values.pop, sources), out=out)
 
     def _run_into_view(self, *arrays: Array, out: Array | None = None) -> Array:
@@ -50,27 +52,30 @@ class Pipeline:
             out = (np.zeros if self.needs_zeros else allocate)(self.output.shape, self.output.dtype)
         elif self.needs_zeros:
             out[...] = np.zeros((), out.dtype)
-        if self.stages:
-            self._run_stages(*arrays, out=self.view.writable(out))
+        if self.steps:
+            view = self.view.run(out)
+            if self.needs_zeros:
+                view.flags.writeable = True  # numpy's diagonals are read-only.
+            self._run_steps(*arrays, out=view)
         return out
 
     def describe(self) -> list[EinsumStep]:
         names = [f"x{n}" for n in range(len(self.operands))]
-        names += [f"t{n}" for n in range(len(self.stages))]
+        names += [f"t{n}" for n in range(len(self.steps))]
         if not self.needs_zeros:
             names[-1] = "out"
-        steps = []
-        for name, (step, numbers) in zip(names[len(self.operands) :], self.stages, strict=True):
+        rows = []
+        for name, (step, numbers) in zip(names[len(self.operands) :], self.steps, strict=True):
             sources = map(_indexed, [names[n] for n in numbers], step.sources)
             formula = f"{_indexed(name, step.result)} = {' * '.join(sources)}"
-            steps.append(EinsumStep(step.kind, formula, step.bytes_moved, step.flops, step.method))
+            rows.append(EinsumStep(step.kind, formula, step.bytes_moved, step.flops, step.method))
         out, size = _indexed("out", self.output), self.output.nbytes
-        if not self.stages:
-            steps.append(EinsumStep("fill", f"{out} = 0", size, 0, "numpy"))
+        if not self.steps:
+            rows.append(EinsumStep("fill", f"{out} = 0", size, 0, "numpy"))
         elif self.needs_zeros:
             formula = f"{out} = {_indexed(names[-1], self.view.result)}"
-            steps.append(EinsumStep("inflate", formula, size, 0, f"zeros, around {names[-1]}"))
-        return steps
+            rows.append(EinsumStep("inflate", formula, size, 0, f"zeros, around {names[-1]}"))
+        return rows
 
 
 def _indexed(name: str, tensor: Tensor) -> str:

@@ -10,16 +10,18 @@ from numpy.typing import DTypeLike
 from symtile.affine import IndexingMap, Kind
 from symtile.arguments import Ints, Shape, as_int, as_shape
 from symtile.arrays import as_array, as_output, mark_written, row_major
+from symtile.caches import BoundedDict
 from symtile.dtypes import Array, as_dtype, without_metadata
 from symtile.errors import ArgumentError, ArgumentTypeError, LimitError
-from symtile.jit import usable_threads
+from symtile.gemm import DType, Tensor
+from symtile.jit import current_machine
 from symtile.ops.cache import cached
-from symtile.ops.einsum.dtypes import result_dtype
 from symtile.ops.einsum.equation import MAX_OPERANDS, split_arguments
-from symtile.ops.einsum.pipeline import EinsumStep, Pipeline
+from symtile.ops.einsum.lowering import result_dtype
+from symtile.ops.einsum.pipeline import EinsumPipeline, EinsumStep
 from symtile.ops.einsum.signature import LabelClass, Signature, bind
-from symtile.ops.einsum.tensors import DType, Tensor
 from symtile.plan.storage import Storage
+from symtile.text import columns
 from symtile.tiling import SymbolicTile
 
 if TYPE_CHECKING:
@@ -47,7 +49,7 @@ class EinsumPlan:
         self._output = Storage(self.out_shape, dtype)
         # A mere copy keeps the metadata of its operand's dtype. Strings have a dtype of their own.
         self._keeps_dtype = len(dtypes) == 1 and not signature.summed and dtype.kind != "T"
-        self._pipelines: dict[tuple[Shape, ...], Pipeline] = {}
+        self._pipelines: BoundedDict[tuple[Shape, ...], EinsumPipeline] = BoundedDict(MAX_PIPELINES)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return EinsumPlan, (self._signature, self._dtypes, self.dtype, self.threads)
@@ -132,18 +134,16 @@ class EinsumPlan:
             result = result.view(arrays[0].dtype)
         return result if self.out_shape or out is not None else result[()]
 
-    def _lower(self, strides: tuple[Shape, ...]) -> Pipeline:
+    def _lower(self, strides: tuple[Shape, ...]) -> EinsumPipeline:
         """The pipeline for the strides of the operands, and then those of `out` if there is one."""
         signature = self._signature
         operands = list(map(Tensor, signature.inputs, self.shapes, strides, self._dtypes))
         output = Tensor.dense(signature.output, signature.extents, self.dtype)
         if len(strides) > len(operands):
             output = Tensor(output.labels, output.shape, strides[-1], self.dtype)
-        pipeline = Pipeline(operands, output, usable_threads(self.threads))
-        if len(self._pipelines) >= MAX_PIPELINES:
-            self._pipelines.clear()
-        self._pipelines[strides] = pipeline
-        return pipeline
+        machine = current_machine()
+        pipeline = EinsumPipeline(operands, output, machine.usable_threads(self.threads), machine)
+        return self._pipelines.store(strides, pipeline)
 
     def __repr__(self) -> str:
         return f"<EinsumPlan {self._heading}>"
@@ -155,8 +155,7 @@ class EinsumPlan:
         for step in (*self.steps, total) if len(self.steps) > 1 else self.steps:
             numbers = f"{step.bytes_moved:,}", f"{step.flops:,}"
             rows.append((step.kind, step.formula, *numbers, step.method))
-        a, b, c, d, _ = (max(map(len, column)) for column in zip(*rows, strict=True))
-        table = [f"{r[0]:{a}}  {r[1]:{b}}  {r[2]:>{c}}  {r[3]:>{d}}  {r[4]}".rstrip() for r in rows]
+        table = columns(rows, right=(2, 3))
         return "\n".join([self._heading, f"labels: {', '.join(labels) or 'none'}", *table])
 
     @property

@@ -11,7 +11,8 @@ from numpy.typing import DTypeLike
 from symtile.affine import IndexingMap, Kind, dims_of
 from symtile.arguments import Ints, Shape, as_shape
 from symtile.errors import ArgumentError
-from symtile.ops.einsum.equation import ELLIPSIS, Equation, Labels, parse
+from symtile.gemm import Labels
+from symtile.ops.einsum.equation import ELLIPSIS, Equation, parse
 
 if TYPE_CHECKING:
     from symtile.program import Program
@@ -46,7 +47,7 @@ class Signature:
         return {label: self._class(label, holders[label] > 1) for label in self.extents}
 
     def _class(self, label: str, is_shared: bool) -> LabelClass:
-        if len(label) > 1:
+        if len(label) > 1:  # Only the axes of `...` have longer names.
             return "broadcast"
         if label in self.output:
             return "batch" if is_shared else "free"
@@ -83,7 +84,7 @@ class Signature:
         return from_contraction(self.maps(), self.shapes, self.out_shape, dtype, name="einsum")
 
 
-class _Sighting(NamedTuple):
+class _Occurrence(NamedTuple):
     operand: int
     axis: int
     size: int
@@ -139,21 +140,21 @@ def _expand(term: Labels, unnamed: Sequence[str]) -> Labels:
 
 
 def _extents(inputs: Sequence[Labels], shapes: Sequence[Shape]) -> dict[str, int]:
-    known: dict[str, _Sighting] = {}
+    known: dict[str, _Occurrence] = {}
     for operand, (labels, shape) in enumerate(zip(inputs, shapes, strict=True)):
-        own: dict[str, _Sighting] = {}
+        own: dict[str, _Occurrence] = {}
         for axis, (label, size) in enumerate(zip(labels, shape, strict=True)):
-            here = _Sighting(operand, axis, size)
+            here = _Occurrence(operand, axis, size)
             if own.setdefault(label, here).size != size:
                 raise _conflict(label, own[label], here, "a diagonal needs equal sizes")
             if label not in known or known[label].size == 1:
                 known[label] = here
             elif size not in (1, known[label].size):
                 raise _conflict(label, known[label], here, "make them equal, or one of them 1")
-    return {label: sighting.size for label, sighting in known.items()}
+    return {label: occurrence.size for label, occurrence in known.items()}
 
 
-def _conflict(label: str, first: _Sighting, second: _Sighting, fix: str) -> ArgumentError:
+def _conflict(label: str, first: _Occurrence, second: _Occurrence, fix: str) -> ArgumentError:
     name = f"label {label!r}" if len(label) == 1 else f"axis {label[1:]} of '...'"
     return ArgumentError(f"{name} has {first}, but {second}", fix=fix)
 

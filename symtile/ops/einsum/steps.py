@@ -1,156 +1,127 @@
-"""The steps of a lowered einsum that numpy or a layout plan runs."""
+"""The steps of a lowered einsum, each run by numpy, a layout plan or `symtile.gemm`."""
 
 import functools
-import math
 import string
-from collections.abc import Callable, Iterable, Sequence
-from typing import Any
+from collections.abc import Callable
+from typing import NamedTuple
 
 import numpy as np
 
 from symtile.dtypes import Array
-from symtile.jit import allocate
-from symtile.ops.einsum.tensors import DType, Product, Tensor
+from symtile.gemm import AxisView, BlockedGemm, Contraction, DType, GemmSettings, Tensor, strategies
 from symtile.ops.transposes import plan_transpose
 
 _PLANNED_FROM = 1 << 14
 """Copies of fewer elements are over before a layout plan would have started."""
 
 
-class Step:
+class LoweredStep(NamedTuple):
     """Computes `result` from `sources`. `run` takes their arrays, and a keyword `out`."""
 
     kind: str
-    method = "numpy"
-    flops = 0
+    sources: tuple[Tensor, ...]
+    result: Tensor
     run: Callable[..., Array]
-
-    def __init__(self, sources: Sequence[Tensor], result: Tensor) -> None:
-        self.sources, self.result = tuple(sources), result
-        self.bytes_moved = sum([tensor.nbytes for tensor in (*sources, result)])
-        self.allocate: Callable[[], Array] = functools.partial(
-            np.empty if result.size < _PLANNED_FROM else allocate, result.shape, result.dtype
-        )
-
-
-class View(Step):
-    """Takes diagonals and drops axes of size 1, so that each label has one axis."""
-
-    method = "a view"
-
-    def __init__(self, source: Tensor) -> None:
-        labels = [x for x, extent in zip(source.labels, source.shape, strict=True) if extent != 1]
-        self.diagonals: list[tuple[int, int]] = []
-        for label in tuple(labels):
-            while labels.count(label) > 1:
-                first = labels.index(label)
-                second = labels.index(label, first + 1)
-                self.diagonals.append((first, second))
-                del labels[second], labels[first]
-                labels.append(label)
-        super().__init__([source], source.select(labels))
-        self.kind = "diagonal" if self.diagonals else "squeeze"
-        self.bytes_moved = 0
+    method: str = "numpy"
+    flops: int = 0
+    is_view: bool = False
 
     @property
-    def is_identity(self) -> bool:
-        return self.result.labels == self.sources[0].labels
+    def bytes_moved(self) -> int:
+        return 0 if self.is_view else sum([x.nbytes for x in (*self.sources, self.result)])
 
-    def run(self, x: Array, out: None = None) -> Array:
+
+def view_step(source: Tensor) -> LoweredStep:
+    """Takes diagonals and drops axes of size 1, so that each label has one axis."""
+    labels = [x for x, extent in zip(source.labels, source.shape, strict=True) if extent != 1]
+    diagonals: list[tuple[int, int]] = []
+    for label in tuple(labels):
+        while labels.count(label) > 1:
+            first = labels.index(label)
+            second = labels.index(label, first + 1)
+            diagonals.append((first, second))
+            del labels[second], labels[first]
+            labels.append(label)
+
+    def run(x: Array, out: None = None) -> Array:
         x = x.squeeze()
-        for first, second in self.diagonals:
+        for first, second in diagonals:
             x = x.diagonal(0, first, second)
         return x
 
-    def writable(self, x: Array) -> Array:
-        view = self.run(x)
-        if self.diagonals:
-            view.flags.writeable = True
-        return view
+    kind = "diagonal" if diagonals else "squeeze"
+    return LoweredStep(kind, (source,), source.select(labels), run, "a view", is_view=True)
 
 
-class Copy(Step):
+def copy_step(source: Tensor, result: Tensor, threads: int) -> LoweredStep:
     """Changes the order of the axes in memory, or the dtype."""
+    perm, new_result = tuple(map(source.labels.index, result.labels)), result.allocator()
 
-    def __init__(self, source: Tensor, result: Tensor, threads: int) -> None:
-        super().__init__([source], result)
-        self.perm = tuple(map(source.labels.index, result.labels))
-        self.kind = "transpose" if source.order != result.order else "copy"
-        self.run = self._run_on_numpy
-        if source.dtype != result.dtype:
-            self.kind, self.method = "convert", f"numpy, to {result.dtype}"
-        elif source.size >= _PLANNED_FROM:
-            self.run = plan_transpose(source.shape, self.perm, source.dtype, threads=threads)
-            self.method = "a layout plan"
-
-    def _run_on_numpy(self, x: Array, out: Array | None = None) -> Array:
+    def run(x: Array, out: Array | None = None) -> Array:
         if out is None:
-            out = self.allocate()
-        out[...] = x.transpose(self.perm)
+            out = new_result()
+        out[...] = x.transpose(perm)
         return out
 
+    if source.dtype != result.dtype:
+        return LoweredStep("convert", (source,), result, run, f"numpy, to {result.dtype}")
+    kind = "transpose" if source.order != result.order else "copy"
+    if source.size < _PLANNED_FROM:
+        return LoweredStep(kind, (source,), result, run)
+    plan = plan_transpose(source.shape, perm, source.dtype, threads=threads)
+    return LoweredStep(kind, (source,), result, plan, "a layout plan")
 
-class Reduce(Step):
+
+def reduce_step(source: Tensor, result: Tensor) -> LoweredStep:
     """Sums over the labels that `result` lacks."""
+    letters = dict(zip(source.labels, string.ascii_letters, strict=False))
+    equation = "->".join("".join([letters[label] for label in x.labels]) for x in (source, result))
+    new_result = result.allocator()
 
-    kind = "reduce"
-
-    def __init__(self, source: Tensor, result: Tensor) -> None:
-        super().__init__([source], result)
-        letters = dict(zip(source.labels, string.ascii_letters, strict=False))
-        self.equation = "->".join(
-            "".join(map(letters.__getitem__, x.labels)) for x in (source, result)
-        )
-        self.flops = source.size
-
-    def run(self, x: Array, out: Array | None = None) -> Array:
+    def run(x: Array, out: Array | None = None) -> Array:
         if out is None:
-            out = self.allocate()
-        # On short axes, this is up to four times as fast as `np.add.reduce`.
-        np.einsum(self.equation, x, out=out)
+            out = new_result()
+        np.einsum(equation, x, out=out)  # On short axes, up to four times `np.add.reduce`'s speed.
         return out
 
-
-class ProductStep(Step):
-    """A step that computes a `Product`, by one method or another."""
-
-    def __init__(self, product: Product) -> None:
-        super().__init__([product.left, product.right], product.out)
-        self.kind = "matrix product" if product.depth else "elementwise product"
-        if product.depth and product.batch:
-            self.kind = "batched matrix product"
-        self.flops = product.multiplications * (2 if product.depth else 1)
+    return LoweredStep("reduce", (source,), result, run, flops=source.size)
 
 
-class Multiply(ProductStep):
+def multiply_step(product: Contraction, dtype: DType) -> LoweredStep:
     """A product with nothing to sum."""
+    groups, new_result = [[label] for label in product.out.labels], product.out.allocator()
+    left_view, right_view = AxisView(product.left, groups), AxisView(product.right, groups)
 
-    def __init__(self, product: Product, dtype: DType) -> None:
-        super().__init__(product)
-        groups = [[label] for label in product.out.labels]
-        self.left, self.right = (Arrangement(source, groups) for source in self.sources)
-        self.dtype = dtype
-
-    def run(self, left: Array, right: Array, out: Array | None = None) -> Array:
+    def run(left: Array, right: Array, out: Array | None = None) -> Array:
         if out is None:
-            out = self.allocate()
-        np.multiply(
-            self.left.of(left), self.right.of(right), out, dtype=self.dtype, casting="unsafe"
-        )
+            out = new_result()
+        np.multiply(left_view.of(left), right_view.of(right), out, dtype=dtype, casting="unsafe")
         return out
 
+    return product_step(product, run, "numpy")
 
-class Arrangement:
-    """Views an array with one axis for each group of labels, of size 1 if it lacks them."""
 
-    def __init__(self, tensor: Tensor, groups: Iterable[Sequence[str]]) -> None:
-        held = [[x for x in group if x in tensor.labels] for group in groups]
-        self.perm = tuple([tensor.labels.index(x) for group in held for x in group])
-        self.shape = tuple([math.prod([tensor.extents[x] for x in group]) for group in held])
-        self.transposes = list(self.perm) != sorted(self.perm)
-        self.reshapes = any(len(group) != 1 for group in held)
+def product_step(product: Contraction, run: Callable[..., Array], method: str) -> LoweredStep:
+    kind, flops = "elementwise product", product.multiplications
+    if product.depth:
+        kind, flops = "batched matrix product" if product.batch else "matrix product", 2 * flops
+    return LoweredStep(kind, (product.left, product.right), product.out, run, method, flops)
 
-    def of(self, x: Any) -> Any:
-        if self.transposes:
-            x = x.transpose(self.perm)
-        return x.reshape(self.shape) if self.reshapes else x
+
+def kernel_step(
+    product: Contraction, dtype: DType, threads: int, settings: GemmSettings
+) -> LoweredStep:
+    """A product in blocks, on a generated kernel that computes in `dtype`."""
+    gemm = BlockedGemm(product, strategies(product, dtype, settings), threads)
+    return product_step(product, gemm.run, gemm.method)
+
+
+def unary_kernel_step(
+    source: Tensor, result: Tensor, dtype: DType, threads: int, settings: GemmSettings
+) -> LoweredStep:
+    """A sum or a conversion on a generated kernel, as a product with the number 1."""
+    product = Contraction(Tensor((), (), (), dtype), source, result)
+    step = kernel_step(product, dtype, threads, settings)
+    kind, flops = ("reduce", source.size) if result.size < source.size else ("convert", 0)
+    run = functools.partial(step.run, np.ones((), dtype))
+    return LoweredStep(kind, (source,), result, run, step.method, flops)

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 from symtile import clear_plan_cache, einsum, plan_einsum, plan_transpose
-from symtile.ops.einsum import blocked
+from symtile.gemm.block import GemmBlock
 from tests.ops.einsum.cases import assert_same, random_values
 from tests.runtime.support import cpus
 
@@ -105,7 +105,7 @@ def test_a_plan_runs_in_a_spawned_process():
 
 
 def test_nothing_runs_on_after_ctrl_c(monkeypatch):
-    multiply, running = blocked.Block.multiply, []
+    multiply, running = GemmBlock.multiply, []
 
     def interrupted(*arguments, **options):
         if threading.current_thread() is threading.main_thread():
@@ -116,7 +116,7 @@ def test_nothing_runs_on_after_ctrl_c(monkeypatch):
 
     x = np.ones((600, 600), np.int64)
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(blocked.Block, "multiply", interrupted)
+        patch.setattr(GemmBlock, "multiply", interrupted)
         einsum("ij,jk->ik", x, x, threads=2)
     assert not running
     assert (einsum("ij,jk->ik", x, x, threads=2) == 600).all()

@@ -1,8 +1,9 @@
-"""What lowering knows of an array: a label, an extent and a stride for each axis."""
+"""Arrays with a label on each axis, and the contraction of two of them."""
 
+import functools
 import itertools
 import math
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, TypeAlias
@@ -11,9 +12,14 @@ import numpy as np
 
 from symtile.arguments import Shape
 from symtile.arrays import row_major
-from symtile.ops.einsum.equation import Labels
+from symtile.dtypes import Array
+from symtile.jit import allocate
 
 DType: TypeAlias = np.dtype[Any]
+Labels: TypeAlias = tuple[str, ...]
+
+_ALIGNED_FROM_ELEMENTS = 1 << 14
+"""Aligning a smaller array costs more than it saves."""
 
 
 @dataclass(frozen=True)
@@ -46,8 +52,9 @@ class Tensor:
 
     @cached_property
     def order(self) -> Labels:
-        """The labels as they lie in memory, outermost first."""
-        return tuple(sorted(self.stride_of, key=lambda x: -abs(self.stride_of[x]) or -math.inf))
+        """The labels as they lie in memory, outermost first. Broadcast labels come before all."""
+        distances = {label: abs(stride) or math.inf for label, stride in self.stride_of.items()}
+        return tuple(sorted(distances, key=distances.__getitem__, reverse=True))
 
     @property
     def size(self) -> int:
@@ -56,6 +63,11 @@ class Tensor:
     @property
     def nbytes(self) -> int:
         return self.size * self.dtype.itemsize
+
+    def allocator(self) -> Callable[[], Array]:
+        """A function that makes a row-major array of this shape and dtype."""
+        make = np.empty if self.size < _ALIGNED_FROM_ELEMENTS else allocate
+        return functools.partial(make, self.shape, self.dtype)
 
     def select(self, labels: Iterable[str]) -> "Tensor":
         """The view with one axis for each of `labels`."""
@@ -85,7 +97,7 @@ class Tensor:
         )
 
     def contiguous_end(self, labels: Labels) -> Labels:
-        """The last of `labels`, as many as are contiguous."""
+        """The longest suffix of `labels` that is contiguous."""
         while not self.is_contiguous(labels):
             labels = labels[1:]
         return labels
@@ -99,8 +111,11 @@ class Tensor:
 
 
 @dataclass(frozen=True)
-class Product:
-    """`out[batch, rows, columns] = sum over depth of left[batch, rows, depth] * right[...]`."""
+class Contraction:
+    """`out[batch, rows, columns] = sum over depth of left[batch, rows, depth] * right[...]`.
+
+    Each label is in one of these four classes. In "bij,bjk->bik" they are b, i, k and j.
+    """
 
     left: Tensor
     right: Tensor
@@ -159,5 +174,21 @@ class Product:
         """How far a step along `label` moves in each array."""
         return [tensor.stride_of.get(label, 0) for tensor in self.tensors]
 
-    def swapped(self) -> "Product":
-        return Product(self.right, self.left, self.out)
+    def swapped(self) -> "Contraction":
+        return Contraction(self.right, self.left, self.out)
+
+
+class AxisView:
+    """Views an array with one axis for each group of labels, of size 1 if it lacks them."""
+
+    def __init__(self, tensor: Tensor, groups: Iterable[Sequence[str]]) -> None:
+        held = [[x for x in group if x in tensor.labels] for group in groups]
+        self.perm = tuple([tensor.labels.index(x) for group in held for x in group])
+        self.shape = tuple([math.prod([tensor.extents[x] for x in group]) for group in held])
+        self.transposes = list(self.perm) != sorted(self.perm)
+        self.reshapes = any(len(group) != 1 for group in held)
+
+    def of(self, x: Any) -> Any:
+        if self.transposes:
+            x = x.transpose(self.perm)
+        return x.reshape(self.shape) if self.reshapes else x

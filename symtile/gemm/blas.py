@@ -1,4 +1,4 @@
-"""A product as `np.matmul`: which labels make up its matrices, and what must be copied first."""
+"""A contraction as `np.matmul`: which labels make its matrices, and what must be copied first."""
 
 import cmath
 import functools
@@ -11,22 +11,23 @@ from functools import cached_property
 import numpy as np
 
 from symtile.dtypes import Array
-from symtile.jit import parallel
-from symtile.ops.einsum.blocked import Blocked
-from symtile.ops.einsum.equation import Labels
-from symtile.ops.einsum.steps import Arrangement, ProductStep
-from symtile.ops.einsum.tensors import Product, Tensor
+from symtile.gemm.run import BlockedGemm
+from symtile.gemm.strategy import GemmSettings, strategies
+from symtile.gemm.tensors import AxisView, Contraction, Labels, Tensor
+from symtile.jit import (
+    parallel,
+)
 
-BLAS_TYPES = "fdFD"
+_BLAS_TYPES = "fdFD"
 
 # Rough costs on one core. Only their ratios matter.
-_SECONDS_A_CALL = 1e-7
-_SECONDS_A_COPY = 1e-6
-_SECONDS_AN_ELEMENT_COPIED = 6e-10
-_SECONDS_AN_ELEMENT_READ = 2e-10
-_SECONDS_A_BLAS_MULTIPLICATION = 2.5e-11
-_SECONDS_A_PLAIN_MULTIPLICATION = 1e-9
-_SECONDS_WORTH_A_THREAD = 2e-4
+_SECONDS_PER_CALL = 1e-7
+_SECONDS_PER_COPY = 1e-6
+_SECONDS_PER_ELEMENT_COPIED = 6e-10
+_SECONDS_PER_ELEMENT_READ = 2e-10
+_SECONDS_PER_BLAS_MULTIPLICATION = 2.5e-11
+_SECONDS_PER_PLAIN_MULTIPLICATION = 1e-9
+_SECONDS_WORTH_PER_THREAD = 2e-4
 
 # The error of a running sum grows with each term, so long sums are cut into runs of this many.
 _PLAIN_TERMS = 1 << 10
@@ -35,12 +36,20 @@ _BLAS_DOT_BYTES = 1 << 16  # BLAS keeps a running sum in each lane of a few vect
 _FEW_RUNS = 4
 """A sum of up to this many runs is not worth the further calls."""
 
+_KERNEL_FROM_SECONDS = 1e-4
+"""Less work stays on numpy. Size alone decides, so that a plan rounds alike on every call."""
+_BLAS_SIDE_IN_A_LOOP = 1024
+"""BLAS shares each matrix of a loop among its threads, which suits only large ones."""
+_SHARED_DOT_FROM = 1 << 20
+"""A dot of this many terms gains from the kernel's threads."""
+_SHORT_SUMS = range(16, 257)
+
 
 @dataclass(frozen=True)
-class Grouping:
+class MatrixGrouping:
     """The labels that merge into each matrix axis. All others are looped over."""
 
-    product: Product
+    product: Contraction
     rows: Labels
     columns: Labels
     depth: Labels
@@ -59,9 +68,9 @@ class Grouping:
         return not (self.rows or self.columns)
 
     @cached_property
-    def arranged(self) -> Product:
+    def arranged(self) -> Contraction:
         """The product, with a new array in place of each one whose strides BLAS cannot take."""
-        return Product(*map(self._arrange, self.product.tensors, self.matrices))
+        return Contraction(*map(self._arrange, self.product.tensors, self.matrices))
 
     @cached_property
     def copied(self) -> list[Tensor]:
@@ -72,12 +81,12 @@ class Grouping:
     def seconds(self) -> float:
         product = self.product
         elements = sum([product.count(first + second) for first, second in self.matrices])
-        is_blas = product.out.dtype.char in BLAS_TYPES
-        each = _SECONDS_A_BLAS_MULTIPLICATION if is_blas else _SECONDS_A_PLAIN_MULTIPLICATION
+        is_blas = product.out.dtype.char in _BLAS_TYPES
+        each = _SECONDS_PER_BLAS_MULTIPLICATION if is_blas else _SECONDS_PER_PLAIN_MULTIPLICATION
         return (
-            product.count(self.loops) * (_SECONDS_A_CALL + elements * _SECONDS_AN_ELEMENT_READ)
+            product.count(self.loops) * (_SECONDS_PER_CALL + elements * _SECONDS_PER_ELEMENT_READ)
             + product.multiplications * each
-            + sum([_SECONDS_A_COPY + x.size * _SECONDS_AN_ELEMENT_COPIED for x in self.copied])
+            + sum([_SECONDS_PER_COPY + x.size * _SECONDS_PER_ELEMENT_COPIED for x in self.copied])
         )
 
     def _arrange(self, tensor: Tensor, axes: tuple[Labels, Labels]) -> Tensor:
@@ -99,7 +108,7 @@ def _is_matrix(tensor: Tensor, outer: Labels, inner: Labels) -> bool:
     return pitch >= row and pitch % item == 0
 
 
-def choose_grouping(product: Product) -> Grouping:
+def choose_grouping(product: Contraction) -> MatrixGrouping:
     """The grouping that moves the least data, where each call of BLAS reads its matrices anew."""
     left, right, out = product.tensors
     choices = itertools.product(
@@ -107,11 +116,11 @@ def choose_grouping(product: Product) -> Grouping:
         _orders(product.columns, right, out, may_loop=True),
         _orders(product.depth, left, right, may_loop=False),
     )
-    return min((Grouping(product, *choice) for choice in choices), key=lambda g: g.seconds)
+    return min((MatrixGrouping(product, *choice) for choice in choices), key=lambda g: g.seconds)
 
 
 def _orders(labels: Labels, first: Tensor, second: Tensor, *, may_loop: bool) -> list[Labels]:
-    """`labels` as either tensor has them, and the innermost of those that merge in both."""
+    """`labels` in each tensor's order. With `may_loop`, also the suffixes that merge in both."""
     orders = [first.ordered(labels), second.ordered(labels)]
     for order in orders[:2] if may_loop else ():
         while not (first.merges(order) and second.merges(order)):
@@ -120,15 +129,41 @@ def _orders(labels: Labels, first: Tensor, second: Tensor, *, may_loop: bool) ->
     return list(dict.fromkeys(orders))
 
 
-class Matmul(ProductStep):
+def suits_matmul(
+    grouping: MatrixGrouping, given: Contraction, threads: int, settings: GemmSettings
+) -> bool:
+    """Whether a product is brief, or BLAS can run it at full speed on the `given` arrays."""
+    product = grouping.arranged
+    if grouping.seconds < _KERNEL_FROM_SECONDS:
+        copies = [
+            new for old, new in zip(given.tensors, product.tensors, strict=True) if old != new
+        ]
+        return sum([x.nbytes for x in copies]) <= max(given.nbytes, settings.least_scratch)
+    if product != given or product.out.dtype.char not in _BLAS_TYPES:
+        return False
+    if grouping.is_dot and not grouping.loops:
+        return threads == 1 or product.multiplications < _SHARED_DOT_FROM
+    if threads < settings.machine.usable_threads():
+        return False  # BLAS has one count of threads for the whole process, which is the user's.
+    if product.out.dtype.kind == "c" and product.count(product.depth) < _SHORT_SUMS.stop:
+        return False  # Searching the result for NaN would cost too much beside such short sums.
+    side = min(map(product.count, (grouping.rows, grouping.columns, grouping.depth)))
+    if grouping.loops:
+        return side >= _BLAS_SIDE_IN_A_LOOP
+    # BLAS clears the result and then adds to it, which costs too much beside short sums.
+    is_short = _SHORT_SUMS.start <= side and product.count(product.depth) in _SHORT_SUMS
+    return not (is_short and product.out.nbytes > settings.machine.cache_bytes(3) // 2)
+
+
+class Matmul:
     """`np.matmul` on views. Our threads share it only for types that BLAS lacks."""
 
-    def __init__(self, grouping: Grouping, threads: int) -> None:
+    def __init__(self, grouping: MatrixGrouping, threads: int) -> None:
         product = grouping.arranged
-        super().__init__(product)
+        self._allocate = product.out.allocator()
         loops = [(label,) for label in grouping.loops]
         self.left, self.right, self.out = (
-            Arrangement(tensor, [*loops, *axes])
+            AxisView(tensor, [*loops, *axes])
             for tensor, axes in zip(product.tensors, grouping.matrices, strict=True)
         )
         sizes = (product.count(axis) for axis in (grouping.rows, grouping.columns, grouping.depth))
@@ -136,7 +171,7 @@ class Matmul(ProductStep):
         if loops:
             self.method += f", {product.count(grouping.loops):,} times"
         dtype = product.out.dtype
-        is_blas = dtype.char in BLAS_TYPES
+        is_blas = dtype.char in _BLAS_TYPES
         blas_terms = _BLAS_DOT_BYTES // dtype.itemsize if grouping.is_dot else _BLAS_MATRIX_TERMS
         terms = blas_terms if is_blas else _PLAIN_TERMS
         self.matmul: Callable[[Array, Array, Array], object] = np.matmul
@@ -144,7 +179,7 @@ class Matmul(ProductStep):
             self.matmul = functools.partial(_matmul_in_runs, terms)
             self.method += f", in runs of {terms:,} terms"
         self.multiply: Callable[[Array, Array, Array], object] = self.matmul
-        if grouping.seconds > _SECONDS_WORTH_A_THREAD and not is_blas and dtype.kind != "O":
+        if grouping.seconds > _SECONDS_WORTH_PER_THREAD and not is_blas and dtype.kind != "O":
             self._share(threads)
 
     def _share(self, threads: int) -> None:
@@ -159,7 +194,7 @@ class Matmul(ProductStep):
 
     def run(self, left: Array, right: Array, out: Array | None = None) -> Array:
         if out is None:
-            out = self.allocate()
+            out = self._allocate()
         self.multiply(self.left.of(left), self.right.of(right), self.out.of(out))
         return out
 
@@ -182,13 +217,14 @@ class Matmul(ProductStep):
 class ComplexMatmul(Matmul):
     """BLAS turns complex infinities into NaN, so the kernel repeats a product that may hold any."""
 
-    def __init__(self, grouping: Grouping, threads: int) -> None:
+    def __init__(self, grouping: MatrixGrouping, threads: int, settings: GemmSettings) -> None:
         super().__init__(grouping, threads)
-        self._product, self._threads = grouping.arranged, threads
+        self._product, self._threads, self._settings = grouping.arranged, threads, settings
 
     @cached_property
-    def _on_kernel(self) -> Blocked:
-        return Blocked(self._product, self._product.out.dtype, self._threads)
+    def _on_kernel(self) -> BlockedGemm:
+        candidates = strategies(self._product, self._product.out.dtype, self._settings)
+        return BlockedGemm(self._product, candidates, self._threads)
 
     def run(self, left: Array, right: Array, out: Array | None = None) -> Array:
         out = Matmul.run(self, left, right, out)

@@ -1,0 +1,32 @@
+"""Multiplies two strided arrays, summing over the axes that the result lacks.
+
+`tensors` describes such a contraction. It runs through `blas`, or in blocks on generated code:
+
+1. `strategy` lists the ways to lay vectors along its axes, each with a register tile.
+2. `blocking` estimates their costs, picks one, and cuts the contraction into blocks.
+3. `block` prepares one shape of block: its buffers, its tables of offsets and its `kernel`.
+4. `run` shares the blocks among threads.
+"""
+
+from symtile.gemm.arithmetic import converts, has_kernel
+from symtile.gemm.blas import ComplexMatmul, Matmul, choose_grouping, suits_matmul
+from symtile.gemm.run import BlockedGemm
+from symtile.gemm.strategy import GemmSettings, strategies
+from symtile.gemm.tensors import AxisView, Contraction, DType, Labels, Tensor
+
+__all__ = [
+    "AxisView",
+    "BlockedGemm",
+    "ComplexMatmul",
+    "Contraction",
+    "DType",
+    "GemmSettings",
+    "Labels",
+    "Matmul",
+    "Tensor",
+    "choose_grouping",
+    "converts",
+    "has_kernel",
+    "strategies",
+    "suits_matmul",
+]

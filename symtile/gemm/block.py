@@ -1,0 +1,319 @@
+"""One block of a contraction: the tables that its kernel walks, and the buffers around it."""
+
+import math
+import struct
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from symtile.dtypes import Array
+from symtile.gemm.arithmetic import VectorArithmetic, converts, lane_bytes
+from symtile.gemm.kernel import (
+    OFFSET_BYTES,
+    PREFETCH_FRACTION_BITS,
+    BlockArguments,
+    BlockParameters,
+    GemmKernel,
+    TableField,
+)
+from symtile.gemm.strategy import STREAMS, GemmStrategy, StreamOrder, power_of_two_within
+from symtile.gemm.tensors import DType, Labels, Tensor
+from symtile.integers import ceil_div, round_up
+from symtile.jit import LINE, Function, address, kernel_for
+from symtile.runtime import Copy, Loop, Schedule
+
+_LONG_SUM = 256
+"""With this many terms, streams within one sum are pages apart."""
+_CONVERTED_AT_ONCE = 16
+_pack_call = struct.Struct(f"{len(BlockArguments.indices)}q").pack
+
+
+class BlockAccess:
+    """The kernel sees a block as `tensor`, in a buffer of `nbytes`. This base reads in place."""
+
+    nbytes = 0
+
+    def __init__(self, tensor: Tensor) -> None:
+        self.tensor = tensor
+
+    def transfer(self, array: Array, start: int, buffer: Array) -> None:
+        """Packs the block at byte `start` of an operand, or scatters that of a result."""
+
+
+class PackedBuffer(BlockAccess):
+    """A dense buffer with the labels in `order`."""
+
+    def __init__(self, array: Tensor, order: Labels, *, is_result: bool) -> None:
+        super().__init__(array.like(order, array.dtype))
+        self.nbytes, self._is_result = self.tensor.nbytes, is_result
+        source, target = (self.tensor, array) if is_result else (array, self.tensor)
+        loops = [
+            Loop(extent, 8 * source.stride_of[label], 8 * target.stride_of[label])
+            for label, extent in array.extents.items()
+        ]
+        copy = Copy(tuple(loops), 8 * array.dtype.itemsize)
+        self._copy = Schedule([copy], threads=1, engine="native")
+
+    def transfer(self, array: Array, start: int, buffer: Array) -> None:
+        if self._is_result:
+            self._copy.run(buffer, array, (), 0, start)
+        else:
+            self._copy.run(array, buffer, (), start)
+
+
+@dataclass(frozen=True)
+class _ConversionKernel:
+    """`kernel(source, target, count)`, from or to float32. `count` is rounded up to vectors."""
+
+    source: DType
+    target: DType
+
+    def render(self) -> str:
+        function = Function("source", "target", "count")
+        source, target, count = function.arguments
+        arithmetic = VectorArithmetic(function, np.dtype(np.float32))
+        with function.loop(0, count, _CONVERTED_AT_ONCE) as n:
+            pointer = (source + n * self.source.itemsize).pointer()
+            x = arithmetic.load(pointer, self.source, _CONVERTED_AT_ONCE)
+            arithmetic.store((target + n * self.target.itemsize).pointer(), self.target, x)
+        return function.finish()
+
+
+class ConvertingBuffer(BlockAccess):
+    """A dense buffer of `dtype`. Elements pass through a second one, in their own dtype."""
+
+    def __init__(
+        self, array: Tensor, order: Labels, strategy: GemmStrategy, *, is_result: bool
+    ) -> None:
+        dtype, machine = strategy.dtype, strategy.settings.machine
+        super().__init__(array.like(order, dtype))
+        self._unconverted, self._is_result = (
+            PackedBuffer(array, order, is_result=is_result),
+            is_result,
+        )
+        room = round_up(array.size, _CONVERTED_AT_ONCE)
+        self._start = room * dtype.itemsize
+        self.nbytes = self._start + room * array.dtype.itemsize
+        dtypes = (dtype, array.dtype) if is_result else (array.dtype, dtype)
+        has_kernel = converts(array.dtype, dtype, machine)
+        self._kernel = kernel_for(_ConversionKernel(*dtypes), machine.cpu) if has_kernel else None
+
+    def transfer(self, array: Array, start: int, buffer: Array) -> None:
+        wide = buffer[: self.tensor.nbytes].view(self.tensor.dtype)
+        unconverted = buffer[self._start :]
+        narrow = unconverted[: self._unconverted.nbytes].view(array.dtype)
+        if self._is_result:
+            self._convert(wide, narrow)
+            self._unconverted.transfer(array, start, unconverted)
+        else:
+            self._unconverted.transfer(array, start, unconverted)
+            self._convert(narrow, wide)
+
+    @np.errstate(all="ignore")  # Each thread has its own state.
+    def _convert(self, source: Array, target: Array) -> None:
+        if self._kernel:
+            self._kernel.call(address(source), address(target), source.size, 0, 0)
+        else:
+            target[...] = source
+
+
+class GemmBlock:
+    """The code for a box of `sizes`. `accesses` say how the kernel reaches each array."""
+
+    def __init__(
+        self, strategy: GemmStrategy, sizes: Mapping[str, int], packed: Sequence[bool]
+    ) -> None:
+        self._strategy, self._sizes, self._vector_labels = strategy, sizes, strategy.vector_labels
+        arrays = [tensor.cut(sizes) for tensor in strategy.product.tensors]
+        for array, is_packed in zip(arrays, packed, strict=True):
+            if self._vector_labels[0] in array.labels and not is_packed:
+                # Where the block takes only part of a label, those before it are not contiguous.
+                self._vector_labels = array.contiguous_end(self._vector_labels)
+        self._length = self._count(self._vector_labels)
+        lanes = min(strategy.lanes, power_of_two_within(self._length))
+        self._tile = strategy.tile._replace(lanes=lanes)
+        self.accesses = [self._access(n, arrays[n], packed[n]) for n in range(3)]
+        self._tables = self._make_tables()
+        self._line_offsets = np.empty(0, np.int64)
+        if strategy.prefetched is not None:
+            self._line_offsets = _line_offsets(arrays[strategy.prefetched])
+        self._prepare_kernel()
+
+    def multiply(self, *call: int) -> None:
+        """Runs the kernel with the fields of `BlockArguments`."""
+        self._kernel.call(self._address, _pack_call(*call), 0, 0, 0)
+
+    def _count(self, labels: Sequence[str]) -> int:
+        return math.prod([self._sizes[label] for label in labels])
+
+    def _access(self, position: int, array: Tensor, is_packed: bool) -> BlockAccess:
+        if not is_packed:
+            return BlockAccess(array)
+        strategy, inner = self._strategy, self._vector_labels
+        others = [x for labels in strategy.loops for x in labels if x not in inner]
+        order = tuple([x for x in (*others, *inner) if x in array.labels])
+        if strategy.converted[position]:
+            return ConvertingBuffer(array, order, strategy, is_result=position == 2)
+        return PackedBuffer(array, order, is_result=position == 2)
+
+    def _make_tables(self) -> list[Array]:
+        """The kernel's tables of outer loops, rows, columns and depth."""
+        if streams := self._strategy.streams:
+            return self._tables_in_streams(streams)
+        batch, rows, columns, depth = self._strategy.loops
+        outer = self.accesses[2].tensor.ordered([*batch, *self._outer_labels()])
+        return [
+            self._table(outer, 1),
+            self._table([x for x in rows if x not in outer], self._tile.rows),
+            self._table([x for x in columns if x not in outer], self._tile.columns),
+            self._table(depth, 1),
+        ]
+
+    def _tables_in_streams(self, streams: StreamOrder) -> list[Array]:
+        """With no tile, memory is the limit. It is fastest in a few streams that are far apart."""
+        depth = self._strategy.loops.depth
+        outer, terms = self._table(streams.outer, 1), self._table(depth, 1)
+        if streams.terms_per_stream:
+            terms = _interleaved(terms, STREAMS, streams.terms_per_stream)
+        elif len(terms) >= _LONG_SUM:
+            terms = _interleaved(terms, STREAMS // 2, 1)  # Both operands may stream.
+        elif depth:
+            outer = _interleaved(outer, STREAMS // 2, 1)
+        return [outer, self._table((), 1), self._table(streams.inner, 1), terms]
+
+    def _outer_labels(self) -> Labels:
+        """Rows and columns that become outer loops, so that the result is written in order."""
+        strategy, tile, order = self._strategy, self._tile, self.accesses[2].tensor.order
+        _, rows, columns, _ = strategy.loops
+        if strategy.rows_follow_left or strategy.is_compute_bound or not strategy.is_outer_product:
+            return ()
+        for end in reversed(range(1, len(order))):
+            height = self._count([x for x in order[end:] if x in rows])
+            width = self._count([x for x in order[end:] if x in columns])
+            is_full = _wastes_little(height, tile.rows) and _wastes_little(
+                width, tile.columns * tile.lanes
+            )
+            if order[end - 1] in columns and height > 1 and is_full:
+                return () if set(order[:end]) & set(self._vector_labels) else order[:end]
+        return ()
+
+    def _table(self, labels: Sequence[str], multiple: int) -> Array:
+        """An entry for each point of `labels`, and repeats of the last up to a `multiple`."""
+        table = np.zeros((1, len(TableField)), np.int64)
+        for label in labels:
+            if label not in self._vector_labels:
+                strides = [access.tensor.stride_of.get(label, 0) for access in self.accesses]
+                table = _nested(table, np.outer(np.arange(self._sizes[label]), [*strides, 0]))
+        if self._vector_labels[0] in labels:
+            table = _nested(table, self._vectors())
+        padding = np.repeat(table[-1:], -len(table) % multiple, axis=0)
+        padding[:, TableField.REPEATED] = self._tile.lanes
+        return np.concatenate([table, padding])
+
+    def _vectors(self) -> Array:
+        """An entry for each vector. The last overlaps the one before, rather than pass the end."""
+        lanes = self._tile.lanes
+        aligned = np.arange(0, self._length, lanes)
+        starts = np.minimum(aligned, self._length - lanes)
+        offsets = [
+            starts * x.tensor.stride_of.get(self._vector_labels[-1], 0) for x in self.accesses
+        ]
+        return np.stack([*offsets, aligned - starts], axis=1)
+
+    def _copies_panels(self) -> bool:
+        """As the strategy says, unless the block has few rows, or a buffer as good as a panel."""
+        strategy, settings, right = self._strategy, self._strategy.settings, self.accesses[1]
+        _, rows, _, depth = map(len, self._tables)
+        is_compact = (
+            depth * self._length * strategy.dtype.itemsize <= settings.machine.cache_bytes(1) // 2
+        )
+        is_ready = right.nbytes > 0 and right.tensor.dtype == strategy.dtype and is_compact
+        is_reused = rows > settings.right_reads * self._tile.rows
+        return strategy.copies_panels and is_reused and not is_ready
+
+    def _prepare_kernel(self) -> None:
+        strategy, tile, lines = self._strategy, self._tile, len(self._line_offsets)
+        left, right, out = (access.tensor for access in self.accesses)
+        _, _, columns, depth = map(len, self._tables)
+        depth_chunk, strips = _even_chunk(depth, strategy.depth_chunk), columns // tile.columns
+        strip_bytes = (depth_chunk | 1) * tile.columns * tile.lanes * lane_bytes(strategy.dtype)
+        if strategy.reuses_right and not strategy.is_untiled:
+            strips = _panel_width(strips, max(1, strategy.panel_bytes // strip_bytes), tile.rows)
+        self.panel_bytes = 0
+        if self._copies_panels():
+            self.panel_bytes = strips * strip_bytes + depth_chunk * OFFSET_BYTES
+        steps = math.prod(map(len, self._tables)) // (tile.rows * tile.columns)
+        # Prefetching needs enough arithmetic to hide behind.
+        prefetch_step = (lines << PREFETCH_FRACTION_BITS) // steps if lines <= steps else 0
+        tables: dict[str, int] = {}
+        for name, table in zip(("outer", "rows", "columns", "depth"), self._tables, strict=True):
+            tables |= {name: address(table), f"{name}_end": address(table) + table.nbytes}
+        self._parameters = BlockParameters.pack(
+            **tables,
+            column_chunk=strips * tile.columns,
+            depth_chunk=depth_chunk,
+            prefetch_offsets=address(self._line_offsets),
+            prefetch_step=prefetch_step,
+        )
+        self._address = address(self._parameters)
+        label = self._vector_labels[0]
+        description = GemmKernel(
+            strategy.dtype,
+            (left.dtype, right.dtype, out.dtype),
+            tile,
+            # Only a sum of one array has a depth that the left operand lacks.
+            left_is_one=bool(strategy.product.depth) and not strategy.product.left.labels,
+            left_is_vector=label in left.labels,
+            out_is_vector=label in out.labels,
+            depth_overlaps=label not in out.labels and self._length % tile.lanes > 0,
+            prefetches=prefetch_step > 0,
+            copies_panels=self.panel_bytes > 0,
+        )
+        self._kernel = kernel_for(description, strategy.settings.machine.cpu)
+
+
+def _wastes_little(count: int, tile: int) -> bool:
+    """Whether tiles cover `count` with little waste."""
+    return count % tile == 0 or count >= 16 * tile
+
+
+def _even_chunk(count: int, most: int) -> int:
+    """The size of the fewest nearly equal chunks that cover `count`, with none above `most`."""
+    return ceil_div(count, ceil_div(count, most))
+
+
+def _panel_width(count: int, about: int, least: int) -> int:
+    """A width near `about` that leaves the last panel of `count` at least `least`, if any does."""
+
+    def last_panel(width: int) -> int:
+        return min(count % width or width, least)
+
+    widths = [about + change for change in (0, -1, 1, -2) if 4 * abs(change) <= about]
+    return min(count, max(widths, key=last_panel))
+
+
+def _interleaved(table: Array, streams: int, multiple: int) -> Array:
+    """`table` cut into `streams` of a `multiple` of entries, with one entry of each in turn."""
+    length = round_up(ceil_div(len(table), streams), multiple)
+    return table[np.argsort(np.arange(len(table)) % length, kind="stable")]
+
+
+def _nested(outer: Array, inner: Array) -> Array:
+    return (outer[:, np.newaxis] + inner).reshape(-1, len(TableField))
+
+
+def _line_offsets(tensor: Tensor) -> Array:
+    """An offset in each cache line of `tensor`, in the order of memory."""
+    span = tensor.dtype.itemsize
+    outer: list[str] = []
+    for label in reversed(tensor.order):
+        stride = tensor.stride_of[label]
+        if 0 <= stride < span + LINE and not outer:
+            span += stride * (tensor.extents[label] - 1)
+        elif stride:
+            outer.append(label)
+    offsets = np.minimum(np.arange(0, span + LINE - 1, LINE), span - 1)
+    for label in outer:
+        offsets = np.add.outer(np.arange(tensor.extents[label]) * tensor.stride_of[label], offsets)
+    return offsets.ravel()

@@ -1,0 +1,206 @@
+"""Runs a large contraction block by block: pack what needs it, multiply, and scatter."""
+
+import itertools
+import math
+import threading
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from symtile.dtypes import Array
+from symtile.gemm.block import GemmBlock
+from symtile.gemm.blocking import choose_blocking
+from symtile.gemm.strategy import GemmStrategy
+from symtile.gemm.tensors import Contraction, Labels
+from symtile.integers import ceil_div, round_up
+from symtile.jit import LINE, address, aligned_bytes, parallel
+
+_BLOCKS_PER_TASK = 32
+
+
+class _BlockPlace(NamedTuple):
+    """A place in a grid: its byte offset into each array, and the labels on which it is partial."""
+
+    left: int
+    right: int
+    out: int
+    partial: Labels
+
+
+class _BlockGrid:
+    """The blocks along some labels, numbered in row-major order."""
+
+    def __init__(self, product: Contraction, labels: Labels, sizes: dict[str, int]) -> None:
+        self.extents, self.sizes = product.extents, sizes
+        self.strides = {x: product.strides(x) for x in labels[::-1] if sizes[x] < self.extents[x]}
+        self.count = math.prod([ceil_div(self.extents[x], sizes[x]) for x in labels])
+
+    def place(self, number: int) -> _BlockPlace:
+        left = right = out = 0
+        partial: Labels = ()
+        for label, (a, b, c) in self.strides.items():
+            extent, size = self.extents[label], self.sizes[label]
+            number, index = divmod(number, ceil_div(extent, size))
+            start = index * size
+            left, right, out = left + a * start, right + b * start, out + c * start
+            if start + size > extent:
+                partial += (label,)
+        return _BlockPlace(left, right, out, partial)
+
+
+class _BlockCall(NamedTuple):
+    """One call of the kernel. A job is the calls for a result's block, or for a part of its sum."""
+
+    block: GemmBlock
+    starts: tuple[int, int, int]
+    job: int
+    is_first: bool
+    is_last: bool
+    upcoming: int = 0
+    """Where the next block of the prefetched operand starts."""
+
+
+class _Tasks(NamedTuple):
+    """What every run does. The first works it out, and compiles the kernels."""
+
+    calls: list[list[_BlockCall]]
+    """The calls of each task, which one thread makes in order."""
+    layout: list[int]
+    """Where a thread's three buffers and its panel start, and where they end."""
+
+
+class BlockedGemm:
+    """Threads take blocks of the result. If those are too few, they take parts of their sums."""
+
+    def __init__(
+        self, product: Contraction, candidates: Sequence[GemmStrategy], threads: int
+    ) -> None:
+        self._allocate = product.out.allocator()
+        self._blocking = blocking = choose_blocking(product, candidates, threads)
+        self._strategy = strategy = blocking.strategy
+        self._swaps = strategy.product.right is not product.right
+        self._results = _BlockGrid(strategy.product, product.out.order, blocking.sizes)
+        self._terms = _BlockGrid(strategy.product, strategy.loops.depth, blocking.sizes)
+        self._parts = blocking.parts
+        self._packed = (*strategy.packed[:2], strategy.packed[2] or self._parts > 1)
+        self._blocks: dict[Labels, GemmBlock] = {}
+        self._tasks: _Tasks | None = None
+        self.method = self._describe()
+
+    def _describe(self) -> str:
+        sizes = " ".join(f"{label}={size}" for label, size in self._blocking.sizes.items())
+        first, second = ("right", "left") if self._swaps else ("left", "right")
+        copies = itertools.compress((f"packs {first}", f"packs {second}", "scatters"), self._packed)
+        tile = "x".join(map(str, self._strategy.tile))
+        kernel = f"{tile} kernel along {','.join(self._strategy.vector_labels)}"
+        return "; ".join(
+            [f"blocks of {sizes}", kernel, *copies, f"threads: {self._blocking.threads}"]
+        )
+
+    def _block(self, partial: Labels) -> GemmBlock:
+        """The code for a block that takes the remainder of each label in `partial`."""
+        if partial not in self._blocks:
+            sizes, extents = self._blocking.sizes, self._strategy.product.extents
+            ends = {label: extents[label] % sizes[label] for label in partial}
+            self._blocks.setdefault(partial, GemmBlock(self._strategy, sizes | ends, self._packed))
+        return self._blocks[partial]
+
+    def _prepare(self) -> _Tasks:
+        jobs, threads = self._results.count * self._parts, self._blocking.threads
+        # Short tasks even out the threads, and let Ctrl-C stop them soon.
+        turns = jobs * self._terms.count // (_BLOCKS_PER_TASK * threads)
+        count = min(jobs, max(self._blocking.tasks, turns * threads))
+        tasks, prefetched = [], self._strategy.prefetched or 0
+        for number in range(count):
+            # Threads that run at once write far apart, so they do not wait for one page fault.
+            turn, thread = divmod(number, threads)
+            place = thread * (count // threads) + min(thread, count % threads) + turn
+            calls = [*self._calls(range(jobs * place // count, jobs * (place + 1) // count))]
+            pairs = itertools.pairwise([*calls, calls[-1]])
+            tasks.append([a._replace(upcoming=b.starts[prefetched]) for a, b in pairs])
+        needs = [
+            [*(access.nbytes for access in block.accesses), block.panel_bytes]
+            for block in list(self._blocks.values())
+        ]
+        sizes = [round_up(max(buffer), LINE) for buffer in zip(*needs, strict=True)]
+        self._tasks = _Tasks(tasks, [0, *itertools.accumulate(sizes)])
+        return self._tasks
+
+    def run(self, left: Array, right: Array, out: Array | None = None) -> Array:
+        if out is None:
+            out = self._allocate()
+        arrays = [right, left, out] if self._swaps else [left, right, out]
+        (tasks, layout), threads = self._tasks or self._prepare(), self._blocking.threads
+        # One allocation, as malloc would hand several back to the system after each call.
+        scratch = aligned_bytes(threads * layout[-1])
+        places = itertools.count(0, layout[-1])
+        buffers: dict[int, _ThreadBuffers] = {}
+        partial_sums: dict[int, Array] = {}
+
+        def run_task(number: int) -> None:
+            thread = threading.get_ident()
+            if thread not in buffers:
+                buffers[thread] = _ThreadBuffers(arrays, scratch[next(places) :], layout)
+            own = buffers[thread]
+            for call in tasks[number]:
+                own.multiply(call, self._strategy.prefetched or 0)
+                if call.is_last and self._packed[2]:
+                    access, buffer = call.block.accesses[2], own.buffer(2)
+                    if self._parts > 1:
+                        partial_sums[call.job] = buffer[: access.nbytes].copy()
+                    else:
+                        access.transfer(out, call.starts[2], buffer)
+
+        parallel(run_task, len(tasks), threads)
+        self._add_up(partial_sums, out)
+        return out
+
+    def _add_up(self, partial_sums: dict[int, Array], out: Array) -> None:
+        """Pairwise, in a fixed order, so that rounding does not depend on the threads' timing."""
+        for first in range(0, len(partial_sums), self._parts):
+            place = self._results.place(first // self._parts)
+            access = self._block(place.partial).accesses[2]
+            sums = [
+                partial_sums[job][: access.tensor.nbytes].view(self._strategy.dtype)
+                for job in range(first, first + self._parts)
+            ]
+            while len(sums) > 1:
+                for total in sums[: len(sums) // 2]:
+                    total += sums.pop()
+            access.transfer(out, place.out, partial_sums[first])
+
+    def _calls(self, jobs: range) -> Iterator[_BlockCall]:
+        for job in jobs:
+            result = self._results.place(job // self._parts)
+            part = job % self._parts
+            first, stop = (self._terms.count * n // self._parts for n in (part, part + 1))
+            for number in range(first, stop):
+                term = self._terms.place(number)
+                starts = result.left + term.left, result.right + term.right, result.out
+                block = self._block(result.partial + term.partial)
+                yield _BlockCall(block, starts, job, number == first, number == stop - 1)
+
+
+class _ThreadBuffers:
+    """One thread's buffers. It does not pack again what they hold already."""
+
+    def __init__(self, arrays: Sequence[Array], scratch: Array, layout: Sequence[int]) -> None:
+        self.arrays, self.scratch, self.layout = arrays, scratch, layout
+        self.addresses, self.origin = list(map(address, arrays)), address(scratch)
+        self.held: list[object] = [None] * 2
+
+    def buffer(self, position: int) -> Array:
+        return self.scratch[self.layout[position] : self.layout[position + 1]]
+
+    def multiply(self, call: _BlockCall, prefetched: int) -> None:
+        addresses = []
+        for n, access in enumerate(call.block.accesses):
+            start = call.starts[n]
+            if not access.nbytes:
+                addresses.append(self.addresses[n] + start)
+                continue
+            addresses.append(self.origin + self.layout[n])
+            if n < 2 and self.held[n] != (start, access):
+                access.transfer(self.arrays[n], start, self.buffer(n))
+                self.held[n] = start, access
+        panel, upcoming = self.origin + self.layout[3], self.addresses[prefetched] + call.upcoming
+        call.block.multiply(*addresses, panel, upcoming, not call.is_first)

@@ -1,0 +1,114 @@
+"""Generated kernels and their blocks, on small arrays that are made to take every path."""
+
+import re
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from symtile.gemm import BlockedGemm, Contraction, GemmSettings, Tensor, strategies
+from symtile.gemm.kernel import GemmKernel, RegisterTile
+from symtile.gemm.strategy import VectorRegisters
+from symtile.jit import Machine, bounds, compiler
+from tests.ops.einsum.cases import (
+    BFLOAT16,
+    assert_same,
+    numpy_einsum,
+    pick,
+    random_product,
+    random_values,
+    with_random_layout,
+)
+from tests.runtime.support import AARCH64, AVX2, AVX512, fenced
+
+KERNEL_DTYPES = [*"fffd?bHiLeFD", BFLOAT16]
+OTHER_DTYPES = [*"?bHefd", ">f4", ">i2"]
+REGISTERS = [VectorRegisters(16, 32), VectorRegisters(32, 64), VectorRegisters(32, 16)]
+
+
+def tiny_settings(rng):
+    """Tiny caches, short chunks and cheap threads."""
+    cache, depth = pick(rng, [64, 512, 4096]), pick(rng, [5, 384])
+    return GemmSettings(
+        Machine(caches=(cache,) * 3),
+        vector_registers=pick(rng, REGISTERS),
+        long_run=pick(rng, [8, 512]),
+        right_reads=pick(rng, [0, 2]),
+        max_depth=depth,
+        panel_depth=depth,
+        float_depth=depth,
+        float_terms_per_part=4 * depth,
+        boolean_depth=depth,
+        prefetched_depth=pick(rng, [1, 64]),
+        compute_bound_from=pick(rng, [1, 64]),
+        untiled_bytes=pick(rng, [16, 128]),
+        cycles_per_thread=1000,
+        least_scratch=pick(rng, [2048, 1 << 16]),
+    )
+
+
+def run_any_strategy(rng, equation, operands, out):
+    """Runs a random strategy rather than the best. A sum of one operand is a product with 1."""
+    dtype = np.dtype("f") if out.dtype in (np.float16, BFLOAT16) else out.dtype.newbyteorder("=")
+    if len(operands) == 1:
+        equation, operands = f",{equation}", [np.ones((), dtype), *operands]
+    arrays = zip(re.split(",|->", equation), [*operands, out], strict=True)
+    product = Contraction(*[Tensor(tuple(term), x.shape, x.strides, x.dtype) for term, x in arrays])
+    strategy = pick(rng, strategies(product, dtype, tiny_settings(rng)))
+    BlockedGemm(product, [strategy], threads=pick(rng, [1, 2, 3, 5])).run(*operands, out)
+
+
+def beside_protected_page(rng, x):
+    """A copy of `x` with the same strides, and the readable memory around it."""
+    low, high = bounds(x)
+    memory, readable = fenced(high - low, rng.random() < 0.5, rng)
+    view = np.ndarray(x.shape, x.dtype, memory, -low, x.strides)
+    view[...] = x
+    return view, readable
+
+
+def check_random_product(rng, work):
+    equation, operands = case = random_product(rng, pick(rng, KERNEL_DTYPES), work)
+    if rng.random() < 0.2:  # The kernel can read few of these, so buffers must convert them.
+        other = pick(rng, OTHER_DTYPES) if operands[0].dtype != BFLOAT16 else np.int8
+        operands[0] = with_random_layout(rng, random_values(rng, operands[0].shape, other))
+    expected = np.asarray(numpy_einsum(equation, *operands))
+    operands = [beside_protected_page(rng, x)[0] for x in operands]
+    out = with_random_layout(rng, np.ones_like(expected), may_broadcast=False)
+    out, around = beside_protected_page(rng, out)
+    before = around.copy()
+    run_any_strategy(rng, equation, operands, out)
+    assert_same(out, expected, case)
+    out[...] = 1
+    assert np.array_equal(around, before), f"{case} wrote between or beside the elements of out"
+
+
+@given(st.integers(0, 1 << 32).map(np.random.default_rng))
+@settings(max_examples=60)
+def test_every_strategy_matches_numpy_and_stays_within_its_arrays(rng):
+    check_random_product(rng, work=10 ** rng.uniform(1.5, 4.3))
+
+
+@pytest.mark.parametrize("prefetches", [False, True])
+@pytest.mark.parametrize("copies_panels", [False, True])
+@pytest.mark.parametrize(
+    ("cpu", "tile", "dtype", "instruction", "register"),
+    [
+        (AVX2, RegisterTile(6, 2, 8), "f", "vfmadd", "ymm"),
+        (AVX2, RegisterTile(3, 2, 4), "F", "vfmadd", "ymm"),
+        (AVX512, RegisterTile(4, 4, 16), "f", "vfmadd", "zmm"),
+        (AARCH64, RegisterTile(6, 4, 4), "f", "fmla", ".4s"),
+    ],
+)
+def test_a_tile_stays_in_registers_with_one_instruction_for_each_sum(
+    cpu, tile, dtype, instruction, register, copies_panels, prefetches
+):
+    dtype, sums = np.dtype(dtype), tile.rows * tile.columns * (2 if dtype == "F" else 1)
+    flags = False, False, True, False, prefetches, copies_panels
+    kernel = GemmKernel(dtype, (dtype,) * 3, tile, *flags)
+    lines = compiler.assembly(kernel, cpu).splitlines()
+    fused = [n for n, line in enumerate(lines) if instruction in line and register in line]
+    loop = lines[fused[0] : fused[sums - 1]]
+    assert not [line for line in loop if re.search(r"\br?sp\b|:$", line)]
+    assert dtype.kind == "c" or len(fused) == sums
