@@ -88,10 +88,10 @@ def parallel(task: Callable[[int], object], count: int, threads: int) -> None:
     worker that has not begun, so calls may nest and may come from many threads at once.
     """
     calls = _NumberedCalls(task, count)
-    helpers = min(threads, count) - 1
-    if _pool.size < helpers:
-        _pool.grow(helpers)
-    requests = [_WorkRequest(calls) for _ in range(min(helpers, _pool.size))]
+    workers = min(threads, count) - 1
+    if _pool.size < workers:
+        _pool.grow(workers)
+    requests = [_WorkRequest(calls) for _ in range(min(workers, _pool.size))]
     try:
         for request in requests:
             _pool.requests.put(request.accept)

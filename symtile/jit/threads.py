@@ -13,7 +13,7 @@ import functools
 import os
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 
@@ -92,12 +92,13 @@ class NativeJob:
         scratch_bytes: int,
         is_brief: bool,
         constant: Array | None = None,
+        tables: Sequence[Array] = (),
     ) -> None:
         """`is_brief` means that the job would be over before a sleeping thread could join it.
 
-        A `constant` is read in place of the source.
+        A `constant` is read in place of the source. `tables` are what the parameters point to.
         """
-        self._held, self._is_brief = (kernel, parameters, constant), is_brief
+        self._held, self._is_brief = (kernel, parameters, constant, tables), is_brief
         self._start = _caller_kernel()
         spacing = round_up(scratch_bytes, LINE) + _SLOT_BYTES
         self.workers, self.scratch_bytes = threads - 1, threads * spacing

@@ -2,6 +2,6 @@
 
 from symtile.runtime.schedule import Schedule
 from symtile.runtime.steps import Conversion, Copy, Fill, Gather, Loop, Step
-from symtile.runtime.tasks import Engine
+from symtile.runtime.task import Engine
 
 __all__ = ["Conversion", "Copy", "Engine", "Fill", "Gather", "Loop", "Schedule", "Step"]

@@ -10,9 +10,19 @@ import numpy as np
 
 from symtile.dtypes import Array
 from symtile.errors import ArgumentError
+from symtile.integers import ceil_div
 from symtile.jit import address
-from symtile.runtime.nest import extent_of, source_reach, target_reach
-from symtile.runtime.steps import Conversion, Copy, Loop, Step, source_bits, target_bits
+from symtile.runtime.steps import (
+    Conversion,
+    Copy,
+    Loop,
+    Step,
+    extent_of,
+    source_bits,
+    source_reach,
+    target_bits,
+    target_reach,
+)
 
 _PIECE = 1 << 13
 """The most elements that go through temporary arrays at once."""
@@ -20,7 +30,7 @@ _PIECE = 1 << 13
 
 def element_type(bits: int) -> np.dtype[Any]:
     """The type as which numpy moves `bits` fastest, with no change to any of them."""
-    size = -(-bits // 8)
+    size = ceil_div(bits, 8)
     return np.dtype(f"u{size}" if size in (1, 2, 4, 8) else f"V{size}")
 
 
@@ -42,7 +52,7 @@ def view(
 
 
 @dataclass(frozen=True, slots=True)
-class Side:
+class ArraySide:
     """An array, and how many bytes after its first element a step's offsets start."""
 
     array: Array
@@ -58,7 +68,7 @@ class Side:
         return view(self.array, self.start + offset // 8, shape, [s // 8 for s in strides], dtype)
 
 
-class Views:
+class StridedViews:
     """A copy of whole bytes, as the arguments of the two views that `np.copyto` needs."""
 
     def __init__(self, step: Copy) -> None:
@@ -71,12 +81,11 @@ class Views:
     def run(self, source: Array, target: Array, source_start: int, target_start: int) -> None:
         shape, dtype = self.shape, self.dtype
         read = view(source, source_start + self.source_offset, shape, self.source_strides, dtype)
-        view(target, target_start + self.target_offset, shape, self.target_strides, dtype)[...] = (
-            read
-        )
+        written = view(target, target_start + self.target_offset, shape, self.target_strides, dtype)
+        written[...] = read
 
 
-def run_copy(step: Copy, source: Side, target: Side) -> None:
+def run_copy(step: Copy, source: ArraySide, target: ArraySide) -> None:
     """Runs a copy whose reach has been checked."""
     if step.conversion is Conversion.EF57:
         for piece in pieces(step):
@@ -92,12 +101,14 @@ def run_copy(step: Copy, source: Side, target: Side) -> None:
         _written(step, target, dtype)[...] = _read(step, source, dtype)
 
 
-def scatter(elements: Array, bits: int, target: Side, offset: int, strides: Sequence[int]) -> None:
+def scatter(
+    elements: Array, bits: int, target: ArraySide, offset: int, strides: Sequence[int]
+) -> None:
     """Stores an array of elements, one a byte if they are to be packed."""
     moves = zip(elements.shape, elements.strides, strides, strict=True)
     loops = tuple(Loop(extent, 8 * here, there) for extent, here, there in moves)
     step = Copy(loops, bits, 0, offset, Conversion.NARROW if bits < 8 else None)
-    run_copy(step, Side(elements, 0), target)
+    run_copy(step, ArraySide(elements, 0), target)
 
 
 def constant(value: object, bits: int, target: Array) -> Array:
@@ -106,7 +117,7 @@ def constant(value: object, bits: int, target: Array) -> Array:
         holder = np.empty((), target.dtype)
         holder[()] = value
         return holder
-    if not isinstance(value, bytes) or len(value) != -(-bits // 8):
+    if not isinstance(value, bytes) or len(value) != ceil_div(bits, 8):
         raise ArgumentError(f"an element of {bits} bits cannot be filled with {value!r:.60}")
     return np.frombuffer(value, element_type(bits)).reshape(())
 
@@ -153,29 +164,29 @@ def _phases(step: Copy) -> Iterator[Copy]:
     return (part(step, box) for box in itertools.product(*cuts))
 
 
-def _read(step: Copy, source: Side, dtype: np.dtype[Any]) -> Array:
+def _read(step: Copy, source: ArraySide, dtype: np.dtype[Any]) -> Array:
     shape = [loop.extent for loop in step.loops]
     strides = [loop.source_stride for loop in step.loops]
     return source.elements(step.source_offset, shape, strides, dtype)
 
 
-def _written(step: Step, target: Side, dtype: np.dtype[Any]) -> Array:
+def _written(step: Step, target: ArraySide, dtype: np.dtype[Any]) -> Array:
     shape = [loop.extent for loop in step.loops]
     strides = [loop.target_stride for loop in step.loops]
     return target.elements(step.target_offset, shape, strides, dtype)
 
 
-def _copy_packed(step: Copy, source: Side, target: Side) -> None:
+def _copy_packed(step: Copy, source: ArraySide, target: ArraySide) -> None:
     byte = element_type(8)
     mask = (1 << min(source_bits(step), step.bits)) - 1
-    values = (_read(step, source, byte) >> step.source_offset % 8) & mask
+    values = (_read(step, source, byte) >> (step.source_offset % 8)) & mask
     shift = step.target_offset % 8
     written = _written(step, target, byte)
     written &= 0xFF ^ (((1 << target_bits(step)) - 1) << shift)
     written |= values << shift
 
 
-def _copy_few_packed(step: Copy, source: Side, target: Side) -> None:
+def _copy_few_packed(step: Copy, source: ArraySide, target: ArraySide) -> None:
     """Indexes each element, which is quicker than up to 64 phases if there are few."""
     reads, writes = np.array([step.source_offset]), np.array([step.target_offset])
     for loop in step.loops:
@@ -184,14 +195,14 @@ def _copy_few_packed(step: Copy, source: Side, target: Side) -> None:
     read, written, byte = source_reach(step), target_reach(step), element_type(8)
     old = source.elements(8 * read.low, [read.high - read.low], [8], byte)
     new = target.elements(8 * written.low, [written.high - written.low], [8], byte)
-    values = old[(reads >> 3) - read.low] >> (reads & 7) & (1 << step.bits) - 1
+    values = (old[(reads >> 3) - read.low] >> (reads & 7)) & ((1 << step.bits) - 1)
     places, shifts = (writes >> 3) - written.low, writes & 7
-    replaced = new[places] >> shifts & (1 << target_bits(step)) - 1
+    replaced = (new[places] >> shifts) & ((1 << target_bits(step)) - 1)
     # The fields of a byte do not overlap, so their changes add up.
-    np.add.at(new, places, (values - replaced << shifts).astype(byte))
+    np.add.at(new, places, ((values - replaced) << shifts).astype(byte))
 
 
-def _split_floats(step: Copy, source: Side, target: Side) -> None:
+def _split_floats(step: Copy, source: ArraySide, target: ArraySide) -> None:
     values = _read(step, source, np.dtype(np.float64))
     with np.errstate(all="ignore"):
         high = values.astype(np.float32)

@@ -1,51 +1,260 @@
-"""Runs a gather: by evaluating its map on arrays of indices, or on its compiled kernel."""
+"""Runs a gather: by evaluating its map on arrays of indices, or by compiling its arithmetic."""
 
 import math
 import time
 from collections.abc import Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from symtile.affine import Bound, IndexingMap, Interval, as_expr, dims_of, weighted_sum
+from symtile.affine import (
+    Bound,
+    Division,
+    Expr,
+    FloorDiv,
+    IndexingMap,
+    Interval,
+    Var,
+    as_expr,
+    dims_of,
+    weighted_sum,
+)
 from symtile.dtypes import Array
 from symtile.errors import ArgumentError
-from symtile.jit import NativeJob, address, bounds, compiler
+from symtile.integers import ceil_div
+from symtile.jit import (
+    CompiledKernel,
+    Function,
+    Int,
+    IntLike,
+    KernelSpec,
+    Machine,
+    NativeJob,
+    Struct,
+    Vector,
+    address,
+    bounds,
+    claimed_items,
+    compiler,
+)
 from symtile.runtime import fallback
-from symtile.runtime.codegen.gather import Axis, GatherKernel
-from symtile.runtime.fallback import Side
+from symtile.runtime.copy.micro.bits import (
+    cover,
+    floor_power_of_two,
+    load_field,
+    move_bytes,
+    store_field,
+)
+from symtile.runtime.copy.micro.network import LANE
+from symtile.runtime.fallback import ArraySide
 from symtile.runtime.steps import Gather
-from symtile.runtime.tasks import Engine, Task
+from symtile.runtime.task import Engine, Starts, Task
 
-_MACHINE_LIMIT = 1 << 61
+_BLOCK = 4096
+"""About how many elements a block has."""
+
+
+class _GatherParameters(Struct):
+    """What a gather's kernel reads at run time. The runtime values of its map follow."""
+
+    claim: Int
+    fill: Int
+    """The address of the fill value."""
+    least: Int
+    greatest: Int
+    """The first and the last position at which an element lies within the source."""
+
+
+@dataclass(frozen=True)
+class GatherAxis:
+    """A loop that takes `variable` through `extent` values from `start`."""
+
+    variable: Var
+    start: int
+    extent: int
+    target_stride: int
+
+
+@dataclass(frozen=True)
+class GatherKernel:
+    """Copies from `position` at each point of `axes` that meets `conditions`, and fills the rest.
+
+    Positions and strides count bytes, or bits if elements are packed. Its arguments are those of a
+    copy kernel, less the scratch memory. It skips any read outside the source, and then
+    returns 1.
+    """
+
+    axes: tuple[GatherAxis, ...]
+    bits: int
+    position: Expr
+    conditions: tuple[Bound, ...]
+    runtime: tuple[Var, ...]
+    target_offset: int
+
+    @property
+    def cut(self) -> tuple[int, int]:
+        """Which axis is cut into blocks, and their size on it. Later axes are whole in each."""
+        inner = 1
+        for number in range(len(self.axes) - 1, 0, -1):
+            if inner * self.axes[number].extent > _BLOCK:
+                return number, _BLOCK // inner
+            inner *= self.axes[number].extent
+        return 0, _BLOCK // inner
+
+    @property
+    def blocks(self) -> int:
+        number, size = self.cut
+        outer = math.prod(axis.extent for axis in self.axes[:number])
+        return outer * ceil_div(self.axes[number].extent, size)
+
+    def __str__(self) -> str:
+        return "compiled gather"
+
+    @property
+    def largest(self) -> int:
+        """A bound on every number that index arithmetic meets at a point of the domain."""
+        exprs = [self.position, *(bound.expr for bound in self.conditions)]
+        atoms = [atom for expr in exprs for atom in expr.atoms()]
+        exprs += [operand for atom in atoms for operand in atom.operands]
+        numbers = [number for expr in (*exprs, *atoms) for number in (*expr.bounds, expr.constant)]
+        numbers += [k for expr in exprs for _, k in expr.terms]
+        numbers += [atom.divisor for atom in atoms if isinstance(atom, Division)]
+        numbers += [number for bound in self.conditions for number in bound.interval]
+        numbers += [end for axis in self.axes for end in (axis.start, axis.start + axis.extent)]
+        return max(map(abs, numbers))
+
+    @property
+    def index_bits(self) -> int:
+        """The width of index arithmetic, with room for the sum of two numbers."""
+        return 32 if self.largest < 1 << 30 else 64
+
+    def render(self) -> str:
+        """The kernel as LLVM IR. It takes a vector of points along the last axis at a time."""
+        function = Function("parameters", "source", "target", "slot", "scratch")
+        table, source, target, slot, _ = function.arguments
+        p = _GatherParameters.load(table)
+        runtime = [table.item(p.nbytes // 8 + n) for n in range(len(self.runtime))]
+        scale, last = 8 if self.bits < 8 else 1, self.axes[-1]
+        count = min(16 if self.bits <= 16 else 8, floor_power_of_two(last.extent))
+        steps = function.literal(range(count), f"i{self.index_bits}")
+        faulted = function.variable(0)
+        with claimed_items(slot, p.claim, self.blocks) as block, ExitStack() as loops:
+            values: dict[Any, Any] = dict(zip(self.runtime, map(steps.like, runtime), strict=True))
+            written = target * scale + self.target_offset
+            for axis, index in self._indices(block, count, loops):
+                values[axis.variable] = steps.like(index + axis.start)
+                written += index * axis.target_stride
+            values[last.variable] += steps
+            inside = steps.like(1)
+            for expr, (lower, upper) in self.conditions:
+                value = _evaluate(expr, values, steps)
+                inside &= (value >= lower) & (value <= upper)
+            positions = _evaluate(self.position, values, steps)
+            safe = inside & (positions >= p.least) & (positions <= p.greatest)
+            with function.if_else(safe.all()) as (all_safe, otherwise):
+                with all_safe:
+                    self._copy(source * scale, positions, steps, written)
+                with otherwise:
+                    is_within_source = (inside <= safe).all()
+                    faulted.store(faulted.load() | (is_within_source ^ 1))
+                    self._copy_masked(source * scale, positions, safe, p.fill * scale, written)
+        return function.finish(faulted.load())
+
+    def _indices(self, block: Int, count: int, loops: ExitStack) -> list[tuple[GatherAxis, Int]]:
+        """Opens the loops within a block, and gives the index on every axis."""
+        (number, size), indices = self.cut, []
+        pieces = ceil_div(self.axes[number].extent, size)
+        first, block = block % pieces * size, block // pieces
+        for axis in reversed(self.axes[:number]):
+            indices.append((axis, block % axis.extent))
+            block //= axis.extent
+        ranges: list[tuple[IntLike, IntLike]] = [
+            (first, (first + size).at_most(self.axes[number].extent))
+        ]
+        ranges += [(0, axis.extent) for axis in self.axes[number + 1 :]]
+        for axis, (start, stop) in zip(self.axes[number:], ranges, strict=True):
+            step = count if axis is self.axes[-1] else 1
+            index = loops.enter_context(block.function.loop(start, stop, step))
+            indices.append((axis, index.at_most(axis.extent - step)))
+        return indices
+
+    def _copy(self, source: Int, positions: Vector, steps: Vector, target: Int) -> None:
+        """Moves a vector of elements: as one piece where they are consecutive on both sides."""
+        count, stride, size = steps.count, self.axes[-1].target_stride, self.bits // 8
+        first = positions.element(0)
+        is_piece = source.function.constant(0)
+        if self.bits >= 8 and stride == size <= LANE:
+            is_piece = positions.equals(steps * size + steps.like(first)).all()
+        with source.function.if_else(is_piece) as (consecutive, otherwise):
+            with consecutive:
+                self._move(source + first, target, count * self.bits)
+            with otherwise:
+                for i in range(count):
+                    self._move(source + positions.element(i), target + i * stride, self.bits)
+
+    def _copy_masked(
+        self, source: Int, positions: Vector, mask: Vector, fill: Int, target: Int
+    ) -> None:
+        function, count, stride = source.function, mask.count, self.axes[-1].target_stride
+        with function.if_else(mask.equals(0).all()) as (all_filled, otherwise):
+            with all_filled:
+                for place in range(count):
+                    self._move(fill, target + place * stride, self.bits)
+            with otherwise, function.loop(0, count) as i:
+                read = mask.element(i).choose(source + positions.element(i), fill)
+                self._move(read, target + i * stride, self.bits)
+
+    def _move(self, source: Int, target: Int, bits: int) -> None:
+        function, size = source.function, bits // 8
+        if self.bits < 8:
+            store_field(target, load_field(source, self.bits), self.bits)
+        elif size > 8 * LANE:
+            count = function.constant(size)
+            move_bytes(lambda at, width: (source + at).load_bytes(width), target, count, LANE)
+        else:
+            width, starts = cover(size, 2 * LANE)
+            for start in starts:
+                piece = (source + start).load_bytes(width)
+                (target + start).store(piece)
+
+
+def _evaluate(expr: Expr, values: dict[Any, Any], steps: Vector) -> Vector:
+    """Generates `expr`. `Expr.evaluate` does so through operators, except for floor division."""
+    for atom in expr.atoms():
+        if isinstance(atom, Division) and atom not in values:
+            values[atom] = _divide(atom, atom.dividend.evaluate(values))
+    return steps.like(expr.evaluate(values))
+
+
+def _divide(atom: Division, dividend: Vector) -> Vector:
+    """Adds a multiple of the divisor first, so that unsigned division rounds down."""
+    lift = max(0, -(atom.dividend.lower // atom.divisor))
+    lifted = dividend + lift * atom.divisor
+    return lifted // atom.divisor + -lift if isinstance(atom, FloorDiv) else lifted % atom.divisor
+
+
+_INT64_LIMIT = 1 << 61
 """Index arithmetic that may pass this is done on Python's integers."""
 
 
 class GatherTask(Task):
     """A gather. No read leaves the source: each position is checked as it is computed."""
 
-    def __init__(self, step: Gather, threads: int, engine: Engine) -> None:
+    def __init__(self, step: Gather, machine: Machine, threads: int, engine: Engine) -> None:
         # An element costs more than in a copy, and packed ones share their bytes.
-        super().__init__(step.loops, max(step.bits, 64), threads if step.bits >= 8 else 1, engine)
-        self.kernel: compiler.CompiledKernel | None = None
+        threads = threads if step.bits >= 8 else 1
+        super().__init__(step.loops, max(step.bits, 64), machine, threads, engine)
+        self.kernel: CompiledKernel | None = None
         self.step, self.unit = step, 8 if step.bits >= 8 else 1
-        self.gather = _describe(step, self.unit)
-        self.fits_machine = self.gather.largest < _MACHINE_LIMIT
+        self.gather = _kernel_of(step, self.unit)
+        self.fits_int64 = self.gather.largest < _INT64_LIMIT
 
-    def description(self) -> compiler.KernelSpec:
+    def spec(self) -> KernelSpec:
         return self.gather
 
-    def kernel_threads(self) -> int:
-        return self.threads
-
-    def run(
-        self,
-        source: Array,
-        target: Array,
-        runtime: Sequence[int] = (),
-        source_start: int = 0,
-        target_start: int = 0,
-    ) -> None:
+    def run(self, source: Array, target: Array, runtime: Sequence[int], starts: Starts) -> None:
         variables = self.gather.runtime
         if len(runtime) != len(variables):
             raise ArgumentError(
@@ -56,55 +265,56 @@ class GatherTask(Task):
             min(max(int(r), v.lower - 1), v.upper + 1)
             for r, v in zip(runtime, variables, strict=True)
         ]
-        read, written = Side(source, source_start), Side(target, target_start)
-        if self.fits_machine and not target.dtype.hasobject:
-            if not self.kernel and self.wants_kernel(lambda: self._foresee(read, written, values)):
-                self.kernel = compiler.kernel_for(self.gather)
+        read, written = ArraySide(source, starts[0]), ArraySide(target, starts[1])
+        if self.fits_int64 and not target.dtype.hasobject:
+            if not self.kernel and self.wants_kernel(lambda: self._estimate(read, written, values)):
+                self.kernel = compiler.kernel_for(self.gather, self.machine.cpu)
             if self.kernel:
                 self._run_kernel(self.kernel, read, written, values)
                 return
         start = time.perf_counter()
         for box in fallback.boxes([axis.extent for axis in self.gather.axes]):
             self._run_box(box, read, written, values)
-        self.patience -= time.perf_counter() - start
+        self.numpy_seconds_left -= time.perf_counter() - start
 
-    def _limits(self, source: Side) -> tuple[int, int]:
+    def _limits(self, source: ArraySide) -> tuple[int, int]:
         """The least and greatest positions at which an element lies within the source."""
         low, high = (8 * (bound - source.start) for bound in bounds(source.array))
         return low // self.unit, (high - self.step.bits) // self.unit
 
     def _run_kernel(
-        self, kernel: compiler.CompiledKernel, source: Side, target: Side, runtime: list[int]
+        self, kernel: CompiledKernel, source: ArraySide, target: ArraySide, runtime: list[int]
     ) -> None:
         fill = fallback.constant(self.step.fill, self.step.bits, target.array)
         least, greatest = self._limits(source)
-        # No position is further from 0 than this, and index arithmetic holds no more.
+        # Clamp the limits so that they fit the kernel's integers. No position is beyond this.
         limit = self.gather.largest + 1
         least, greatest = (min(max(bound, -limit), limit) for bound in (least, greatest))
         if greatest < least:
             least, greatest = 1, 0
-        claim = -(-self.gather.blocks // (16 * self.threads))
-        words = np.array([claim, address(fill), least, greatest, *runtime], np.int64)
-        if NativeJob(kernel, words, self.threads, 0, self.is_brief).run(
-            source.address(), target.address()
-        ):
-            raise self._strayed()
+        claim = ceil_div(self.gather.blocks, 16 * self.threads)
+        words = _GatherParameters.pack(
+            *runtime, claim=claim, fill=address(fill), least=least, greatest=greatest
+        )
+        job = NativeJob(kernel, words, self.threads, 0, self.is_brief)
+        if job.run(source.address(), target.address()):
+            raise self._outside_source()
 
-    def _foresee(self, source: Side, target: Side, runtime: list[int]) -> float:
+    def _estimate(self, source: ArraySide, target: ArraySide, runtime: list[int]) -> float:
         box = next(fallback.boxes([axis.extent for axis in self.gather.axes]))
         start = time.perf_counter()
         self._run_box(box, source, target, runtime)
         return (time.perf_counter() - start) * self.elements / math.prod(map(len, box))
 
     def _run_box(
-        self, box: Sequence[range], source: Side, target: Side, runtime: list[int]
+        self, box: Sequence[range], source: ArraySide, target: ArraySide, runtime: list[int]
     ) -> None:
         gather, shape = self.gather, [len(cut) for cut in box]
         indices = np.ix_(*(np.arange(cut.start, cut.stop) for cut in box))
         values: dict[Any, Any] = dict(zip(gather.runtime, runtime, strict=True))
         for axis, index in zip(gather.axes, indices, strict=True):
             values[axis.variable] = (
-                index.astype(np.int64 if self.fits_machine else object) + axis.start
+                index.astype(np.int64 if self.fits_int64 else object) + axis.start
             )
         inside = np.ones(shape, bool)
         for expr, (lower, upper) in gather.conditions:
@@ -113,7 +323,7 @@ class GatherTask(Task):
         positions = np.broadcast_to(gather.position.evaluate(values), shape)[inside]
         least, greatest = self._limits(source)
         if positions.size and (positions.min() < least or positions.max() > greatest):
-            raise self._strayed()
+            raise self._outside_source()
         fill = fallback.constant(self.step.fill, self.step.bits, target.array)
         elements = np.empty(shape, fill.dtype)
         elements[...] = fill
@@ -125,7 +335,7 @@ class GatherTask(Task):
         )
         fallback.scatter(elements, self.step.bits, target, offset, strides)
 
-    def _read(self, source: Side, positions: Array, dtype: np.dtype[Any]) -> Array:
+    def _read(self, source: ArraySide, positions: Array, dtype: np.dtype[Any]) -> Array:
         starts = positions if self.unit == 8 else positions >> 3
         first = int(starts.min())
         # An element at every byte, of which only those that were asked for are touched.
@@ -133,14 +343,15 @@ class GatherTask(Task):
         found = everywhere[starts - first]
         return found if self.unit == 8 else found >> (positions & 7).astype(np.uint8)
 
-    def _strayed(self) -> ArgumentError:
+    def _outside_source(self) -> ArgumentError:
         return ArgumentError(
             f"the map {self.step.index} reads outside the source array",
             fix="bound its domain, or pass a larger array",
         )
 
 
-def _describe(step: Gather, unit: int) -> GatherKernel:
+def _kernel_of(step: Gather, unit: int) -> GatherKernel:
+    """The kernel, with positions that count `unit` bits. An empty map only fills."""
     index, never = step.index, Bound(as_expr(1), Interval(0, 0))
     spare = dims_of([loop.extent for loop in step.loops] or [1])
     if index.is_known_empty:
@@ -148,7 +359,7 @@ def _describe(step: Gather, unit: int) -> GatherKernel:
     variables = index.dims + index.ranges
     starts = step.starts or (0,) * len(variables)
     axes = [
-        Axis(variable, start, loop.extent, loop.target_stride // unit)
+        GatherAxis(variable, start, loop.extent, loop.target_stride // unit)
         for variable, start, loop in zip(variables, starts, step.loops, strict=False)
     ]
     axes.sort(key=lambda axis: -abs(axis.target_stride))
@@ -160,7 +371,7 @@ def _describe(step: Gather, unit: int) -> GatherKernel:
     conditions = [Bound(v, v.bounds) for v in (*masked, *index.runtime)] + list(index.constraints)
     moves = zip(index.results, [stride // unit for stride in step.source_strides], strict=False)
     return GatherKernel(
-        axes=tuple(axes) or (Axis(spare[0], 0, 1, 0),),
+        axes=tuple(axes) or (GatherAxis(spare[0], 0, 1, 0),),
         bits=step.bits,
         position=weighted_sum(moves, step.source_offset // unit),
         conditions=tuple(conditions),

@@ -3,25 +3,40 @@
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
+import numpy as np
+
 from symtile.arguments import as_int
 from symtile.dtypes import Array
 from symtile.errors import ArgumentError
-from symtile.jit import bounds, usable_threads
-from symtile.runtime.binding import Binding
-from symtile.runtime.fallback import Side
+from symtile.jit import Machine, bind_jobs, bounds, current_machine
+from symtile.jit.threads import caller
+from symtile.runtime.copy.task import CopyTask
+from symtile.runtime.fallback import ArraySide
 from symtile.runtime.gather import GatherTask
-from symtile.runtime.nest import Reach, extent_of, normalize, padding_of, source_reach, target_reach
 from symtile.runtime.objects import run_on_objects
-from symtile.runtime.printing import format_step
-from symtile.runtime.steps import Copy, Fill, Gather, Step, stores_objects
-from symtile.runtime.tasks import CopyTask, Engine, PaddedCopyTask, Task
+from symtile.runtime.steps import (
+    ByteRange,
+    Copy,
+    Fill,
+    Gather,
+    Step,
+    extent_of,
+    format_step,
+    normalize,
+    padding_of,
+    source_reach,
+    stores_objects,
+    target_reach,
+)
+from symtile.runtime.task import Engine, Task
 
 
 class Schedule:
     """Steps that run in order, each with its loops normalised and its kernel chosen.
 
     By default a step runs on numpy until compiling its kernel is likely to pay. The engines
-    "native" and "numpy" always use one or the other. `threads` is an upper limit.
+    "native" and "numpy" always use one or the other. `threads` is an upper limit. Kernels
+    are planned for `machine`, which by default is the host.
 
     >>> import numpy as np
     >>> from symtile.runtime import Loop
@@ -32,16 +47,22 @@ class Schedule:
     """
 
     def __init__(
-        self, steps: Iterable[Step], *, threads: int | None = None, engine: Engine = "auto"
+        self,
+        steps: Iterable[Step],
+        *,
+        threads: int | None = None,
+        engine: Engine = "auto",
+        machine: Machine | None = None,
     ) -> None:
         self.steps = tuple([normalize(step) for step in steps if extent_of(step.loops)])
         self.threads = None if threads is None else as_int(threads, "threads", minimum=1)
-        self.engine = engine
+        self.engine, self.machine = engine, machine or current_machine()
         self._read = _hull([source_reach(step) for step in self.steps if isinstance(step, Copy)])
         self._written = _hull([target_reach(step) for step in self.steps])
         self._tasks: list[Task] = []
 
     def __reduce__(self) -> tuple[Any, ...]:
+        # The machine is left out, since a pickle may be loaded on another.
         return _restore, (self.steps, self.threads, self.engine)
 
     def run(
@@ -59,21 +80,44 @@ class Schedule:
         self._check(source, target, source_start, target_start)
         if target.dtype.hasobject:
             run_on_objects(
-                self.steps, Side(source, source_start), Side(target, target_start), runtime
+                self.steps,
+                ArraySide(source, source_start),
+                ArraySide(target, target_start),
+                runtime,
             )
             return
         for task in self._tasks or self._make_tasks():
-            task.run(source, target, runtime, source_start, target_start)
+            task.run(source, target, runtime, (source_start, target_start))
 
     def bind(self, source: Array, target: Array) -> Callable[[Array, Array], bool]:
-        """Checks two arrays, and gives a `run` that only declines, with False, if they overlap.
+        """Checks two arrays, and gives a faster `run` that returns False if its arrays overlap.
 
-        Call it only on arrays with their shapes, strides and dtypes, and a writable target.
+        It makes no other check: call it only on arrays with the same shapes, strides and dtypes,
+        and a writable target.
         """
         self._check(source, target, 0, 0)
         if target.dtype.hasobject:
             raise ArgumentError("arrays of Python objects cannot be bound", fix="call run")
-        return Binding(self._tasks or self._make_tasks(), source, target).run
+        tasks = self._tasks or self._make_tasks()
+        (read_from, read_to), (written_from, written_to) = bounds(source), bounds(target)
+        overlap = (read_from - written_to, read_to - written_from)
+        builtin = None
+
+        def run(source: Array, target: Array) -> bool:
+            nonlocal builtin
+            if builtin and builtin(source, target, caller.mailbox):
+                return True
+            if np.may_share_memory(source, target):
+                return False
+            can_bind = not builtin
+            for task in tasks:
+                can_bind = can_bind and bool(task.jobs)
+                task.run(source, target, (), (0, 0))
+            if can_bind:
+                builtin = bind_jobs([job for task in tasks for job in task.jobs], overlap)
+            return True
+
+        return run
 
     def _check(self, source: Array, target: Array, source_start: int, target_start: int) -> None:
         if reach := self._read:
@@ -103,13 +147,12 @@ class Schedule:
         return groups
 
     def _task(self, group: list[Step]) -> Task:
-        threads, first = usable_threads(self.threads), group[0]
+        options = (self.machine, self.machine.usable_threads(self.threads), self.engine)
+        first, last = group[0], group[-1]
         if isinstance(first, Gather):
-            return GatherTask(first, threads, self.engine)
-        match group:
-            case [Copy() as copy, Fill() as fill] if padding := padding_of(copy, fill):
-                return PaddedCopyTask(copy, padding, fill, threads, self.engine)
-        return CopyTask(first, threads, self.engine)
+            return GatherTask(first, *options)
+        padding = last if isinstance(last, Fill) and len(group) > 1 else None
+        return CopyTask(first, *options, padding)
 
     def __str__(self) -> str:
         """Each step's loops, with the kernel that it runs on once compiled, and its threads."""
@@ -122,20 +165,20 @@ class Schedule:
             yield "  kernel: numpy"
         else:
             task = self._task(group)
-            yield f"  kernel: {task.description()}; threads: {task.kernel_threads()}"
+            yield f"  kernel: {task.spec()}; threads: {task.kernel_threads()}"
 
 
 def _restore(steps: tuple[Step, ...], threads: int | None, engine: Engine) -> Schedule:
     return Schedule(steps, threads=threads, engine=engine)
 
 
-def _hull(reaches: list[Reach]) -> Reach | None:
+def _hull(reaches: list[ByteRange]) -> ByteRange | None:
     if len(reaches) < 2:
         return reaches[0] if reaches else None
-    return Reach(min(reach.low for reach in reaches), max(reach.high for reach in reaches))
+    return ByteRange(min(reach.low for reach in reaches), max(reach.high for reach in reaches))
 
 
-def _outside(side: str, array: Array, reach: Reach, start: int) -> ArgumentError:
+def _outside(side: str, array: Array, reach: ByteRange, start: int) -> ArgumentError:
     low, high = bounds(array)
     return ArgumentError(
         f"the {side} array is too small for the plan",

@@ -1,6 +1,5 @@
 """Random steps, an oracle that moves single bits, and buffers between protected pages."""
 
-import contextlib
 import ctypes
 import math
 import mmap
@@ -8,14 +7,15 @@ from unittest import mock
 
 import numpy as np
 
-from symtile.jit import Cpu, host_cpu
-from symtile.runtime import Conversion, Copy, Fill, Loop, Schedule, stores, tasks
+from symtile.jit import Cpu, Machine, host_cpu, using_machine
+from symtile.runtime import Conversion, Copy, Fill, Loop, Schedule
 
 X86 = "x86_64-unknown-linux-gnu"
 SSE2 = Cpu(X86, "x86-64", "+sse2")
 AVX2 = Cpu(X86, "haswell", "+avx2")
 AVX512 = Cpu(X86, "skylake-avx512", "+avx2,+avx512f,+avx512bw,+avx512vl")
 AARCH64 = Cpu("aarch64-unknown-linux-gnu", "generic", "+neon")
+HOST = Machine()
 
 _libc = ctypes.CDLL(None, use_errno=True)
 
@@ -37,17 +37,19 @@ def cpus(count):
     return mock.patch("os.sched_getaffinity", return_value=set(range(count)), create=True)
 
 
-@contextlib.contextmanager
-def small_machine(cpu=None, cache=1):
-    """Makes small arrays take the paths of large ones: blocks, streaming stores and threads."""
-    with contextlib.ExitStack() as patches:
-        patches.enter_context(cpus(8))
-        patches.enter_context(mock.patch.object(stores, "cache_bytes", lambda level: cache))
-        patches.enter_context(mock.patch.object(tasks, "TEAM_BYTES", 16))
-        patches.enter_context(mock.patch.object(tasks, "WAKING_BYTES", 256))
-        if cpu:
-            patches.enter_context(mock.patch.object(tasks, "host_cpu", lambda: cpu))
-        yield
+def tiny_machine(cpu=None, cache=1):
+    """Small arrays take the paths of large ones on it: blocks, streaming stores and threads."""
+    caches = (HOST.cache_bytes(1), HOST.cache_bytes(2), cache)
+    return Machine(cpu, caches, cpu_count=8, thread_bytes=16, waking_bytes=256)
+
+
+def random_machine(rng):
+    cpu = SSE2 if runs_here(SSE2) and rng.random() < 0.15 else None
+    return tiny_machine(cpu, cache=1 if rng.random() < 0.6 else 1 << 30)
+
+
+def small_machine():
+    return using_machine(tiny_machine())
 
 
 def positions(extents, strides, offset):
@@ -176,7 +178,7 @@ def random_padded(rng, bits, conversion=None):
     )
 
 
-def check(steps, source_size, target_size, rng, engine="native", slack=0):
+def check(steps, source_size, target_size, rng, engine="native", slack=0, machine=HOST):
     """Runs steps beside protected pages, and compares every byte near the target.
 
     With `slack`, the target ends that many bytes before its page does.
@@ -188,7 +190,7 @@ def check(steps, source_size, target_size, rng, engine="native", slack=0):
     part = wanted[target.ctypes.data - surroundings.ctypes.data :][:target_size]
     for step in steps:
         part[:] = expected(step, source, part)
-    schedule = Schedule(steps, threads=int(rng.integers(1, 5)), engine=engine)
+    schedule = Schedule(steps, threads=int(rng.integers(1, 5)), engine=engine, machine=machine)
     schedule.run(source, target)
     assert np.array_equal(surroundings, wanted), f"{steps}\n{schedule}"
     if len(steps) > 1:  # The first run of a padded copy still runs the fill by itself too.
@@ -214,9 +216,7 @@ def check_random(seed, engine="native"):
         case = random_padded(rng, bits, conversion)
     else:
         case = random_step(rng, bits, conversion, fill=conversion is None and rng.random() < 0.1)
-    cpu = SSE2 if runs_here(SSE2) and rng.random() < 0.15 else None
-    with small_machine(cpu, cache=1 if rng.random() < 0.6 else 1 << 30):
-        check(*case, rng, engine)
+    check(*case, rng, engine, machine=random_machine(rng))
 
 
 def check_random_matrix(seed):
@@ -244,11 +244,9 @@ def check_random_matrix(seed):
         steps.append(Fill(gaps, written_bits, zero, rows * written_bits))
     last_row = (count - 1) * batch.source_stride + (rows - 1) * pitch
     sizes = (last_row + columns * read_bits, (count - 1) * batch.target_stride + columns * run)
-    cpu = SSE2 if runs_here(SSE2) and rng.random() < 0.15 else None
-    with small_machine(cpu, cache=1 if rng.random() < 0.6 else 1 << 30):
-        check(steps, *(-(-size // 8) for size in sizes), rng, slack=int(rng.choice([0, 0, 16, 37])))
+    machine, slack = random_machine(rng), int(rng.choice([0, 0, 16, 37]))
+    check(steps, *(-(-size // 8) for size in sizes), rng, slack=slack, machine=machine)
 
 
 def runs_here(cpu):
-    offered = host_cpu().features.split(",")
-    return all(feature in offered for feature in cpu.features.split(","))
+    return all(host_cpu().has(feature[1:]) for feature in cpu.features.split(","))

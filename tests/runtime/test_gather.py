@@ -9,7 +9,7 @@ import pytest
 from symtile.affine import IndexingMap
 from symtile.errors import ArgumentError
 from symtile.runtime import Gather, Loop, Schedule
-from tests.runtime.support import fenced, read_fields, small_machine, write_fields
+from tests.runtime.support import fenced, read_fields, tiny_machine, write_fields
 
 ENGINES = ["native", "numpy"]
 MAPS = [
@@ -57,10 +57,8 @@ def test_gather(text, shape, runtime, bits, engine):
     values = read_fields(source, np.array(reads) * bits, bits)
     values[~inside] = np.frombuffer(fill, np.uint8)
     write_fields(wanted, np.arange(len(points)) * bits, bits, values)
-    with small_machine():
-        Schedule([gather(m, shape, bits, fill)], threads=3, engine=engine).run(
-            source, target, runtime
-        )
+    steps = [gather(m, shape, bits, fill)]
+    Schedule(steps, threads=3, engine=engine, machine=tiny_machine()).run(source, target, runtime)
     assert np.array_equal(target, wanted)
 
 

@@ -4,16 +4,23 @@ import numpy as np
 import pytest
 
 from symtile.jit import compiler
-from symtile.jit.threads import CallerKernel as Leader
-from symtile.jit.threads import WorkerKernel as Helper
 from symtile.runtime import Conversion, Copy, Fill, Loop, Schedule
-from symtile.runtime.codegen.access import Form
-from symtile.runtime.launch import plan_launch
-from symtile.runtime.nest import normalize, widen_elements
-from symtile.runtime.offers import Offers
-from symtile.runtime.selection import choose_panel
+from symtile.runtime.copy.candidates import Candidates
+from symtile.runtime.copy.launch import plan_launch
+from symtile.runtime.copy.micro.base import ElementForm
+from symtile.runtime.copy.select import choose_view
+from symtile.runtime.steps import normalize, widen_elements
 from tests.runtime import support
-from tests.runtime.support import AARCH64, AVX2, AVX512, SSE2, check, small_machine, transposition
+from tests.runtime.support import (
+    AARCH64,
+    AVX2,
+    AVX512,
+    HOST,
+    SSE2,
+    check,
+    tiny_machine,
+    transposition,
+)
 
 NARROW, WIDEN, EF57 = Conversion.NARROW, Conversion.WIDEN, Conversion.EF57
 
@@ -33,7 +40,7 @@ def ef57(rows, columns, pair_first):
     return step, rows * columns * 8, rows * columns * 8
 
 
-# Each case names the tile that it is there to reach, with 32-byte vectors.
+# Each case names the micro-kernel that it is there to reach, with 32-byte vectors.
 CASES = {
     "float32": (transposition(32, (1104, 37), (1, 0)), "shuffle 16x4"),
     "bytes": (transposition(8, (1201, 53), (1, 0)), "shuffle 64x16"),
@@ -58,9 +65,9 @@ CASES = {
     "odd bits": (transposition(1, (3501, 531), (1, 0)), "buffered shuffle 256x16"),
     "odd crumbs": (transposition(2, (3, 777, 81), (0, 2, 1)), "buffered shuffle 128x8"),
     "interleaved nibbles": (transposition(4, (2, 1001), (1, 0)), "shuffle 128x1"),
-    "zipped crumbs": (transposition(2, (3, 8, 1004), (0, 2, 1)), "trading shuffle 256x1"),
-    "unzipped nibbles": (transposition(4, (1002, 6), (1, 0)), "trading shuffle 64x6"),
-    "bit planes": (transposition(1, (2008, 8), (1, 0)), "trading shuffle 64x8"),
+    "zipped crumbs": (transposition(2, (3, 8, 1004), (0, 2, 1)), "bit-field shuffle 256x1"),
+    "unzipped nibbles": (transposition(4, (1002, 6), (1, 0)), "bit-field shuffle 64x6"),
+    "bit planes": (transposition(1, (2008, 8), (1, 0)), "bit-field shuffle 64x8"),
     "narrowing": (transposition(4, (333, 70), (1, 0), NARROW), "buffered shuffle 64x4"),
     "widening": (transposition(1, (5003,), (0,), WIDEN), "shuffle 64x1"),
     "few packed": (transposition(2, (5, 7), (1, 0)), "move 4x4"),
@@ -73,15 +80,15 @@ CASES = {
 }
 
 
-def kernel_of(step, cpu):
-    with small_machine(cpu):
-        return str(Schedule([step])).splitlines()[-1]
+def launch_of(step, machine):
+    step = widen_elements(normalize(step))
+    return plan_launch(step, choose_view(step, machine), threads=2)
 
 
 @pytest.mark.parametrize("name", CASES)
-def test_each_kind_of_copy_gets_its_tile(name):
-    (step, _, _), tile = CASES[name]
-    assert f"kernel: {tile}," in kernel_of(step, AVX2)
+def test_each_kind_of_copy_gets_its_micro_kernel(name):
+    (step, _, _), micro = CASES[name]
+    assert f"kernel: {micro}," in str(Schedule([step], machine=tiny_machine(AVX2)))
 
 
 @pytest.mark.parametrize("name", CASES)
@@ -93,17 +100,16 @@ def test_kernels_at_every_alignment(name, cpu, cache):
         pytest.skip(f"this processor cannot run {cpu.name}")
     (step, source_size, target_size), _ = CASES[name]
     rng = np.random.default_rng(0)
-    with small_machine(cpu, cache):
-        for misalignment in (0, 16, 8, 1):
-            slack = 64 + (-target_size - misalignment) % 64
-            check(step, source_size, target_size, rng, slack=slack)
-        check(step, source_size, target_size, rng)
+    machine = tiny_machine(cpu, cache)
+    for misalignment in (0, 16, 8, 1):
+        slack = 64 + (-target_size - misalignment) % 64
+        check(step, source_size, target_size, rng, slack=slack, machine=machine)
+    check(step, source_size, target_size, rng, machine=machine)
 
 
 @pytest.mark.parametrize("name", CASES)
 def test_numpy_agrees(name):
-    with small_machine():
-        check(*CASES[name][0], np.random.default_rng(0), engine="numpy")
+    check(*CASES[name][0], np.random.default_rng(0), engine="numpy", machine=tiny_machine())
 
 
 @pytest.mark.parametrize("seed", range(60))
@@ -173,21 +179,14 @@ def test_ef57_of_special_values():
     ids=["aarch64", "avx512"],
 )
 def test_kernels_compile_for_other_processors(cpu, names, shuffle, stream):
-    listings = []
-    with small_machine():
-        for name in names:
-            step = widen_elements(normalize(CASES[name][0][0]))
-            launch = plan_launch(step, choose_panel(step, cpu.vector), cpu.vector, threads=2)
-            listings.append(compiler.assembly(launch.kernel, cpu))
+    launches = [launch_of(CASES[name][0][0], tiny_machine(cpu)) for name in names]
+    listings = [compiler.assembly(launch.kernel, cpu) for launch in launches]
     assert shuffle in listings[0]
     assert all(stream in listing for listing in listings)
-    assert all("kernel" in compiler.assembly(part, cpu) for part in (Leader(cpu), Helper(cpu)))
 
 
 def test_16_byte_elements_stay_in_vector_registers():
-    step = normalize(transposition(128, (500, 99), (1, 0))[0])
-    with small_machine():
-        launch = plan_launch(step, choose_panel(step, 32), 32, threads=2)
+    launch = launch_of(transposition(128, (500, 99), (1, 0))[0], tiny_machine(AVX2))
     listing = compiler.assembly(launch.kernel, AVX2)
     assert launch.kernel.stream_width == 32
     assert "vpinsr" not in listing
@@ -195,10 +194,9 @@ def test_16_byte_elements_stay_in_vector_registers():
 
 def test_no_kernel_mixes_sse4a_with_avx():
     step = widen_elements(normalize(transposition(8, (10240, 15, 4), (0, 2, 1))[0]))
-    cpu = compiler.host_cpu()
-    for panel in Offers(Form(8, 8), list(reversed(step.loops)), cpu.vector):
-        if panel.tile.vectors <= 4:
-            listing = compiler.assembly(plan_launch(step, panel, cpu.vector, 1).kernel, cpu)
+    for view in Candidates(ElementForm(8, 8), list(reversed(step.loops)), HOST):
+        if view.micro.vectors <= 4:
+            listing = compiler.assembly(plan_launch(step, view, 1).kernel, HOST.cpu)
             assert "\tinsertq" not in listing
             assert "\textrq" not in listing
 
@@ -217,7 +215,5 @@ def test_scratch_memory_stays_under_a_megabyte():
     for seed in range(400):
         rng = np.random.default_rng(seed)
         bits, conversion = support.KINDS[seed % len(support.KINDS)]
-        step = widen_elements(
-            normalize(support.random_step(rng, bits, conversion, most_bytes=1 << 30)[0])
-        )
-        assert plan_launch(step, choose_panel(step, 32), 32, 2).scratch_bytes < 1 << 20, step
+        step = support.random_step(rng, bits, conversion, most_bytes=1 << 30)[0]
+        assert launch_of(step, HOST).scratch_bytes < 1 << 20, step

@@ -4,7 +4,6 @@ import gc
 import subprocess
 import sys
 import textwrap
-import threading
 import tracemalloc
 import weakref
 from concurrent.futures import ThreadPoolExecutor
@@ -13,18 +12,18 @@ from unittest import mock
 import numpy as np
 import pytest
 
-from symtile.jit import compiler, parallel
+from symtile.jit import compiler
 from symtile.runtime import Schedule
-from tests.runtime.support import small_machine, transposition
+from tests.runtime.support import tiny_machine, transposition
 
 PRELUDE = """
 import os, signal, threading, time
 import numpy as np
 from symtile.runtime import Copy, Fill, Loop, Schedule
-os.sched_getaffinity = lambda _: {0, 1, 2}
+from symtile.jit import Machine
 x = np.arange(1 << 22, dtype=np.int32).reshape(2048, 2048)
 step = Copy((Loop(2048, 32, 65536), Loop(2048, 65536, 32)), 32)
-schedule = Schedule([step], threads=3, engine="native")
+schedule = Schedule([step], engine="native", machine=Machine(cpu_count=3))
 def works():
     y = np.zeros_like(x)
     schedule.run(x, y)
@@ -51,8 +50,9 @@ def test_many_threads_share_one_schedule(engine):
             (bound if number % 2 else schedule.run)(x, y)
         return all(np.array_equal(y, x.T) for y in outputs)
 
-    schedule = Schedule([transposition(32, (300, 211), (1, 0))[0]], threads=3, engine=engine)
-    with small_machine(), ThreadPoolExecutor(8) as callers:
+    step = transposition(32, (300, 211), (1, 0))[0]
+    schedule = Schedule([step], threads=3, engine=engine, machine=tiny_machine())
+    with ThreadPoolExecutor(8) as callers:
         assert all(callers.map(work, range(16)))
 
 
@@ -78,6 +78,24 @@ def test_threads_may_race_to_make_the_first_builtin():
         print(*results)
     """)
     assert results == ["True"] * 4
+
+
+@pytest.mark.parametrize(("switch", "is_builtin"), [("0", "True"), ("1", "False")])
+def test_bound_runs_work_with_and_without_cpython_internals(switch, is_builtin, monkeypatch):
+    monkeypatch.setenv("SYMTILE_PLAIN_CALLS", switch)
+    results = run_script("""
+        import gc, symtile
+        from symtile.jit import cpython
+        print(cpython.READS_ARRAY_STRUCTS, cpython.MAKES_BUILTINS)
+        y = np.zeros_like(x)
+        run = schedule.bind(x, y)
+        for _ in range(4):
+            y[...] = 0
+            print(run(x, y) and np.array_equal(y, x.T) and not run(y, y))
+            symtile.clear_caches()  # What a bound run holds must outlive the caches.
+            gc.collect()
+    """)
+    assert results == [is_builtin] * 2 + ["True"] * 4
 
 
 def test_a_child_runs_after_a_fork_at_any_moment():
@@ -155,31 +173,3 @@ def test_memory_is_flat_over_distinct_shapes():
     kept, _ = tracemalloc.get_traced_memory()
     tracemalloc.stop()
     assert kept < 50_000
-
-
-def test_parallel_makes_each_call_once_and_nests():
-    calls = []
-    parallel(lambda i: parallel(lambda j: calls.append((i, j)), 5, 3), 7, 4)
-    assert sorted(calls) == [(i, j) for i in range(7) for j in range(5)]
-
-
-def test_parallel_uses_the_threads_it_is_given():
-    meeting = threading.Barrier(3, timeout=20)
-    parallel(lambda _: meeting.wait(), 3, 3)
-    assert not meeting.broken
-
-
-def test_parallel_raises_only_when_no_call_is_running():
-    started, finished = threading.Event(), []
-
-    def task(number):
-        if number == 0:
-            started.wait(20)
-            raise KeyError("first")
-        started.set()
-        threading.Event().wait(0.05)
-        finished.append(number)
-
-    with pytest.raises(KeyError, match="first"):
-        parallel(task, 2, 2)
-    assert finished == [1]

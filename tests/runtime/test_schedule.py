@@ -8,9 +8,9 @@ import numpy as np
 import pytest
 
 from symtile.errors import ArgumentError, ArgumentTypeError
-from symtile.jit import address, allocate, bounds, compiler
+from symtile.jit import Machine, compiler, using_machine
 from symtile.runtime import Conversion, Copy, Fill, Loop, Schedule
-from tests.runtime.support import cpus, small_machine, transposition
+from tests.runtime.support import tiny_machine, transposition
 
 
 @pytest.mark.parametrize(
@@ -58,7 +58,9 @@ def test_text_shows_loops_and_kernel():
 )
 def test_threads_follow_the_size(shape, threads, expected):
     step, _, _ = transposition(32, shape, (1, 0))
-    with cpus(8):
+    machine = Machine(cpu_count=8)
+    assert str(Schedule([step], threads=threads, machine=machine)).endswith(f"threads: {expected}")
+    with using_machine(machine):
         assert str(Schedule([step], threads=threads)).endswith(f"threads: {expected}")
 
 
@@ -146,7 +148,7 @@ def test_bytes_never_become_references(step, dtype):
 def test_a_bound_run_declines_exactly_the_arrays_that_overlap(threads):
     size, memory = 35 * 41, np.zeros(3 * 35 * 41, np.int32)
     x, values = memory[size : 2 * size], np.arange(size)
-    with small_machine():
+    with using_machine(tiny_machine()):
         step = transposition(32, (35, 41), (1, 0))[0]
         run = Schedule([step], threads=threads, engine="native").bind(x, memory[:size])
         for start in [0, 1, size, 2 * size - 1, 2 * size] * 50:
@@ -180,29 +182,3 @@ def test_a_schedule_that_has_run_pickles():
     restored.run(x, y)
     assert np.array_equal(y, x.T)
     assert str(restored) == str(schedule)
-
-
-def test_addresses_and_bounds_agree_with_numpy():
-    x = np.zeros((6, 7, 8), np.int16)
-    for view in (x, x.T, x[::-1, 1:, ::3], x[2, 3, 4, ...], np.broadcast_to(x[0, 0], (5, 8))):
-        low, high = np.lib.array_utils.byte_bounds(view)
-        assert address(view) == view.ctypes.data
-        assert bounds(view) == (low - address(view), high - address(view))
-
-
-def test_large_outputs_start_on_a_line():
-    arrays = [allocate((size, 3), np.dtype("i2")) for size in range(30_000, 30_020)]
-    assert all(address(array) % 64 == 0 and array.flags.c_contiguous for array in arrays)
-
-
-def test_the_pages_of_a_large_output_are_reused_only_once_no_view_is_left():
-    shape, dtype = (33 << 20,), np.dtype("u1")
-    view = allocate(shape, dtype)[5:9].view(np.int16)
-    first = address(view) - 5
-    view[:] = 77
-    other = allocate(shape, dtype)
-    other[:64] = 1
-    assert address(other) != first
-    assert view.tolist() == [77, 77]
-    del view
-    assert address(allocate(shape, dtype)) == first

@@ -1,31 +1,41 @@
-"""The tile that moves elements one by one: wide ones, or any whose strides suit no vector."""
+"""The micro-kernel that moves elements one by one: wide ones, or any that suit no vector."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
 
 from symtile.jit import LINE, Int, Vector
-from symtile.runtime.codegen import access
-from symtile.runtime.codegen.access import Form
-from symtile.runtime.codegen.network import LANE
-from symtile.runtime.codegen.place import Place
+from symtile.runtime.copy.micro.base import MicroKernel, TilePlace
+from symtile.runtime.copy.micro.bits import cover, load_field, split_floats, store_field
+from symtile.runtime.copy.micro.network import LANE
 
 
 @dataclass(frozen=True)
-class Move:
+class ScalarMove(MicroKernel):
     """One load and one store for each element, or each vector's worth of it."""
 
-    form: Form
-    rows: int
-    columns: int
+    shape: tuple[int, int]
     vector: int
     """The widest load, in bytes."""
     any_size: bool = False
     """Whether the size of an element is a parameter, of more than a line."""
 
+    is_scalar = True
+
+    @property
+    def rows(self) -> int:
+        return self.shape[0]
+
+    @property
+    def columns(self) -> int:
+        return self.shape[1]
+
+    def can_stream(self, element_bits: int) -> bool:
+        return not self.form.ef57 and element_bits % (8 * LANE) == 0
+
     def __str__(self) -> str:
         return f"move {self.rows}x{self.columns}"
 
-    def emit(self, place: Place) -> None:
+    def emit(self, place: TilePlace) -> None:
         form = self.form
         if self.any_size:
             self._move_any_size(place)
@@ -36,17 +46,17 @@ class Move:
         if form.is_packed:
             bits = min(form.source_bits, form.target_bits)
             for source, target in self._elements(place):
-                value = access.load_field(source * form.source_unit, bits)
-                access.store_field(target * form.target_unit, value, form.target_bits)
+                value = load_field(source * form.source_unit, bits)
+                store_field(target * form.target_unit, value, form.target_bits)
         elif form.ef57:
             for source, target in self._elements(place):
-                pair = access.split_floats(source.load_bytes(8))
+                pair = split_floats(source.load_bytes(8))
                 target.store(pair.pick([0]))
                 (target + place.parameters.pair_stride).store(pair.pick([1]))
         else:
             place.store(lambda: self._vectors(place))
 
-    def _elements(self, place: Place) -> Iterator[tuple[Int, Int]]:
+    def _elements(self, place: TilePlace) -> Iterator[tuple[Int, Int]]:
         """The two positions of each element, in the target's order."""
         along = place.parameters.row_step // self.form.target_unit
         across = place.parameters.column_step >> (0 if self.form.splits_source_bytes else 3)
@@ -56,14 +66,14 @@ class Move:
             for row, source in enumerate(sources):
                 yield source + across * column, run + along * row
 
-    def _vectors(self, place: Place) -> Iterator[tuple[Vector, Int]]:
+    def _vectors(self, place: TilePlace) -> Iterator[tuple[Vector, Int]]:
         size = self.form.source_bits // 8
-        width, starts = access.cover(size, LANE if size % self.vector else self.vector)
+        width, starts = cover(size, LANE if size % self.vector else self.vector)
         for source, target in self._elements(place):
             for start in starts:
                 yield (source + start).load_bytes(width), target + start
 
-    def _move_any_size(self, place: Place) -> None:
+    def _move_any_size(self, place: TilePlace) -> None:
         size, source, target = place.parameters.element_bytes, place.source(0), place.target(0)
         function, ahead = size.function, place.ahead(0) if place.ahead else None
 
@@ -71,7 +81,7 @@ class Move:
             starts = [offset + start for start in range(0, count, width)]
             place.store(lambda: (((source + at).load_bytes(width), target + at) for at in starts))
 
-        whole_lines = size & -LINE
+        whole_lines = size.align_down(LINE)
         with function.loop(0, whole_lines, LINE) as offset:
             if ahead:
                 (ahead + offset).prefetch()

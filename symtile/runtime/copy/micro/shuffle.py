@@ -1,15 +1,38 @@
-"""The tile that permutes elements in registers."""
+"""The micro-kernel that permutes elements in registers."""
 
 import functools
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple, TypeAlias
 
+from symtile.integers import ceil_div
 from symtile.jit import LINE_BITS, Int, IntLike, Vector
-from symtile.runtime.codegen import access
-from symtile.runtime.codegen.access import Form
-from symtile.runtime.codegen.network import Labels, Network
-from symtile.runtime.codegen.place import Place
+from symtile.runtime.copy.micro.base import ElementForm, MicroKernel, TilePlace
+from symtile.runtime.copy.micro.bits import (
+    cover,
+    floor_power_of_two,
+    join,
+    narrow,
+    split_floats,
+    transpose_fields,
+    widen,
+)
+from symtile.runtime.copy.micro.network import LANE, Labels, ShuffleNetwork
+
+MOST_VECTORS = 48
+"""The size of the largest shuffle network. Compile time grows with it."""
+
+# Costs count zips. They are a least-squares fit to the times of every candidate for 1,200 random
+# transposes with short axes, within the level 2 cache of a Zen 3.
+_TILE_COST = 8
+_LANE_COST = 9
+"""Loading a lane, and storing it."""
+_SPILL_COST = 12
+_ROW_COST = 5
+"""Finding a row in the table."""
+_REGISTERS = 16
+_LONG_NETWORK = 512
+"""Shuffles past this many count twice: the loop outgrows the cache of decoded instructions."""
 
 
 class Pick(NamedTuple):
@@ -23,7 +46,7 @@ Cell: TypeAlias = tuple[tuple[Pick | None, ...], ...]
 """What one row adds to the run of each column. `None` is padding."""
 
 
-class _Label(NamedTuple):
+class _SourceLabel(NamedTuple):
     """An element, by where it is in the source."""
 
     row: int
@@ -31,10 +54,10 @@ class _Label(NamedTuple):
     offset: int
 
 
-_PADDING = _Label(-1, 0, 0)
+_PADDING = _SourceLabel(-1, 0, 0)
 
 
-class _Piece(NamedTuple):
+class _RunPiece(NamedTuple):
     """The first `length` elements of one lane of a vector."""
 
     vector: Vector
@@ -42,7 +65,7 @@ class _Piece(NamedTuple):
     length: int
 
 
-class _Load(NamedTuple):
+class _LaneLoad(NamedTuple):
     """Up to a lane of elements from one part of one row."""
 
     row: int
@@ -51,7 +74,7 @@ class _Load(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Shuffle:
+class Shuffle(MicroKernel):
     """Loads lanes, permutes their elements in registers, and stores lanes.
 
     Each row adds the elements `cell[column]` to each column's run. With a `pitch`, rows are that
@@ -59,7 +82,6 @@ class Shuffle:
     `lane_rows` rows, a vector has `lanes`, and the tile repeats that `groups` times.
     """
 
-    form: Form
     cell: Cell
     pitch: int | None
     lane_rows: int
@@ -67,7 +89,7 @@ class Shuffle:
     groups: int
     fill: bytes = b""
     field_bits: int = 0
-    """If not 0, bytes trade fields of this width: those of the parts, or else of the columns."""
+    """If not 0, fields of this width are transposed too: among the parts, or else the columns."""
 
     @property
     def rows(self) -> int:
@@ -84,11 +106,11 @@ class Shuffle:
 
     @property
     def vectors(self) -> int:
-        """How many one network makes."""
-        return -(-self.lane_run // self.form.lane_length) * self.columns
+        """How many vectors one network makes."""
+        return ceil_div(self.lane_run, self.form.lane_length) * self.columns
 
     @property
-    def givers(self) -> int:
+    def source_lanes(self) -> int:
         """About how many loaded lanes give elements to a stored one."""
         n, picks = self.form.lane_length, self.cell[0]
         places = (divmod(i, len(picks)) for i in range(min(n, self.lane_run)))
@@ -115,30 +137,79 @@ class Shuffle:
         return all(at ^ 1 in load.offsets for load in self.loads for at in load.offsets)
 
     @functools.cached_property
-    def loads(self) -> list[_Load]:
+    def loads(self) -> list[_LaneLoad]:
         needed: dict[tuple[int, int], list[int]] = {}
         labels = {label for run in self._runs() for label in run} - {_PADDING}
         for row, part, offset in sorted(labels):
             needed.setdefault((row, part), []).append(offset)
         n = self.form.lane_length
         return [
-            _Load(row, part, tuple(offsets[start : start + n]))
+            _LaneLoad(row, part, tuple(offsets[start : start + n]))
             for (row, part), offsets in needed.items()
             for start in range(0, len(offsets), n)
         ]
 
+    @property
+    def has_pitch(self) -> bool:
+        return self.pitch is not None
+
+    @property
+    def follows_runs(self) -> bool:
+        return self.has_pitch
+
+    @property
+    def stores_padding(self) -> bool:
+        return bool(self.fill)
+
+    def can_stream(self, element_bits: int) -> bool:
+        return self.stores_whole_lanes and self.form.target_bits >= 8
+
+    def fits(self, rows: int, columns: int) -> bool:
+        form = self.form
+        # The last tile moves back and repeats some rows. With one group it would repeat fewer.
+        is_wasteful = self.groups > 1 and -rows % self.rows > rows // 4
+        return (
+            super().fits(rows, columns)
+            and not is_wasteful
+            and self.vectors <= MOST_VECTORS + form.lane_length
+            and (not form.splits_pairs or self.loads_pairs)
+            and (form.source_bits >= 8 or self.loads_whole_lanes)
+            and (form.target_bits >= 8 or self.stores_whole_lanes)
+        )
+
+    def cost(self) -> float:
+        """An estimate, which does without the search for the network."""
+        n = self.form.lane_length
+        per_vector = max(1, self.source_lanes - 1) * (2 if n <= 4 else 3)
+        is_square = self.pitch is None and len(self.cell[0]) == 1
+        is_even = self.stores_whole_lanes and self.lane_rows >= n and self.vectors % 2 == 0
+        if is_square or is_even:  # Then log2(n) rounds of zips will do, in place of merges.
+            per_vector = min(per_vector, n.bit_length() - 1)
+        vectors = self.vectors * self.groups
+        shuffles = vectors * per_vector
+        return (
+            _TILE_COST
+            + shuffles
+            + max(0, shuffles - _LONG_NETWORK)
+            + _LANE_COST * vectors * self.lanes
+            + _SPILL_COST * max(0, vectors - _REGISTERS)
+            + (0 if self.has_pitch else _ROW_COST * self.rows)
+        )
+
     def __str__(self) -> str:
-        kind = "trading shuffle" if self.field_bits else "shuffle"
+        kind = "bit-field shuffle" if self.field_bits else "shuffle"
         return f"{kind} {self.rows * len(self.cell[0])}x{self.columns}"
 
-    def emit(self, place: Place) -> None:
+    def emit(self, place: TilePlace) -> None:
         n = self.form.lane_length
-        inputs = [[_Label(row, part, at) for at in offsets] for row, part, offsets in self.loads]
+        inputs = [
+            [_SourceLabel(row, part, at) for at in offsets] for row, part, offsets in self.loads
+        ]
         padding = sum(run.count(_PADDING) for run in self._runs())
-        inputs += [[_PADDING] * n] * -(-padding // n)
+        inputs += [[_PADDING] * n] * ceil_div(padding, n)
         outputs = [run[at : at + n] for run in self._runs() for at in range(0, len(run), n)]
         padded: list[Labels] = [(*lane, *[None] * (n - len(lane))) for lane in inputs + outputs]
-        network = Network(padded[: len(inputs)], padded[len(inputs) :])
+        network = ShuffleNetwork(padded[: len(inputs)], padded[len(inputs) :])
         if place.ahead:
             self._prefetch(place, place.ahead)
         groups = [self._group(place, network, group) for group in range(self.groups)]
@@ -147,35 +218,37 @@ class Shuffle:
         else:
             self._store_pieces(place, groups)
 
-    def _group(self, place: Place, network: Network, group: int) -> list[Vector]:
+    def _group(self, place: TilePlace, network: ShuffleNetwork, group: int) -> list[Vector]:
         load = functools.partial(self._load, place, group)
         if not self.field_bits:
             return network.emit(load)
         if self.columns > 1:
-            return self._traded(network.emit(load))
-        return network.emit(self._traded([*map(load, range(len(self.loads)))]).__getitem__)
+            return self._transpose_fields(network.emit(load))
+        loaded = self._transpose_fields([load(number) for number in range(len(self.loads))])
+        return network.emit(lambda number: loaded[number])
 
-    def _traded(self, vectors: list[Vector]) -> list[Vector]:
-        form, apart = Form(self.field_bits, self.field_bits), len(vectors) * self.field_bits // 8
-        traded = [access.trade(form, vectors[first::apart]) for first in range(apart)]
-        return [vector.view(8) for field in zip(*traded, strict=True) for vector in field]
+    def _transpose_fields(self, vectors: list[Vector]) -> list[Vector]:
+        bits = self.field_bits
+        apart = len(vectors) * bits // 8
+        results = [transpose_fields(vectors[first::apart], bits, bits) for first in range(apart)]
+        return [vector.view(8) for field in zip(*results, strict=True) for vector in field]
 
-    def _runs(self) -> list[list[_Label]]:
+    def _runs(self) -> list[list[_SourceLabel]]:
         """The elements that one lane's rows add to each run."""
         return [
             [self._label(row, pick) for row in range(self.lane_rows) for pick in picks]
             for picks in self.cell
         ]
 
-    def _label(self, row: int, pick: Pick | None) -> _Label:
+    def _label(self, row: int, pick: Pick | None) -> _SourceLabel:
         if pick is None:
             return _PADDING
         if self.pitch is None:
-            return _Label(row, pick.part, pick.offset)
-        return _Label(0, pick.part, pick.offset + row * self.pitch)
+            return _SourceLabel(row, pick.part, pick.offset)
+        return _SourceLabel(0, pick.part, pick.offset + row * self.pitch)
 
     def _position(
-        self, place: Place, rows: Callable[[IntLike], Int], first: int, load: _Load
+        self, place: TilePlace, rows: Callable[[IntLike], Int], first: int, load: _LaneLoad
     ) -> Int:
         """Where `load` starts, in the lane that begins at row `first`."""
         start = rows(first + load.row) if self.pitch is None else rows(0)
@@ -184,33 +257,33 @@ class Shuffle:
         offset = load.offsets[0] + first * (self.pitch or 0)
         return start + offset * self.form.source_bits // self.form.source_unit
 
-    def _load(self, place: Place, group: int, number: int) -> Vector:
+    def _load(self, place: TilePlace, group: int, number: int) -> Vector:
         if number >= len(self.loads):
             element = self.fill.ljust(self.form.slot, b"\0")
             return place.column.function.literal(element * self.form.lane_length * self.lanes)
         load = self.loads[number]
         firsts = [(group * self.lanes + lane) * self.lane_rows for lane in range(self.lanes)]
         origins = [self._position(place, place.source, first, load) for first in firsts]
-        return access.load_lanes(self.form, origins, [at - load.offsets[0] for at in load.offsets])
+        return _load_lanes(self.form, origins, [at - load.offsets[0] for at in load.offsets])
 
-    def _prefetch(self, place: Place, ahead: Callable[[IntLike], Int]) -> None:
+    def _prefetch(self, place: TilePlace, ahead: Callable[[IntLike], Int]) -> None:
         if self.pitch is None and len(self.loads) == self.lane_rows:
             self._prefetch_in_turn(place, ahead)
         else:
             self._prefetch_each_line(place, ahead)
 
-    def _prefetch_in_turn(self, place: Place, ahead: Callable[[IntLike], Int]) -> None:
+    def _prefetch_in_turn(self, place: TilePlace, ahead: Callable[[IntLike], Int]) -> None:
         """Several tiles cross each line of a row. They take turns, so that requests flow evenly."""
         offsets = self.loads[0].offsets
         crossing = max(1, LINE_BITS // ((offsets[-1] - offsets[0] + 1) * self.form.source_bits))
-        turns = min(self.rows, 1 << crossing.bit_length() - 1)
+        turns = min(self.rows, floor_power_of_two(crossing))
         turn = place.column // self.columns % turns
         for row in range(0, self.rows - turns + 1, turns):
             self.form.address(ahead(turn + row)).prefetch()
 
-    def _prefetch_each_line(self, place: Place, ahead: Callable[[IntLike], Int]) -> None:
+    def _prefetch_each_line(self, place: TilePlace, ahead: Callable[[IntLike], Int]) -> None:
         form = self.form
-        lines: dict[tuple[int, int, int], tuple[int, _Load]] = {}
+        lines: dict[tuple[int, int, int], tuple[int, _LaneLoad]] = {}
         for first in range(0, self.rows, self.lane_rows):
             for load in self.loads:
                 offset = load.offsets[0] + first * (self.pitch or 0)
@@ -219,19 +292,19 @@ class Shuffle:
         for first, load in lines.values():
             form.address(self._position(place, ahead, first, load)).prefetch()
 
-    def _pieces(self, groups: list[list[Vector]], column: int) -> list[_Piece]:
+    def _pieces(self, groups: list[list[Vector]], column: int) -> list[_RunPiece]:
         """The pieces of a run, in order."""
         n = self.form.lane_length
         counts = [min(n, self.lane_run - start) for start in range(0, self.lane_run, n)]
         return [
-            _Piece(vectors[column * len(counts) + number], lane, count)
+            _RunPiece(vectors[column * len(counts) + number], lane, count)
             for vectors in groups
             for lane in range(self.lanes)
             for number, count in enumerate(counts)
         ]
 
     def _whole_stores(
-        self, place: Place, groups: list[list[Vector]]
+        self, place: TilePlace, groups: list[list[Vector]]
     ) -> Iterator[tuple[Vector, Int]]:
         n, bits = self.form.lane_length, self.form.target_bits
         for column in range(self.columns):
@@ -245,12 +318,49 @@ class Shuffle:
                     for i in range(n)
                 ]
                 vector = joined[0].vector.shuffle(joined[-1].vector, picks)
-                stored = access.narrow(vector, bits) if bits < 8 else vector
+                stored = narrow(vector, bits) if bits < 8 else vector
                 yield stored, address + number * n * bits // 8
 
-    def _store_pieces(self, place: Place, groups: list[list[Vector]]) -> None:
+    def _store_pieces(self, place: TilePlace, groups: list[list[Vector]]) -> None:
         for column in range(self.columns):
             address = place.target(column)
             for vector, lane, count in self._pieces(groups, column):
-                access.store_elements(self.form, vector, lane, count, address)
+                _store_elements(self.form, vector, lane, count, address)
                 address += count * self.form.target_bits // 8
+
+
+def _load_lanes(form: ElementForm, origins: Sequence[Int], offsets: Sequence[int]) -> Vector:
+    """A lane for each origin, of the elements at `offsets` after it, which rise from 0.
+
+    Packed elements must be a whole lane of consecutive ones.
+    """
+    if form.source_bits < 8:
+        packed = join([form.load(origin, LANE * form.source_bits // 8) for origin in origins])
+        return widen(packed, form.source_bits)
+    size = form.source_bits // 8
+    wanted = [
+        offsets[i] * size + byte if i < len(offsets) and byte < size else None
+        for i in range(form.lane_length)
+        for byte in range(form.slot)
+    ]
+    width, starts = cover((offsets[-1] + 1) * size, LANE)
+    padding = (None,) * (LANE - width)
+    addresses = [form.address(origin) for origin in origins]
+
+    def load(number: int) -> Vector:
+        pieces = [(address + starts[number]).load_bytes(width) for address in addresses]
+        return join([piece.pick((*range(width), *padding)) for piece in pieces])
+
+    held = [(*range(start, start + width), *padding) for start in starts]
+    (vector,) = ShuffleNetwork(held, [tuple(wanted)]).emit(load)
+    return split_floats(vector) if form.ef57 else vector
+
+
+def _store_elements(form: ElementForm, vector: Vector, lane: int, count: int, address: Int) -> None:
+    """Stores the first `count` whole-byte elements of one lane."""
+    size, as_bytes = form.target_bits // 8, vector.view(8)
+    picks = [lane * LANE + i * form.slot + byte for i in range(count) for byte in range(size)]
+    width, starts = cover(len(picks), LANE)
+    for start in starts:
+        piece = as_bytes.pick(picks[start : start + width])
+        (address + start).store(piece)

@@ -1,20 +1,25 @@
-"""A copy, seen as a batch of matrices that one register tile moves."""
+"""A copy, seen as a batch of matrices.
+
+The *columns* of a matrix are close together in the source and its *rows* in the target, so each
+column becomes one *run* of the target. A micro-kernel moves one *tile* of it at a time.
+"""
 
 import functools
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from symtile.jit import LINE_BITS
-from symtile.runtime.codegen.buffered import Buffered
-from symtile.runtime.codegen.kernel import Tile, has_pitch
-from symtile.runtime.nest import extent_of
-from symtile.runtime.steps import Loop
+from symtile.integers import ceil_div
+from symtile.jit import LINE_BITS, Machine
+from symtile.runtime.copy.micro.base import MicroKernel
+from symtile.runtime.steps import Loop, extent_of
 
 ONCE = Loop(1, 0, 0)
 
 _LONGEST_PERIOD = 2048
 """The most entries in one period of a table of rows or columns."""
+_LARGEST_SHARE = 64 << 20
+"""A larger last cache is shared by so many cores that one copy cannot count on it."""
 _WAY_LINES = 64
 """Lines that are a multiple of this apart compete for the same places in a level 1 cache."""
 _CROWDING_LINES = 128
@@ -22,19 +27,20 @@ _CROWDING_LINES = 128
 
 
 @dataclass(frozen=True)
-class Panel:
+class MatrixView:
     """The role of each loop of a copy. Loops that share a role are listed innermost first.
 
-    Row loops continue each other in the target. Column loops do so in the source, but for any
+    Row loops continue each other in the target. Column loops do so in the source, except any
     that a tile spans whole. A tile also spans the `cell`: short loops within each row.
     """
 
-    tile: Tile
+    machine: Machine
+    micro: MicroKernel
     rows: tuple[Loop, ...]
     columns: tuple[Loop, ...]
     others: tuple[Loop, ...]
     element_bits: int
-    """What one row adds to one column's run, or 0 if it is in two pieces."""
+    """What one row adds to one column's run, or 0 for an ef57 pair that is stored apart."""
     column_step: int
     """The distance between columns in the source."""
     cell: tuple[Loop, ...] = ()
@@ -82,8 +88,29 @@ class Panel:
         return min(self.row_count, self.column_count) >= 64
 
     @property
-    def has_pitch(self) -> bool:
-        return has_pitch(self.tile)
+    def last_cache(self) -> int:
+        """The bytes of the last cache that the copy can count on."""
+        return min(self.machine.cache_bytes(3), _LARGEST_SHARE)
+
+    @property
+    def is_large(self) -> bool:
+        """Whether the source and the target are too large to stay in the cache together."""
+        return self.target_bytes >= self.last_cache // 3
+
+    @property
+    def stretch_bits(self) -> int:
+        """How much of the target consecutive runs fill without a gap."""
+        stretch = self.run_bits
+        for loop in (*self.columns, self.batch):
+            if loop.extent > 1 and loop.target_stride != stretch:
+                break
+            stretch *= loop.extent
+        return stretch
+
+    @property
+    def is_scattered(self) -> bool:
+        """Whether the target is written in pieces too short for any kernel to stream."""
+        return self.stretch_bits < 4 * LINE_BITS
 
     @property
     def is_contiguous(self) -> bool:
@@ -101,9 +128,9 @@ class Panel:
         return all(loop.target_stride % LINE_BITS == 0 for loop in self.columns)
 
     @property
-    def leads(self) -> bool:
-        """Whether a short first block can bring the others on to lines, and is worth its cost."""
-        form, is_buffered = self.tile.form, isinstance(self.tile, Buffered)
+    def peels_rows(self) -> bool:
+        """Whether a short first block can align the others to the target's lines, and pays."""
+        form, is_buffered = self.micro.form, self.micro.is_buffered
         return (
             self.runs_in_phase
             and self.is_contiguous
@@ -114,20 +141,20 @@ class Panel:
         )
 
     @property
-    def columns_lead(self) -> bool:
-        """Whether a narrow first block can bring the others on to lines of the source."""
+    def peels_columns(self) -> bool:
+        """Whether a narrow first block can align the others to the source's lines."""
         return (
             all(loop.source_stride % LINE_BITS == 0 for loop in self.rows)
             and self.column_count * self.column_step >= 12 * LINE_BITS
-            and not self.tile.form.splits_source_bytes
+            and not self.micro.form.splits_source_bytes
         )
 
     @property
     def runs_compete(self) -> bool:
-        """Whether the lines that a tile stores crowd one another."""
+        """Whether too many of the lines that a tile stores fall in one cache set."""
         strides = [loop.target_stride for loop in self.columns]
-        crowd = _crowding(self.columns, strides, max(4, self.tile.columns))
-        return crowd > max(1, self.tile.columns // 8)
+        crowd = _crowding(self.columns, strides, max(4, self.micro.columns))
+        return crowd > max(1, self.micro.columns // 8)
 
     @property
     def rows_crowd_level_2(self) -> bool:
@@ -136,9 +163,9 @@ class Panel:
         return stride != 0 and stride % (_CROWDING_LINES * LINE_BITS) == 0
 
     @property
-    def rivals_of_a_row(self) -> int:
+    def row_conflicts(self) -> int:
         """The most lines of a tile's source that compete for one set of the cache."""
-        return _crowding(self.rows, [loop.source_stride for loop in self.rows], self.tile.rows)
+        return _crowding(self.rows, [loop.source_stride for loop in self.rows], self.micro.rows)
 
 
 def grow(row: Loop, column: Loop, others: list[Loop]) -> tuple[tuple[Loop, ...], ...]:
@@ -164,11 +191,12 @@ def offsets_of(
     """The offsets of the first points of `loops`, the first of which varies fastest."""
     offsets = [0]
     for loop, stride in zip(loops, strides, strict=True):
-        extent = loop.extent if limit is None else min(loop.extent, -(-limit // len(offsets)))
+        extent = loop.extent if limit is None else min(loop.extent, ceil_div(limit, len(offsets)))
         offsets = [offset + i * stride for i in range(extent) for offset in offsets]
     return offsets[:limit]
 
 
 def _crowding(loops: Sequence[Loop], strides: Sequence[int], count: int) -> int:
+    """The most lines, of the first `count` points of `loops`, that fall in one cache set."""
     lines = {offset // LINE_BITS for offset in offsets_of(loops, strides, count)}
     return max(Counter(line % _WAY_LINES for line in lines).values())

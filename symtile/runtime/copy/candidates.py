@@ -1,59 +1,60 @@
-"""The ways in which vector tiles could move a copy, those that suit memory best first."""
+"""The views in which vector micro-kernels could move a copy, those that suit memory best first."""
 
 import itertools
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-from symtile.jit import LINE, LINE_BITS
-from symtile.runtime.codegen.access import Form
-from symtile.runtime.codegen.buffered import Buffered
-from symtile.runtime.codegen.network import LANE
-from symtile.runtime.codegen.shuffle import Cell, Pick, Shuffle
-from symtile.runtime.nest import Padding, extent_of
-from symtile.runtime.panel import ONCE, Panel, grow, offsets_of
-from symtile.runtime.steps import Loop
-from symtile.runtime.stores import is_large
+from symtile.integers import ceil_div
+from symtile.jit import LINE, LINE_BITS, Machine
+from symtile.runtime.copy.micro.base import ElementForm
+from symtile.runtime.copy.micro.buffered import BufferedShuffle
+from symtile.runtime.copy.micro.network import LANE
+from symtile.runtime.copy.micro.shuffle import MOST_VECTORS, Cell, Pick, Shuffle
+from symtile.runtime.copy.view import ONCE, MatrixView, grow, offsets_of
+from symtile.runtime.steps import Copy, Loop, RunPadding, extent_of
 
 _SPARSEST = 4
 """Vectors are loaded from strided input if at least one element in this many is wanted."""
 _NARROWEST = 4
 """A square tile of fewer columns spends too much of its time on finding its rows."""
-_MOST_VECTORS = 48
-"""The size of the largest shuffle network. Compile time grows with it."""
 
 
-class Offers:
-    """Iterates over the panels that fit. `loops` are in the target's order, innermost first.
+class Candidates:
+    """Iterates over the views that fit. `loops` are in the target's order, innermost first.
 
     With `padding`, the first loop has been lengthened to include it.
     """
 
     def __init__(
-        self, form: Form, loops: list[Loop], vector: int, padding: Padding | None = None
+        self,
+        form: ElementForm,
+        loops: list[Loop],
+        machine: Machine,
+        padding: RunPadding | None = None,
     ) -> None:
-        self.form, self.loops, self.padding = form, loops, padding
-        self.lanes, self.length = vector // LANE, form.lane_length
-        self.splits_pairs = form.ef57 and form.source_bits == 32
+        self.form, self.loops, self.machine, self.padding = form, loops, machine, padding
+        self.lanes, self.length = machine.cpu.vector // LANE, form.lane_length
         self.chain = self._target_chain()
         self.near = self._near_loops()
         self.moving = [loop for loop in self.near if loop.source_stride]
 
-    def __iter__(self) -> Iterator[Panel]:
+    def __iter__(self) -> Iterator[MatrixView]:
         has_lanes = self.length >= 2 or self.form.source_bits == 8 * LANE
-        if not has_lanes or not self.chain or (self.splits_pairs and not self._pairs_are_even()):
+        has_odd_pairs = self.form.splits_pairs and not self._pairs_are_even()
+        if not has_lanes or not self.chain or has_odd_pairs:
             return iter(())
-        offers = itertools.chain(
+        candidates = itertools.chain(
             self._square(least=max(self.length + 1, 8)),
             self._pitched(least_run=4 * LINE_BITS),
             self._square(least=self.length),
-            self._cells(spilling=True, whole_lanes=True),
+            self._cells(overfill=True, whole_lanes=True),
             self._pitched(least_run=0),
-            self._cells(spilling=True),
+            self._cells(overfill=True),
             self._square(least=2),
-            self._cells(spilling=False),
+            self._cells(overfill=False),
         )
-        return filter(self._fits, offers)
+        return (x for x in candidates if x.micro.fits(x.row_count, x.column_count))
 
     def _target_chain(self) -> list[Loop]:
         """The loops that together cover a contiguous run of the target."""
@@ -79,21 +80,7 @@ class Offers:
         strides = [loop.source_stride for loop in self.moving]
         return strides[:1] == [32] and not any(stride % 64 for stride in strides[1:])
 
-    def _fits(self, panel: Panel) -> bool:
-        tile = panel.tile
-        if panel.row_count < tile.rows or panel.column_count < tile.columns:
-            return False
-        # A last tile moves back over rows that are done, which a tile of fewer groups does less.
-        is_wasteful = -panel.row_count % tile.rows > panel.row_count // 4
-        return not isinstance(tile, Shuffle) or (
-            not (is_wasteful and tile.groups > 1)
-            and tile.vectors <= _MOST_VECTORS + self.length
-            and (not self.splits_pairs or tile.loads_pairs)
-            and (self.form.source_bits >= 8 or tile.loads_whole_lanes)
-            and (self.form.target_bits >= 8 or tile.stores_whole_lanes)
-        )
-
-    def _square(self, least: int) -> Iterator[Panel]:
+    def _square(self, least: int) -> Iterator[MatrixView]:
         """Transposes, if there are at least `least` rows and columns."""
         form, row = self.form, self.chain[0]
         if not self.moving or (column := self.moving[0]) is row:
@@ -104,28 +91,32 @@ class Offers:
             return
         step = column.source_stride // form.source_bits
         cell = tuple((Pick(0, i * step),) for i in range(min(width, max(self.length, _NARROWEST))))
-        for tile in self._shuffles(cell, None, min(height, self.length)):
-            panel = Panel(tile, rows, columns, others, form.target_bits, column.source_stride)
-            if _needs_buffer(panel):
-                yield from self._buffered(panel)
-            yield panel
+        for micro in self._shuffles(cell, None, min(height, self.length)):
+            view = MatrixView(
+                self.machine, micro, rows, columns, others, form.target_bits, column.source_stride
+            )
+            if _needs_buffer(view):
+                yield from self._buffered(view)
+            yield view
 
-    def _buffered(self, panel: Panel) -> Iterator[Panel]:
+    def _buffered(self, view: MatrixView) -> Iterator[MatrixView]:
         """The same transpose through a buffer, which can also pad long runs with zeros."""
         if padding := self.padding:
             if any(padding.value):
                 return
-            rows, others = panel.rows[:1], panel.others + panel.rows[1:]
-            panel = replace(panel, rows=rows, others=others, zero_rows=padding.added)
+            rows, others = view.rows[:1], view.others + view.rows[1:]
+            view = replace(view, rows=rows, others=others, zero_rows=padding.added)
         form = self.form
-        in_phase = len(panel.rows) == 1 and form.source_bits == form.target_bits < 8
-        span = panel.column_count * panel.column_step // 8
+        in_phase = len(view.rows) == 1 and form.source_bits == form.target_bits < 8
+        span = view.column_count * view.column_step // 8
         for lanes, chunk in itertools.product((self.lanes, 1), (LINE, 2 * LANE, LANE)):
             # A last chunk moves back over columns that are done.
             if chunk <= span and (-span % chunk <= span // 4 or chunk == LANE):
-                yield replace(panel, tile=Buffered(form, chunk, lanes, in_phase, bool(padding)))
+                yield replace(
+                    view, micro=BufferedShuffle(form, chunk, lanes, in_phase, bool(padding))
+                )
 
-    def _pitched(self, least_run: int) -> Iterator[Panel]:
+    def _pitched(self, least_run: int) -> Iterator[MatrixView]:
         """Tiles along a loop that is nearly innermost on both sides, and gives long enough runs."""
         for depth, along in enumerate(self.chain):
             if along not in self.near or along.extent * along.target_stride < least_run:
@@ -134,25 +125,25 @@ class Offers:
             closer = [loop for loop in self.near[: self.near.index(along)] if loop.source_stride]
             across = _without(closer, within)
             size = extent_of(within + across)
-            if self._row_vectors(within, across) > _MOST_VECTORS:
+            if self._row_vectors(within, across) > MOST_VECTORS:
                 continue
             # Enough rows to fill whole lanes on both sides; zips need an even number of lanes.
             stored, loaded = extent_of(within), extent_of(closer)
             lane_rows = self.length // math.gcd(self.length, stored, loaded)
             vectors = lane_rows * size // self.length
-            if vectors % 2 and 3 < vectors <= _MOST_VECTORS // 2 and loaded != stored:
+            if vectors % 2 and 3 < vectors <= MOST_VECTORS // 2 and loaded != stored:
                 lane_rows *= 2
-            lane_rows = min(lane_rows, self.length * _MOST_VECTORS // size)
+            lane_rows = min(lane_rows, self.length * MOST_VECTORS // size)
             pitch = along.source_stride // self.form.source_bits
             yield from self._spanning(within, closer, [along], pitch, lane_rows)
 
-    def _cells(self, *, spilling: bool, whole_lanes: bool = False) -> Iterator[Panel]:
+    def _cells(self, *, overfill: bool, whole_lanes: bool = False) -> Iterator[MatrixView]:
         """Tiles of a few whole loops on each side, which are moved as wide elements.
 
-        With `spilling` the loops fill a lane or more. Otherwise a lane takes several cells.
+        With `overfill` the loops fill a lane or more. Otherwise a lane takes several cells.
         """
-        closer = self._filling(self.moving, spilling)
-        depth = len(self._filling(self.chain, spilling))
+        closer = self._filling(self.moving, overfill)
+        depth = len(self._filling(self.chain, overfill))
         while depth < len(self.chain) and self.chain[depth] in closer:
             depth += 1
         within = self.chain[:depth]
@@ -172,9 +163,9 @@ class Offers:
             spanned = [*closer, replace(column, extent=min(cells, column.extent))]
         if self._row_vectors(within, _without(spanned, within)) > LANE:
             return
-        for panel in self._spanning(within, spanned, rows, None, lane_rows):
+        for view in self._spanning(within, spanned, rows, None, lane_rows):
             yield replace(
-                panel,
+                view,
                 columns=(*across, *columns),
                 others=others,
                 column_step=column.source_stride // extent_of(across),
@@ -182,11 +173,11 @@ class Offers:
 
     def _row_vectors(self, within: list[Loop], across: list[Loop]) -> int:
         """The vectors that one row of a tile needs."""
-        return -(-extent_of(within) // self.length) * extent_of(across)
+        return ceil_div(extent_of(within), self.length) * extent_of(across)
 
-    def _filling(self, loops: list[Loop], spilling: bool) -> list[Loop]:
-        """The first of `loops` that fit a lane, and if `spilling` one more to fill it."""
-        if spilling:
+    def _filling(self, loops: list[Loop], overfill: bool) -> list[Loop]:
+        """The first of `loops` that fit a lane, and if `overfill` one more to fill it."""
+        if overfill:
             return [loop for i, loop in enumerate(loops) if extent_of(loops[:i]) < self.length]
         return [loop for i, loop in enumerate(loops) if extent_of(loops[: i + 1]) <= self.length]
 
@@ -197,7 +188,7 @@ class Offers:
         rows: Sequence[Loop],
         pitch: int | None,
         lane_rows: int,
-    ) -> Iterator[Panel]:
+    ) -> Iterator[MatrixView]:
         """Tiles whose stores span the loops `within` a run, and whose loads span the `closer`."""
         bits, across = self.form.source_bits, _without(closer, within)
         starts = offsets_of(within, [0 if x in closer else x.source_stride for x in within])
@@ -211,9 +202,10 @@ class Offers:
             for column in offsets_of(across, [loop.source_stride for loop in across])
         )
         others = tuple(_without(self.loops, [*within, *across, *rows]))
-        for tile in self._shuffles(cell, pitch, lane_rows):
-            yield Panel(
-                tile,
+        for micro in self._shuffles(cell, pitch, lane_rows):
+            yield MatrixView(
+                self.machine,
+                micro,
                 tuple(rows),
                 tuple(across) or (ONCE,),
                 others,
@@ -230,29 +222,66 @@ class Offers:
     def _shuffles(self, cell: Cell, pitch: int | None, lane_rows: int) -> Iterator[Shuffle]:
         """One network as a tile that fills lines if it can, and then as smaller ones."""
         fill = self.padding.value if self.padding else b""
-        tile = Shuffle(self.form, cell, pitch, lane_rows, self.lanes, 1, fill)
-        stored = tile.lane_run * self.lanes * self.form.target_bits
+        micro = Shuffle(self.form, cell, pitch, lane_rows, self.lanes, 1, fill)
+        stored = micro.lane_run * self.lanes * self.form.target_bits
         groups = LINE_BITS // math.gcd(LINE_BITS, stored)
-        if 1 < groups <= LINE // LANE and groups * tile.vectors <= _MOST_VECTORS:
-            yield replace(tile, groups=groups)
-        yield tile
-        yield replace(tile, lanes=1)
+        if 1 < groups <= LINE // LANE and groups * micro.vectors <= MOST_VECTORS:
+            yield replace(micro, groups=groups)
+        yield micro
+        yield replace(micro, lanes=1)
 
 
-def _needs_buffer(panel: Panel) -> bool:
-    """Whether a square tile does better in two halves."""
-    form = panel.tile.form
-    if form.ef57 or panel.column_step != form.source_bits:
+def _needs_buffer(view: MatrixView) -> bool:
+    """Whether a transpose does better in two halves, through a buffer."""
+    form = view.micro.form
+    if form.ef57 or view.column_step != form.source_bits:
         return False
     if form.is_packed:
         return True
-    if form.source_bits != 8 * form.slot or panel.column_step * panel.column_count < LINE_BITS:
+    if form.source_bits != 8 * form.slot or view.column_step * view.column_count < LINE_BITS:
         return False
     # Rows that compete for the cache evict each other's lines before those are used up.
-    if is_large(panel):
-        return (form.slot <= 2 and panel.is_wide) or panel.rivals_of_a_row >= 8
-    return panel.rivals_of_a_row >= 16
+    if view.is_large:
+        return (form.slot <= 2 and view.is_wide) or view.row_conflicts >= 8
+    return view.row_conflicts >= 16
 
 
 def _without(loops: Sequence[Loop], removed: Sequence[Loop]) -> list[Loop]:
     return [loop for loop in loops if loop not in removed]
+
+
+def bit_field_candidates(step: Copy, machine: Machine) -> Iterator[MatrixView]:
+    """Views of a transpose of packed elements as a copy of bytes, which is far less work.
+
+    With nibbles, a 2 by 2 square is two bytes of the source and two of the target. Transposing
+    their fields turns one pair into the other. What is left is to copy bytes, with one more loop
+    over the bytes of a square. The micro-kernel must hold those in different vectors.
+    """
+    bits, fields = step.bits, 8 // step.bits
+    row = next((loop for loop in step.loops if loop.target_stride == bits), None)
+    column = next((loop for loop in step.loops if loop.source_stride == bits), None)
+    if row is None or column is None or row is column:
+        return
+    if row.extent % fields or column.extent % fields:
+        return
+    square = Loop(fields, row.source_stride, column.target_stride)
+    loops = [
+        square,
+        Loop(row.extent // fields, fields * row.source_stride, 8),
+        Loop(column.extent // fields, 8, fields * column.target_stride),
+        *(loop for loop in step.loops if loop is not row and loop is not column),
+    ]
+    strides = [stride for loop in loops for stride in (loop.source_stride, loop.target_stride)]
+    if any(start % 8 for start in (step.source_offset, step.target_offset, *strides)):
+        return
+    loops = sorted((loop for loop in loops if loop.extent > 1), key=lambda x: x.target_stride)
+    for view in Candidates(ElementForm(8, 8), loops, machine):
+        if isinstance(view.micro, Shuffle) and view.micro.has_pitch and _is_outermost(view, square):
+            yield replace(view, micro=replace(view.micro, field_bits=bits))
+
+
+def _is_outermost(view: MatrixView, square: Loop) -> bool:
+    """Whether `square` is the outermost loop over a tile's loads, or else over its stores."""
+    if view.column_count == 1:
+        return view.cell[-1:] == (square,) and len(view.parts) == extent_of(view.cell)
+    return not view.cell and view.columns[-1] == square

@@ -1,1 +1,0 @@
-"""The kernel generator: descriptions of kernels in, LLVM IR as text out."""

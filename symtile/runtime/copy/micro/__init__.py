@@ -1,0 +1,1 @@
+"""Micro-kernels: the code that moves one tile. `base.py` has their interface."""

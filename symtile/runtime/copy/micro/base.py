@@ -1,0 +1,176 @@
+"""What a micro-kernel must provide, and what it is told about its tile."""
+
+import abc
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import ClassVar
+
+from symtile.integers import ceil_div
+from symtile.jit import Int, IntLike, Vector
+from symtile.runtime.copy.micro.bits import load_shifted
+from symtile.runtime.copy.micro.network import LANE
+from symtile.runtime.copy.parameters import CopyBlock, CopyParameters
+
+
+@dataclass(frozen=True, slots=True)
+class ElementForm:
+    """How elements lie in memory. In registers each takes a whole `slot`.
+
+    Positions in generated code are byte addresses, or bit addresses where bytes are split.
+    """
+
+    source_bits: int
+    target_bits: int
+    ef57: bool = False
+    splits_source_bytes: bool = False
+    """Whether a row may start within a byte."""
+    splits_target_bytes: bool = False
+    """Whether a run may start or end within a byte."""
+
+    @property
+    def slot(self) -> int:
+        """The bytes of an element in a register: a power of two."""
+        size = ceil_div(self.source_bits, 8)
+        return 1 << (size - 1).bit_length()
+
+    @property
+    def lane_length(self) -> int:
+        """The elements in a lane."""
+        return LANE // self.slot
+
+    @property
+    def source_unit(self) -> int:
+        """The bits in one step of a position in the source."""
+        return 1 if self.splits_source_bytes else 8
+
+    @property
+    def target_unit(self) -> int:
+        return 1 if self.splits_target_bytes else 8
+
+    @property
+    def is_packed(self) -> bool:
+        """Whether either side has several elements in a byte."""
+        return min(self.source_bits, self.target_bits) < 8
+
+    @property
+    def splits_pairs(self) -> bool:
+        """Whether the two float32 of each ef57 pair are moved as elements of their own."""
+        return self.ef57 and self.source_bits == 32
+
+    def address(self, position: Int) -> Int:
+        """The byte of the source that holds `position`."""
+        return position >> 3 if self.splits_source_bytes else position
+
+    def load(self, position: Int, size: int, offset: IntLike = 0) -> Vector:
+        """`size` bytes' worth of the source, from `offset` bytes after `position`."""
+        if self.splits_source_bytes:
+            return load_shifted(position, size, offset)
+        return (self.address(position) + offset).load_bytes(size)
+
+
+@dataclass(frozen=True, slots=True)
+class TilePlace:
+    """Where one tile is. Rows and columns count from its corner."""
+
+    source: Callable[[IntLike], Int]
+    """The position of a row."""
+    target: Callable[[IntLike], Int]
+    """The position of a column's run."""
+    parameters: CopyParameters
+    row: Int
+    column: Int
+    """The tile's corner, within its block."""
+    buffer: Int
+    """The address of the thread's transpose buffer."""
+    ahead: Callable[[IntLike], Int] | None = None
+    """The position of a row of a later tile, to prefetch."""
+    streaming: Int | None = None
+    """Whether stores go straight to memory, `stream_width` bytes at a time."""
+    stream_width: int = 0
+
+    def store(self, stores: Callable[[], Iterator[tuple[Vector, Int]]]) -> None:
+        """Stores each vector at its address."""
+        if self.streaming is None:
+            for vector, address in stores():
+                address.store(vector)
+            return
+
+        def store_all(streaming: bool) -> None:
+            for vector, address in stores():
+                width = min(self.stream_width, vector.size) if streaming else vector.size
+                whole = vector.view(8)
+                for start in range(0, vector.size, width):
+                    piece = whole.pick(range(start, start + width))
+                    (address + start).store(piece, streaming=streaming)
+
+        self.streaming.function.specialize(self.streaming, store_all)
+
+
+@dataclass(frozen=True)
+class MicroKernel(abc.ABC):
+    """Generates the straight-line code that moves one tile, of `rows` by `columns` elements.
+
+    Blocking, stores and the loops know a micro-kernel only through this class. A subclass is a
+    frozen dataclass whose fields hold all that its code depends on, and its `str` is its name.
+    """
+
+    form: ElementForm
+
+    is_scalar: ClassVar[bool] = False
+    """Whether it moves elements one by one. Then strides may be anything, and may split bytes."""
+    is_buffered: ClassVar[bool] = False
+    """Whether it reads a transpose buffer that `fill_buffer` fills, rather than the source."""
+
+    @property
+    @abc.abstractmethod
+    def rows(self) -> int: ...
+
+    @property
+    @abc.abstractmethod
+    def columns(self) -> int: ...
+
+    @abc.abstractmethod
+    def emit(self, place: TilePlace) -> None:
+        """Generates the loads and stores of one tile."""
+
+    def fits(self, rows: int, columns: int) -> bool:
+        """Whether it can move a matrix of this size."""
+        return rows >= self.rows and columns >= self.columns
+
+    def cost(self) -> float | None:
+        """The work of one tile, in zips. With None it is never weighed against others."""
+        return None
+
+    def can_stream(self, element_bits: int) -> bool:
+        """Whether it stores whole lanes through `TilePlace.store`, which can bypass the cache."""
+        return False
+
+    @property
+    def has_pitch(self) -> bool:
+        """Whether its loads span evenly spaced rows, which then need no table."""
+        return False
+
+    @property
+    def follows_runs(self) -> bool:
+        """Whether tiles must follow each other along the target's runs when they stream."""
+        return True
+
+    @property
+    def stores_padding(self) -> bool:
+        return False
+
+    @property
+    def block_multiple(self) -> int:
+        """A block's columns are a multiple of this."""
+        return self.columns
+
+    def covered_rows(self, block: CopyBlock) -> Int:
+        """How many rows the tiles of a block cover."""
+        return block.rows.size
+
+    def buffer_layout(self, rows: int, columns: int) -> tuple[int, int]:
+        """The pitch and the size in bytes of the transpose buffer for a block."""
+        return 0, 0
+
+    def fill_buffer(self, buffer: Int, p: CopyParameters, block: CopyBlock) -> None:  # noqa: B027
+        """Generates whatever must run before the tiles of a block."""

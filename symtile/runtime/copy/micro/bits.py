@@ -1,0 +1,124 @@
+"""Generates loads and stores of exact sizes, and operations on bit fields and ef57 pairs."""
+
+import functools
+from collections.abc import Callable, Sequence
+
+from symtile.jit import Int, IntLike, Vector
+
+
+def load_shifted(position: Int, size: int, offset: IntLike) -> Vector:
+    """The `size` bytes, a power of two, that start `offset` bytes after a bit address."""
+    shift, bits = position & 7, min(64, 8 * size)
+    # The second load is one byte on, or the same again if there is no shift. The bits that both
+    # hold land on each other, so no mask is needed.
+    low = ((position >> 3) + offset).load_bytes(size).view(bits)
+    high = (((position + 7) >> 3) + offset).load_bytes(size).view(bits)
+    return (low.lshr(shift) | (high << (-shift & 7))).view(8)
+
+
+def join(parts: Sequence[Vector]) -> Vector:
+    """One or two vectors of one type, end to end."""
+    first, last = parts[0], parts[-1]
+    return first if len(parts) == 1 else first.shuffle(last, range(2 * first.count))
+
+
+def floor_power_of_two(number: int) -> int:
+    return 1 << (number.bit_length() - 1)
+
+
+def cover(size: int, widest: int) -> tuple[int, list[int]]:
+    """The width and the starts of pieces that cover exactly `size` bytes. The last may overlap.
+
+    >>> cover(11, 16)
+    (8, [0, 3])
+    """
+    width = min(widest, floor_power_of_two(size))
+    return width, [min(start, size - width) for start in range(0, size, width)]
+
+
+def move_bytes(load: Callable[[Int, int], Vector], target: Int, count: Int, widest: int) -> None:
+    """Stores `count` bytes, where `load(offset, width)` gives those from `offset`."""
+    function = target.function
+    with function.if_else(count >= widest) as (fits, is_shorter):
+        with fits, function.loop(0, count, widest) as start:
+            offset = start.at_most(count - widest)
+            piece = load(offset, widest)
+            (target + offset).store(piece)
+        with is_shorter:
+            if widest > 1:
+                move_bytes(load, target, count, max(1, widest // 4))
+
+
+def load_field(position: Int, bits: int) -> Int:
+    """A field of `bits` at a bit address. It lies within one byte."""
+    return ((position >> 3).load(8) >> (position & 7)) & ((1 << bits) - 1)
+
+
+def store_field(position: Int, value: Int, bits: int) -> None:
+    """Stores such a field, in a byte that no other thread uses."""
+    address, shift = position >> 3, position & 7
+    mask = position.function.constant((1 << bits) - 1) << shift
+    byte = value if bits == 8 else (address.load(8) & (mask ^ 255)) | (value << shift)
+    address.store(byte.resize(8))
+
+
+def field_mask(bits: int, period: int) -> int:
+    """A 16-bit mask of the low `bits` in every `period`."""
+    return sum(((1 << bits) - 1) << start for start in range(0, 16, period))
+
+
+def widen(packed: Vector, bits: int) -> Vector:
+    """Packed elements as a byte each."""
+    if bits == 1:
+        copies = packed.pick([i // 8 for i in range(8 * packed.count)])
+        bit = packed.function.literal(bytes(1 << (i % 8) for i in range(copies.count)))
+        return (copies & bit).equals(bit)
+    for half in (4,) if bits == 4 else (4, 2):
+        words = packed.resize(16)
+        packed = ((words | (words << (8 - half))) & field_mask(half, 8)).view(8)
+    return packed
+
+
+def narrow(vector: Vector, bits: int) -> Vector:
+    """The low bits of each byte, packed."""
+    if bits == 1:
+        return vector.view(8).resize(1).view(8)
+    for half in (4,) if bits == 4 else (2, 4):
+        words = vector.view(16) & field_mask(half, 8)
+        vector = (words | words.lshr(8 - half)).resize(8)
+    return vector
+
+
+def transpose_fields(vectors: Sequence[Vector], source_bits: int, target_bits: int) -> list[Vector]:
+    """Transposes the matrix of bit fields that the vectors hold at each byte position.
+
+    Field `j` of vector `i` becomes field `i` of result `j`: with nibbles, the bytes `(a, b)` and
+    `(c, d)` become `(a, c)` and `(b, d)`. A side of 8 bits has one field in a byte.
+    """
+    rows = [vector.view(16) for vector in vectors]
+    if source_bits < target_bits:
+        mask = field_mask(source_bits, 8)
+        return [rows[0].lshr(shift) & mask for shift in range(0, 8, source_bits)]
+    if source_bits > target_bits:
+        mask = field_mask(target_bits, 8)
+        moved = [(row & mask) << (i * target_bits) for i, row in enumerate(rows)]
+        return [functools.reduce(Vector.__or__, moved)]
+    # Swap the off-diagonal blocks of the matrix of fields, at every scale.
+    for level in range(len(rows).bit_length() - 1):
+        distance, shift = 1 << level, source_bits << level
+        for i in (i for i in range(len(rows)) if not i & distance):
+            change = (rows[i].lshr(shift) ^ rows[i + distance]) & field_mask(shift, 2 * shift)
+            rows[i] ^= change << shift
+            rows[i + distance] ^= change
+    return rows
+
+
+def split_floats(vector: Vector) -> Vector:
+    """Each float64 replaced by its ef57 pair."""
+    whole = vector.view(64).cast("bitcast", "double")
+    rounded = whole.cast("fptrunc", "float")
+    lost = (whole - rounded.cast("fpext", "double")).cast("fptrunc", "float")
+    high, low, count = rounded.view(32), lost.view(32), whole.count
+    infinity = 0x7F800000
+    low = (high & infinity).compare("ne", infinity).choose(low, 0)
+    return high.shuffle(low, [i // 2 + i % 2 * count for i in range(2 * count)])
