@@ -7,11 +7,8 @@ from symtile.jit.cpython import address
 from symtile.jit.machine import (
     Cpu,
     Machine,
-    cache_bytes,
     current_machine,
     default_threads,
-    host_cpu,
-    usable_threads,
     using_machine,
 )
 from symtile.jit.memory import LINE, LINE_BITS, aligned_bytes, allocate, bounds
@@ -38,13 +35,10 @@ __all__ = [
     "allocate",
     "bind_jobs",
     "bounds",
-    "cache_bytes",
     "claimed_items",
     "current_machine",
     "default_threads",
-    "host_cpu",
     "kernel_for",
     "parallel",
-    "usable_threads",
     "using_machine",
 ]

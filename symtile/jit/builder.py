@@ -361,18 +361,6 @@ class Function:
         self._scopes[depth].append(f"  {name} = {instruction}")
         return IrValue(self, name, type, depth)
 
-    # Only ops/einsum uses these three.
-    def value(self, instruction: str) -> str:
-        return self.define(instruction).name
-
-    integer = define
-
-    def either(self, condition: Int) -> Iterator[bool]:
-        with self.if_else(condition) as branches:
-            for holds, branch in zip((True, False), branches, strict=True):
-                with branch:
-                    yield holds
-
     def constant(self, number: float, type: IrType = _I64) -> IrValue:
         """A number, or a vector with it in every element."""
         text = type.number(number)

@@ -94,8 +94,13 @@ def _llvm() -> Any:
     return llvm
 
 
+def _forget_kernels() -> None:
+    with _lock:
+        _kernels.clear()
+
+
+on_clear(_forget_kernels)
 _kernels: OrderedDict[tuple[KernelSpec, Cpu], CompiledKernel] = OrderedDict()
-on_clear(_kernels.clear)
 _lock = threading.RLock()
 # A child must not inherit a compilation that is half done.
 os.register_at_fork(

@@ -65,7 +65,7 @@ class Machine:
 
     def cache_bytes(self, level: int) -> int:
         """The size of the data cache at `level` 1, 2 or 3."""
-        return self.caches[level - 1] if self.caches else cache_bytes(level)
+        return self.caches[level - 1] if self.caches else _host_cache_bytes(level)
 
     def usable_threads(self, limit: int | None = None) -> int:
         """The threads to use within a user's `limit`. More than the CPUs would only wait."""
@@ -108,12 +108,8 @@ def default_threads() -> int:
     return os.cpu_count() or 1
 
 
-def usable_threads(limit: int | None) -> int:
-    return current_machine().usable_threads(limit)
-
-
 @bounded_cache(3)
-def cache_bytes(level: int) -> int:
+def _host_cache_bytes(level: int) -> int:
     """The size of one of the host's data caches, or a usual size if the system does not say."""
     # Linux lists the level 1 data cache, the instruction cache, and then the shared levels.
     index = 0 if level == 1 else level

@@ -38,11 +38,11 @@ class _WorkRequest:
         with self.busy:
             if calls := self.calls:
                 calls.work()
-                del calls
+                del calls  # What the calls use must be freed before the caller returns.
 
     def withdraw(self) -> None:
         self.calls = None
-        with self.busy:
+        with self.busy:  # Waits for a worker that has begun.
             pass
 
 

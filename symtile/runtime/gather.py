@@ -249,7 +249,8 @@ class GatherTask(Task):
         self.kernel: CompiledKernel | None = None
         self.step, self.unit = step, 8 if step.bits >= 8 else 1
         self.gather = _kernel_of(step, self.unit)
-        self.fits_int64 = self.gather.largest < _INT64_LIMIT
+        self.largest = self.gather.largest
+        self.fits_int64 = self.largest < _INT64_LIMIT
 
     def spec(self) -> KernelSpec:
         return self.gather
@@ -288,7 +289,7 @@ class GatherTask(Task):
         fill = fallback.constant(self.step.fill, self.step.bits, target.array)
         least, greatest = self._limits(source)
         # Clamp the limits so that they fit the kernel's integers. No position is beyond this.
-        limit = self.gather.largest + 1
+        limit = self.largest + 1
         least, greatest = (min(max(bound, -limit), limit) for bound in (least, greatest))
         if greatest < least:
             least, greatest = 1, 0

@@ -7,7 +7,7 @@ from unittest import mock
 
 import numpy as np
 
-from symtile.jit import Cpu, Machine, host_cpu, using_machine
+from symtile.jit import Cpu, Machine, using_machine
 from symtile.runtime import Conversion, Copy, Fill, Loop, Schedule
 
 X86 = "x86_64-unknown-linux-gnu"
@@ -249,4 +249,4 @@ def check_random_matrix(seed):
 
 
 def runs_here(cpu):
-    return all(host_cpu().has(feature[1:]) for feature in cpu.features.split(","))
+    return all(HOST.cpu.has(feature[1:]) for feature in cpu.features.split(","))

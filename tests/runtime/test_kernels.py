@@ -1,13 +1,15 @@
 """Generated kernels against the bit-by-bit oracle, beside protected pages."""
 
+from dataclasses import dataclass, replace
+
 import numpy as np
 import pytest
 
-from symtile.jit import compiler
+from symtile.jit import NativeJob, address, compiler
 from symtile.runtime import Conversion, Copy, Fill, Loop, Schedule
 from symtile.runtime.copy.candidates import Candidates
 from symtile.runtime.copy.launch import plan_launch
-from symtile.runtime.copy.micro.base import ElementForm
+from symtile.runtime.copy.micro.base import ElementForm, MicroKernel
 from symtile.runtime.copy.select import choose_view
 from symtile.runtime.steps import normalize, widen_elements
 from tests.runtime import support
@@ -199,6 +201,31 @@ def test_no_kernel_mixes_sse4a_with_avx():
             listing = compiler.assembly(plan_launch(step, view, 1).kernel, HOST.cpu)
             assert "\tinsertq" not in listing
             assert "\textrq" not in listing
+
+
+@dataclass(frozen=True)
+class Square(MicroKernel):
+    """A micro-kernel from outside: 2 by 2 elements of 8 bytes."""
+
+    rows = columns = 2
+
+    def emit(self, place):
+        top, bottom = (place.source(row).load_bytes(16).view(64) for row in range(2))
+        for column in range(2):
+            place.target(column).store(top.shuffle(bottom, [column, column + 2]))
+
+
+@pytest.mark.parametrize("cache", [1, 1 << 30])
+def test_a_new_micro_kernel_needs_only_its_shape_and_its_code(cache):
+    x, y = np.arange(301 * 77).reshape(301, 77), np.zeros((77, 301), np.int64)
+    step = normalize(transposition(64, x.shape, (1, 0))[0])
+    view = replace(choose_view(step, tiny_machine(cache=cache)), micro=Square(ElementForm(64, 64)))
+    launch = plan_launch(step, view, threads=2)
+    assert launch.kernel.streaming == (cache == 1)
+    kernel = compiler.kernel_for(launch.kernel)
+    job = NativeJob(kernel, launch.parameters, launch.threads, launch.scratch_bytes, is_brief=False)
+    job.run(address(x), address(y))
+    assert np.array_equal(y, x.T)
 
 
 def test_positions_past_32_bits():

@@ -24,6 +24,11 @@ class Candidates:
     """Iterates over the views that fit. `loops` are in the target's order, innermost first.
 
     With `padding`, the first loop has been lengthened to include it.
+
+    A tile takes short loops whole. Those *within* a run are spanned by its stores. Those that are
+    *closer* in the source than its rows are spanned by its loads, and the ones among them that are
+    not within a run go *across* runs, as columns. From RGB pixels to planes, the loop over colours
+    is closer and across. From planes to pixels, it is within.
     """
 
     def __init__(
