@@ -25,7 +25,7 @@ _LAPACK = re.compile(r"lapack_[sdcz](potrf|trsm)_ffi")
 _LAPACK_OPTION = re.compile(r"\b(\w+)\s*=\s*([0-9]{2})\s*:\s*ui8")
 _LAPACK_TRANSPOSES = {"N": "NO_TRANSPOSE", "T": "TRANSPOSE", "C": "ADJOINT"}
 _WINDOW_FIELDS = ("size", "stride", "pad", "lhs_dilate", "rhs_dilate", "rhs_reversal")
-_SLICE = re.compile(r"\[([^\[\]:,]*+):([^\[\]:,]*+)(:[^\[\]:,]*+|)\]")
+_SLICE = re.compile(r"\[({0}):({0})(?::({0}))?\]".format(r"[+-]?[0-9]{1,19}+"))
 _SLICES = re.compile(rf"(?:{_SLICE.pattern}(?:,|$))*")
 
 
@@ -160,7 +160,7 @@ def _slice(a: Attributes) -> ops.Slice:
         raise ArgumentError("a slice is written {[start:limit], [start:limit:stride], ...}")
     listed: list[int] = []
     for start, limit, stride in _SLICE.findall(text):
-        listed += integer(start), integer(limit), integer(stride[1:]) if stride else 1
+        listed += int(start), int(limit), int(stride or 1)
     numbers = tuple(listed)
     return ops.Slice(numbers[::3], numbers[1::3], numbers[2::3])
 

@@ -1,7 +1,6 @@
 """Reads the elements of a constant, and the number of a parameter."""
 
 import re
-from collections.abc import Iterator
 
 import numpy as np
 
@@ -9,10 +8,11 @@ from symtile.dtypes import ELEMENTS, Array, dtype_of
 from symtile.errors import ArgumentError
 from symtile.frontends.hlo.type_syntax import integer
 from symtile.graph.operations import Constant, Parameter
-from symtile.graph.types import ArrayType, TupleType, Type
+from symtile.graph.types import ArrayType, Type
 
 _NUMBER = re.compile(r"([^{}(),\s]++)")
 _NUMBER_OR_NAN = re.compile(r"([^{}(),\s]++(?:(?<=nan)\(0x[0-9a-fA-F]++\))?)")
+_LONE_NUMBER = re.compile(rf"(?!\.\.\.){_NUMBER_OR_NAN.pattern}")
 _OLD_TYPE_PREFIX = re.compile(r"\b\w+\[[\d,\s]*\]")
 _BRACKET_OR_COMMA = re.compile(r"[{}(),]")
 _ELIDED = "{...}"
@@ -27,23 +27,22 @@ def read_leaf(opcode: str, text: str, declared: Type) -> Parameter | Constant:
         return Parameter(integer(text), declared)
     if "[" in text:
         text = _OLD_TYPE_PREFIX.sub("", text)
-    return Constant(declared, tuple(_leaves(text.strip(), declared)))
+    return Constant(declared, _leaves(text.strip(), declared))
 
 
-def _leaves(text: str, declared: Type) -> Iterator[Array | None]:
+def _leaves(text: str, declared: Type) -> tuple[Array | None, ...]:
+    if isinstance(declared, ArrayType) and _LONE_NUMBER.fullmatch(text) and 0 not in declared.shape:
+        # XLA takes it as the first element, and leaves the bits of any others zero.
+        return (_values([text], declared, "(" in text),)
     if text.replace(" ", "") in (_ELIDED, "..."):
-        yield from (None for _ in declared.leaves)
-    elif isinstance(declared, TupleType):
-        items = _items(text[1:-1])
-        if text[:1] + text[-1:] != "()" or len(items) != len(declared.items):
-            raise ArgumentError(f"its value is not a tuple of {len(declared.items)}")
-        for item, item_type in zip(items, declared.items, strict=True):
-            yield from _leaves(item.strip(), item_type)
-    elif declared.rank and declared.size and _NUMBER_OR_NAN.fullmatch(text):
-        # XLA takes a lone number as the first element, and leaves the bits of the rest zero.
-        yield _elements(text, declared.with_shape(()))
-    else:
-        yield _elements(text, declared)
+        return (None,) * len(declared.leaves)
+    if isinstance(declared, ArrayType):
+        return (_elements(text, declared),)
+    items = _items(text[1:-1])
+    if text[:1] + text[-1:] != "()" or len(items) != len(declared.items):
+        raise ArgumentError(f"its value is not a tuple of {len(declared.items)}")
+    pairs = zip(items, declared.items, strict=True)
+    return tuple(leaf for item, item_type in pairs for leaf in _leaves(item.strip(), item_type))
 
 
 def _items(text: str) -> list[str]:
@@ -58,25 +57,31 @@ def _items(text: str) -> list[str]:
 
 
 def _elements(text: str, array: ArrayType) -> Array:
-    """The elements as a vector. They stay in 64 bits, so that reading does not need ml_dtypes."""
-    kind = array.kind
-    if kind == "token":
-        return np.zeros(0, bool)
+    if array.kind == "token":
+        return _values([], array, False)
     has_payloads = "(" in text and "nan(" in text  # one character is much quicker to look for
     pieces = (_NUMBER_OR_NAN if has_payloads else _NUMBER).split(text)
-    words, is_complex = pieces[1::2], kind == "complex"
-    count = len(words) // 2 if is_complex else len(words)
+    words = pieces[1::2]
+    count = len(words) // 2 if array.kind == "complex" else len(words)
     if count != array.size:
         raise ArgumentError(f"{array} has {array.size} elements, but {count} are written")
     if count and not _nests_as("x".join(pieces[::2]), array):
         raise ArgumentError(f"the brackets of its value do not make a {array}")
+    return _values(words, array, has_payloads)
+
+
+def _values(words: list[str], array: ArrayType, has_payloads: bool) -> Array:
+    """The numbers as a vector. They stay in 64 bits, so that reading does not need ml_dtypes."""
+    kind = array.kind
     try:
-        if kind in ("float", "complex"):
-            if has_payloads:
-                return _with_payloads(words, array)
-            numbers = np.array(list(map(float, words)))
-            return numbers.view(np.complex128) if is_complex else numbers
-        return np.array(_integers(words, array), np.int64 if kind == "signed" else np.uint64)
+        if kind == "token":
+            return np.zeros(0, bool)
+        if kind not in ("float", "complex"):
+            return np.array(_integers(words, array), np.int64 if kind == "signed" else np.uint64)
+        if has_payloads:
+            return _with_payloads(words, array)
+        numbers = np.array(list(map(float, words)), np.float64)
+        return numbers.view(np.complex128) if kind == "complex" else numbers
     except ValueError:
         raise ArgumentError(f"an element is not a value of {array.element}") from None
 

@@ -53,6 +53,7 @@ _COMPUTATION = token(rf"(?:(ENTRY)\b )?%?({NAME})(?= [({{])")
 _OPCODE = token(rf"(?:({ARRAY_TYPE}) )?(?!b \()({_OPCODE_NAME}) \(")
 _OPERAND = token(rf"(?:({ARRAY_TYPE}) )?%?({NAME})((?:#[0-9]{{1,9}})*+) ([,)])")
 _ATTRIBUTE = token(rf", ({NAME}) = ({_WORDS})(?:(?={_MORE})(?P<more>))?")
+_SHORT_ATTRIBUTE = token(rf", ({NAME}) = ({_WORDS})")
 _MORE_OF_VALUE, _VALUE_WORDS = re.compile(_MORE), re.compile(spaced(_WORDS))
 _INLINE_BODY = token(_BODY_OPENING)
 _OPEN, _CLOSE, _SEPARATOR = token(r"\("), token(r"\)"), token("([,)])")
@@ -433,9 +434,8 @@ class ModuleReader:
 @bounded_cache(1024)
 def _distinct_attributes(text: str) -> _Texts | None:
     """The attributes in a text whose values are all short, or None if one is given twice."""
-    found = _ATTRIBUTE.findall(text)
-    texts = {name: value for name, value, _ in found}
-    return tuple(texts.items()) if len(texts) == len(found) else None
+    texts = tuple(_SHORT_ATTRIBUTE.findall(text))
+    return texts if len(texts) < 2 or len(dict(texts)) == len(texts) else None
 
 
 def _beyond_the_rules(

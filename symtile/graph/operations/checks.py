@@ -1,5 +1,7 @@
 """The checks on operands' types that many operations share. Those on shapes are in `indexing`."""
 
+from typing import cast
+
 from symtile.arguments import Shape
 from symtile.errors import ArgumentError
 from symtile.graph.graph import ArrayTypes, Computation, Types
@@ -13,12 +15,6 @@ def require(condition: bool, problem: str) -> None:
         raise ArgumentError(problem)
 
 
-def as_array(given: Type, name: str) -> ArrayType:
-    if isinstance(given, ArrayType):
-        return given
-    raise ArgumentError(f"{name} must be an array, not the tuple {given}")
-
-
 def arrays(operands: Types, count: int | None = None, *, at_least: int = 1) -> list[ArrayType]:
     """The operands, which must be arrays, `count` in number if that is given."""
     found = len(operands)
@@ -26,7 +22,10 @@ def arrays(operands: Types, count: int | None = None, *, at_least: int = 1) -> l
         raise ArgumentError(f"it takes at least {counted(at_least, 'operand')}, not {found}")
     if count is not None and count != found:
         raise ArgumentError(f"it takes {counted(count, 'operand')}, not {found}")
-    return [as_array(operand, "an operand") for operand in operands]
+    for operand in operands:
+        if not isinstance(operand, ArrayType):
+            raise ArgumentError(f"an operand must be an array, not the tuple {operand}")
+    return cast("list[ArrayType]", list(operands))
 
 
 def require_kind(x: ArrayType, *kinds: str) -> None:

@@ -8,7 +8,6 @@ from symtile.errors import ArgumentError
 from symtile.graph.graph import Computation, Operation, Types
 from symtile.graph.operations.checks import (
     arrays,
-    as_array,
     common_shape,
     require,
     require_call,
@@ -101,7 +100,8 @@ class Scan(Opaque):
         require(all(x.shape[axis] == length for x in scanned), "its arrays differ in length")
         step = require_call(self.body, slices + carries)
         items = step.items if isinstance(step, TupleType) else (step,)
-        results = [as_array(item, f"each result of {self.body}") for item in items]
+        results = [item for item in items if isinstance(item, ArrayType)]
+        require(len(results) == len(items), "its body must give arrays, not nested tuples")
         count = len(results) - self.carries
         if count < 0 or not all(map(agree, results[count:], carries)):
             raise ArgumentError(f"{self.body} must give the carries last")

@@ -40,10 +40,12 @@ class Constant(Operation):
     __hash__ = object.__hash__
 
     def result_type(self, operands: Types) -> Type:
-        require(not operands, "it takes no operand")
-        require(len(self.leaves) == len(self.type.leaves), "it needs one array for each leaf")
-        for x, leaf in zip(self.leaves, self.type.leaves, strict=True):
-            if not (x is None or x.shape == leaf.shape or (x.ndim == 1 and x.size <= leaf.size)):
+        leaves = self.type.leaves
+        if operands or len(self.leaves) != len(leaves):
+            raise ArgumentError("it takes no operand, and holds one array for each leaf")
+        for number, x in enumerate(self.leaves):
+            leaf = leaves[number]
+            if not (x is None or x.shape == leaf.shape or (x.ndim == 1 and len(x) <= leaf.size)):
                 raise ArgumentError(f"an array of shape {x.shape} cannot hold a {leaf}")
         return self.type
 

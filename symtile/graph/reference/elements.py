@@ -40,7 +40,7 @@ def convert(x: Array, element: str) -> Array:
     if x.dtype.kind == "f" and kind in ("signed", "unsigned"):
         low, end = (-(2 ** (bits - 1)), 2 ** (bits - 1)) if kind == "signed" else (0, 2**bits)
         whole = np.nan_to_num(x.astype(np.float64))
-        in_range = np.maximum(np.where(whole < end, whole, 0), low).astype(_WIDEST[kind])
+        in_range: Array = np.maximum(np.where(whole < end, whole, 0), low).astype(_WIDEST[kind])
         x = np.where(whole < end, in_range, end - 1)
     return x.astype(dtype)
 
