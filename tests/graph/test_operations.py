@@ -147,6 +147,19 @@ def test_a_batch_norm_reads_only_the_features_of_its_tile():
     ]
 
 
+def test_the_steps_of_a_batch_norm_are_named_after_it():
+    x, scale = np.arange(24, dtype=np.float32).reshape(4, 6), np.ones(6, np.float32)
+    module = program("batch-norm-training(p0, p1, p1), epsilon=0.1, feature_index=1", x, scale)
+    analysis = module.analyze(reductions=True)
+    labels = {node.value.instruction.label for node in analysis.nodes if node.value.operands}
+    assert labels == {"%r (batch-norm-training, line 6)"}
+    assert analysis.extents == (4, 6, 4, 4)
+    expected = (x - x.mean(0)) / np.sqrt(x.var(0) + 0.1) + 1
+    np.testing.assert_allclose(analysis.run((3, 4, 2, 3), x, scale), expected, 1e-5)
+    maps = [{str(m.results) for m in found} for found in module.operand_maps(1)]
+    assert maps == [{"(s0, d0)"}, set(), set()]
+
+
 # Composing the maps x -> a x + b is associative, but not commutative.
 COMPOSE = """f {
   a = s32[] parameter(0) b = s32[] parameter(1) c = s32[] parameter(2) d = s32[] parameter(3)
