@@ -11,6 +11,7 @@ import numpy as np
 import symtile
 from benchmarks import arrays, iree_peer
 from benchmarks.harness import COPY, FASTEST, Row, Target, best_time, main, peak_memory, race
+from symtile.integers import ceil_div
 
 TARGETS = (Target(FASTEST, 2, mean=True), Target(COPY, 0.9, mean=True))
 
@@ -66,7 +67,7 @@ class Packing:
         tiles = dict(zip(self.positions, self.tiles, strict=True))
         padded, split, starts = [], [], []
         for axis, extent in enumerate(shape):
-            count = -(-extent // tiles.get(axis, 1))
+            count = ceil_div(extent, tiles.get(axis, 1))
             padded.append(count * tiles.get(axis, 1))
             starts.append(len(split))
             split += [count, tiles[axis]] if axis in tiles else [count]

@@ -214,7 +214,7 @@ class Matmul:
         parallel(multiply_part, self.threads, self.threads)
 
 
-class ComplexMatmul(Matmul):
+class _ComplexMatmul(Matmul):
     """BLAS turns complex infinities into NaN, so the kernel repeats a product that may hold any."""
 
     def __init__(self, grouping: MatrixGrouping, threads: int, settings: GemmSettings) -> None:
@@ -230,6 +230,12 @@ class ComplexMatmul(Matmul):
         out = Matmul.run(self, left, right, out)
         is_finite = cmath.isfinite(np.vdot(out, out))  # Faster than `np.isfinite(out).all()`.
         return out if is_finite else self._on_kernel.run(left, right, out)
+
+
+def matmul_for(grouping: MatrixGrouping, threads: int, settings: GemmSettings) -> Matmul:
+    if grouping.product.out.dtype.char in "FD":
+        return _ComplexMatmul(grouping, threads, settings)
+    return Matmul(grouping, threads)
 
 
 def _matmul_in_runs(terms: int, left: Array, right: Array, out: Array) -> None:

@@ -10,12 +10,13 @@ import numpy as np
 from symtile.dtypes import Array
 from symtile.gemm.arithmetic import VectorArithmetic, converts, lane_bytes
 from symtile.gemm.kernel import (
+    ENTRY_FIELDS,
     OFFSET_BYTES,
     PREFETCH_FRACTION_BITS,
+    REPEATED,
     BlockArguments,
     BlockParameters,
     GemmKernel,
-    TableField,
 )
 from symtile.gemm.strategy import STREAMS, GemmStrategy, StreamOrder, power_of_two_within
 from symtile.gemm.tensors import DType, Labels, Tensor
@@ -74,9 +75,8 @@ class _ConversionKernel:
         source, target, count = function.arguments
         arithmetic = VectorArithmetic(function, np.dtype(np.float32))
         with function.loop(0, count, _CONVERTED_AT_ONCE) as n:
-            pointer = (source + n * self.source.itemsize).pointer()
-            x = arithmetic.load(pointer, self.source, _CONVERTED_AT_ONCE)
-            arithmetic.store((target + n * self.target.itemsize).pointer(), self.target, x)
+            x = arithmetic.load(source + n * self.source.itemsize, self.source, _CONVERTED_AT_ONCE)
+            arithmetic.store(target + n * self.target.itemsize, self.target, x)
         return function.finish()
 
 
@@ -88,10 +88,8 @@ class ConvertingBuffer(BlockAccess):
     ) -> None:
         dtype, machine = strategy.dtype, strategy.settings.machine
         super().__init__(array.like(order, dtype))
-        self._unconverted, self._is_result = (
-            PackedBuffer(array, order, is_result=is_result),
-            is_result,
-        )
+        self._unconverted = PackedBuffer(array, order, is_result=is_result)
+        self._is_result = is_result
         room = round_up(array.size, _CONVERTED_AT_ONCE)
         self._start = room * dtype.itemsize
         self.nbytes = self._start + room * array.dtype.itemsize
@@ -188,27 +186,26 @@ class GemmBlock:
         _, rows, columns, _ = strategy.loops
         if strategy.rows_follow_left or strategy.is_compute_bound or not strategy.is_outer_product:
             return ()
+        tile_width = tile.columns * tile.lanes
         for end in reversed(range(1, len(order))):
             height = self._count([x for x in order[end:] if x in rows])
             width = self._count([x for x in order[end:] if x in columns])
-            is_full = _wastes_little(height, tile.rows) and _wastes_little(
-                width, tile.columns * tile.lanes
-            )
+            is_full = _fills_tiles(height, tile.rows) and _fills_tiles(width, tile_width)
             if order[end - 1] in columns and height > 1 and is_full:
                 return () if set(order[:end]) & set(self._vector_labels) else order[:end]
         return ()
 
     def _table(self, labels: Sequence[str], multiple: int) -> Array:
         """An entry for each point of `labels`, and repeats of the last up to a `multiple`."""
-        table = np.zeros((1, len(TableField)), np.int64)
+        table = np.zeros((1, ENTRY_FIELDS), np.int64)
         for label in labels:
             if label not in self._vector_labels:
-                strides = [access.tensor.stride_of.get(label, 0) for access in self.accesses]
-                table = _nested(table, np.outer(np.arange(self._sizes[label]), [*strides, 0]))
+                entries = np.outer(np.arange(self._sizes[label]), [*self._strides(label), 0])
+                table = _nested(table, entries)
         if self._vector_labels[0] in labels:
             table = _nested(table, self._vectors())
         padding = np.repeat(table[-1:], -len(table) % multiple, axis=0)
-        padding[:, TableField.REPEATED] = self._tile.lanes
+        padding[:, REPEATED] = self._tile.lanes
         return np.concatenate([table, padding])
 
     def _vectors(self) -> Array:
@@ -216,23 +213,24 @@ class GemmBlock:
         lanes = self._tile.lanes
         aligned = np.arange(0, self._length, lanes)
         starts = np.minimum(aligned, self._length - lanes)
-        offsets = [
-            starts * x.tensor.stride_of.get(self._vector_labels[-1], 0) for x in self.accesses
-        ]
-        return np.stack([*offsets, aligned - starts], axis=1)
+        offsets = np.outer(starts, self._strides(self._vector_labels[-1]))
+        return np.column_stack([offsets, aligned - starts])
+
+    def _strides(self, label: str) -> list[int]:
+        return [access.tensor.stride_of.get(label, 0) for access in self.accesses]
 
     def _copies_panels(self) -> bool:
         """As the strategy says, unless the block has few rows, or a buffer as good as a panel."""
         strategy, settings, right = self._strategy, self._strategy.settings, self.accesses[1]
         _, rows, _, depth = map(len, self._tables)
-        is_compact = (
-            depth * self._length * strategy.dtype.itemsize <= settings.machine.cache_bytes(1) // 2
-        )
+        right_bytes = depth * self._length * strategy.dtype.itemsize
+        is_compact = right_bytes <= settings.machine.cache_bytes(1) // 2
         is_ready = right.nbytes > 0 and right.tensor.dtype == strategy.dtype and is_compact
         is_reused = rows > settings.right_reads * self._tile.rows
         return strategy.copies_panels and is_reused and not is_ready
 
     def _prepare_kernel(self) -> None:
+        """Sizes the chunks, in strips of one tile's columns, and compiles the kernel."""
         strategy, tile, lines = self._strategy, self._tile, len(self._line_offsets)
         left, right, out = (access.tensor for access in self.accesses)
         _, _, columns, depth = map(len, self._tables)
@@ -273,7 +271,7 @@ class GemmBlock:
         self._kernel = kernel_for(description, strategy.settings.machine.cpu)
 
 
-def _wastes_little(count: int, tile: int) -> bool:
+def _fills_tiles(count: int, tile: int) -> bool:
     """Whether tiles cover `count` with little waste."""
     return count % tile == 0 or count >= 16 * tile
 
@@ -300,7 +298,7 @@ def _interleaved(table: Array, streams: int, multiple: int) -> Array:
 
 
 def _nested(outer: Array, inner: Array) -> Array:
-    return (outer[:, np.newaxis] + inner).reshape(-1, len(TableField))
+    return (outer[:, np.newaxis] + inner).reshape(-1, ENTRY_FIELDS)
 
 
 def _line_offsets(tensor: Tensor) -> Array:

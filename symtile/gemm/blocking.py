@@ -100,14 +100,14 @@ def choose_blocking(
     elif threads > 1:
         tasks *= min(_MAX_TASKS_PER_THREAD, 1 + worthwhile // (4 * threads))
     options = (
-        _cut(replace(whole, threads=threads, tasks=tasks), buffer_caches)
+        _cut_to_limits(replace(whole, threads=threads, tasks=tasks), buffer_caches)
         for whole in ranked[:_STRATEGIES_TRIED]
         for buffer_caches in buffers
     )
     return min(options, key=lambda blocking: blocking.cycles)
 
 
-def _cut(blocking: GemmBlocking, buffer_caches: int) -> GemmBlocking:
+def _cut_to_limits(blocking: GemmBlocking, buffer_caches: int) -> GemmBlocking:
     """While a block breaks a limit, the label that costs least to halve is halved."""
     while options := _halvings(blocking, buffer_caches):
         blocking = _cheapest(blocking, options)
@@ -188,6 +188,7 @@ def _halved(strategy: GemmStrategy, label: str, size: int) -> int:
         # With many other rows, one partial tile costs less than unequal blocks.
         unit = tile.rows if product.count(product.rows) < 8 * extent else 1
     blocks = 2 * ceil_div(extent, size)
+    # A nearby number of blocks is better if it divides the extent evenly.
     nearby = range(blocks - min(blocks // 4, 8), blocks + min(blocks // 2, 8) + 1)
     even = [count for count in nearby if extent % (count * unit) == 0]
     count = min(even, key=lambda count: abs(count - blocks), default=blocks)
@@ -196,28 +197,23 @@ def _halved(strategy: GemmStrategy, label: str, size: int) -> int:
 
 def _cycles(strategy: GemmStrategy, sizes: Mapping[str, int]) -> float:
     """An estimate for the whole product on one core."""
-    product, counts = strategy.product, strategy.counts(sizes)
+    product, settings, counts = strategy.product, strategy.settings, strategy.counts(sizes)
     chunks = ceil_div(counts.depth, strategy.depth_chunk)
     total = _CYCLES_PER_BLOCK + strategy.kernel_cycles(strategy.tile, counts, chunks)
-    if (
-        strategy.is_outer_product
-        and product.left.dtype != strategy.dtype
-        and not strategy.converted[0]
-    ):
+    converts_left = product.left.dtype != strategy.dtype and not strategy.converted[0]
+    if strategy.is_outer_product and converts_left:
         strips = ceil_div(counts.columns, strategy.tile.columns)
-        total += (
-            _CYCLES_PER_BROADCAST_CONVERTED * counts.batch * counts.rows * counts.depth * strips
-        )
+        broadcasts = counts.batch * counts.rows * counts.depth * strips
+        total += _CYCLES_PER_BROADCAST_CONVERTED * broadcasts
+    # How many blocks add to each block of the result.
     passes = math.prod([product.extents[x] / sizes[x] for x in product.depth])
     for tensor, is_packed in zip(product.tensors, strategy.packed, strict=True):
         size = tensor.block_bytes(sizes)
-        per_byte = _CYCLES_PER_BYTE_STREAMED * (
-            1 + strategy.settings.long_run / _run_bytes(tensor, sizes)
-        )
+        per_byte = _CYCLES_PER_BYTE_STREAMED * (1 + settings.long_run / _run_bytes(tensor, sizes))
         if is_packed:
             is_transposed = _is_transposed(strategy, tensor)
             per_byte += _CYCLES_PER_BYTE_TRANSPOSED if is_transposed else _CYCLES_PER_BYTE_PACKED
-            if size > _CACHED_BUFFER_CACHES * strategy.settings.machine.cache_bytes(2):
+            if size > _CACHED_BUFFER_CACHES * settings.machine.cache_bytes(2):
                 per_byte += _CYCLES_PER_BYTE_STREAMED
         elif tensor is product.right and strategy.copies_panels:
             per_byte += _CYCLES_PER_BYTE_PACKED
@@ -253,7 +249,8 @@ def _thread_bytes(strategy: GemmStrategy, sizes: Mapping[str, int]) -> int:
 def _table_bytes(strategy: GemmStrategy, sizes: Mapping[str, int]) -> int:
     """Each shape of block has its own tables, and building them takes room for two more."""
     uneven = [x for x, extent in strategy.product.extents.items() if extent % sizes[x]]
-    return ENTRY_BYTES * sum(strategy.counts(sizes)) * (2 ** len(uneven) + 2)
+    shapes = 1 << len(uneven)
+    return ENTRY_BYTES * sum(strategy.counts(sizes)) * (shapes + 2)
 
 
 def _is_transposed(strategy: GemmStrategy, tensor: Tensor) -> bool:

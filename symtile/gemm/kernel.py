@@ -13,7 +13,6 @@ Four tables each stand for a nest of loops, so one kernel serves all shapes and 
 With a 1 x 1 tile no load is reused, so a column may stand for any label, and moves both operands.
 """
 
-import enum
 import functools
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -26,19 +25,12 @@ from symtile.jit import Function, Int, IrValue, Struct, Vector
 
 PREFETCH_FRACTION_BITS = 10
 
-
-class TableField(enum.IntEnum):
-    """The integers of one entry of a table. The first three are byte offsets."""
-
-    LEFT = 0
-    RIGHT = 1
-    OUT = 2
-    REPEATED = 3
-    """How many leading lanes an earlier entry has covered already."""
-
-
+ENTRY_FIELDS = 4
+LEFT, RIGHT, OUT, REPEATED = range(ENTRY_FIELDS)
+"""The integers of a table's entry: a byte offset into each array, and then the number of leading
+lanes that an earlier entry has covered already."""
 OFFSET_BYTES = 8
-ENTRY_BYTES = OFFSET_BYTES * len(TableField)
+ENTRY_BYTES = OFFSET_BYTES * ENTRY_FIELDS
 
 
 class BlockParameters(Struct):
@@ -94,7 +86,7 @@ class GemmKernel:
     stored: tuple[DType, DType, DType]
     tile: RegisterTile
     left_is_one: bool
-    """Whether to add without kernel_cycles: a complex infinity times 1 is partly NaN."""
+    """Whether to add without multiplying: a complex infinity times 1 is partly NaN."""
     left_is_vector: bool
     out_is_vector: bool
     depth_overlaps: bool
@@ -143,6 +135,7 @@ class _GemmWriter:
             self.chunks(p.depth, p.depth_end, p.depth_chunk) as steps,
             self.chunks(p.columns, p.columns_end, p.column_chunk) as panel,
         ):
+            # Whether the result holds earlier terms, from another call or another chunk.
             is_begun = self.call.accumulate | (steps.start > p.depth)
             if self.kernel.copies_panels:
                 self.copy_panel(outer, steps, panel)
@@ -164,19 +157,19 @@ class _GemmWriter:
 
     @contextmanager
     def groups(self, entries: _Entries, count: int) -> Iterator[list[Int]]:
-        """A loop over a entries, exactly `count` entries at a time."""
+        """A loop over some entries, exactly `count` at a time."""
         with self.function.loop(*entries, count * ENTRY_BYTES) as first:
             yield [first + n * ENTRY_BYTES for n in range(count)]
 
     @contextmanager
     def unless_all_true(self, entries: _TileEntries, is_begun: Int) -> Iterator[None]:
-        """No further term can change a boolean sum that is true."""
+        """Skips a tile of booleans whose sums are all true, as no further term can change them."""
         if self.kernel.dtype.kind != "b":
             yield
             return
         is_undecided = self.function.variable(1)
         with self.function.when(is_begun):
-            sums = [self.load_result(address.pointer()) for address in self.results(entries)]
+            sums = [self.load_result(address) for address in self.results(entries)]
             all_sums = functools.reduce(self.arithmetic.multiply, sums)
             is_undecided.store(self.arithmetic.has_zero(all_sums))
         with self.function.when(is_undecided.load()):
@@ -194,26 +187,22 @@ class _GemmWriter:
         Tiles need no other field of those entries, so this list saves room in the cache.
         """
         start = self.strip(self.parameters.column_chunk)
-        return _Entries(start, start + (steps.stop - steps.start) // len(TableField))
+        return _Entries(start, start + (steps.stop - steps.start) // ENTRY_FIELDS)
 
     def vectors_at(self, start: Int) -> list[IrValue]:
         return [(start + n * self.vector_bytes).pointer() for n in range(self.tile.columns)]
 
     def copy_panel(self, outer: Int, steps: _Entries, panel: _Entries) -> None:
-        right = self.call.right + outer.item(TableField.RIGHT)
+        right = self.call.right + outer.item(RIGHT)
         with self.function.loop(*steps, ENTRY_BYTES) as step:
-            source = right + step.item(TableField.RIGHT)
+            source = right + step.item(RIGHT)
             number = (step - steps.start) // ENTRY_BYTES
-            (self.left_offsets(steps).start + number * OFFSET_BYTES).store(
-                step.item(TableField.LEFT)
-            )
+            (self.left_offsets(steps).start + number * OFFSET_BYTES).store(step.item(LEFT))
             with self.groups(panel, self.tile.columns) as columns:
                 strip = self.strip((columns[0] - panel.start) // ENTRY_BYTES)
                 targets = self.vectors_at(strip + number * (len(columns) * self.vector_bytes))
                 for column, target in zip(columns, targets, strict=True):
-                    target.store(
-                        self.load_right((source + column.item(TableField.RIGHT)).pointer())
-                    )
+                    target.store(self.load_right(source + column.item(RIGHT)))
 
     def load_right(self, pointer: IrValue) -> Vector:
         return self.arithmetic.load(pointer, self.kernel.stored[1], self.tile.lanes)
@@ -224,10 +213,10 @@ class _GemmWriter:
 
     def results(self, entries: _TileEntries) -> Iterator[Int]:
         """The addresses of a tile's sums, row by row."""
-        out = self.call.out + entries.outer.item(TableField.OUT)
-        offsets = [column.item(TableField.OUT) for column in entries.columns]
+        out = self.call.out + entries.outer.item(OUT)
+        offsets = [column.item(OUT) for column in entries.columns]
         for row in entries.rows:
-            start = out + row.item(TableField.OUT)
+            start = out + row.item(OUT)
             yield from (start + offset for offset in offsets)
 
     def prefetch_results(self, entries: _TileEntries) -> None:
@@ -247,18 +236,15 @@ class _GemmWriter:
     def sum_tile(self, entries: _TileEntries) -> list[Vector]:
         """The tile's sums, row by row."""
         kernel, call, (outer, steps, panel, rows, columns) = self.kernel, self.call, entries
-        left, right = (
-            call.left + outer.item(TableField.LEFT),
-            call.right + outer.item(TableField.RIGHT),
-        )
+        left, right = call.left + outer.item(LEFT), call.right + outer.item(RIGHT)
         if len(rows) == len(columns) == 1:
-            left += columns[0].item(TableField.LEFT)
+            left += columns[0].item(LEFT)
         if kernel.copies_panels:
             self.prefetch_results(entries)
             steps = self.left_offsets(steps)
-        lefts = [(left + row.item(TableField.LEFT)).pointer() for row in rows]
-        rights = [(right + column.item(TableField.RIGHT)).pointer() for column in columns]
-        next_row = left + self.next_row(entries).item(TableField.LEFT)
+        lefts = [(left + row.item(LEFT)).pointer() for row in rows]
+        rights = [(right + column.item(RIGHT)).pointer() for column in columns]
+        next_row = left + self.next_row(entries).item(LEFT)
         strip = self.strip((columns[0] - panel.start) // ENTRY_BYTES)
         counters = [steps.start, self.cursor.load(), strip]
         zeros = [self.arithmetic.zero(self.tile.lanes)] * len(rows) * len(columns)
@@ -274,8 +260,8 @@ class _GemmWriter:
                 ys = [pointer.load_as(zeros[0].type) for pointer in self.vectors_at(strip)]
                 strip += len(ys) * self.vector_bytes
             else:
-                ys = list(map(self.load_right, _moved(rights, step.item(TableField.RIGHT))))
-            left_offset = step.item(TableField.LEFT)  # Any earlier, it would spill a register.
+                ys = list(map(self.load_right, _moved(rights, step.item(RIGHT))))
+            left_offset = step.item(LEFT)  # Any earlier, it would spill a register.
             if kernel.copies_panels:
                 (next_row + left_offset).prefetch()
             sums = self.add_products(_moved(lefts, left_offset), ys, step, sums)
@@ -304,18 +290,16 @@ class _GemmWriter:
         """`x` without repeated lanes. Both factors need this, as 0 times infinity is not 0."""
         if not self.kernel.depth_overlaps:
             return x
-        return self.arithmetic.without_lanes(x, step.item(TableField.REPEATED))
+        return self.arithmetic.without_lanes(x, step.item(REPEATED))
 
     def store_tile(self, entries: _TileEntries, sums: Sequence[Vector], accumulates: bool) -> None:
         arithmetic = self.arithmetic
         # A lane that two entries cover must be added to once. But an outer entry runs all chunks
         # of the sum itself. If its first chunk overwrote the repeated lanes, as it does unless the
         # call accumulates, then its later chunks must add to them too.
-        outer = self.call.accumulate * entries.outer.item(TableField.REPEATED)
-        across = [column.item(TableField.REPEATED) for column in entries.columns]
-        repeats = (
-            outer | row.item(TableField.REPEATED) | n for row in entries.rows for n in across
-        )
+        outer = self.call.accumulate * entries.outer.item(REPEATED)
+        across = [column.item(REPEATED) for column in entries.columns]
+        repeats = (outer | row.item(REPEATED) | n for row in entries.rows for n in across)
         for address, total in zip(self.results(entries), sums, strict=True):
             pointer = address.pointer()
             if not self.kernel.out_is_vector:

@@ -69,7 +69,10 @@ class _Tasks(NamedTuple):
 
 
 class BlockedGemm:
-    """Threads take blocks of the result. If those are too few, they take parts of their sums."""
+    """A contraction on the cheapest of the `candidates`, on at most `threads` threads.
+
+    Threads take blocks of the result. If those are too few, they take parts of their sums.
+    """
 
     def __init__(
         self, product: Contraction, candidates: Sequence[GemmStrategy], threads: int

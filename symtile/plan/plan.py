@@ -86,9 +86,7 @@ class Plan:
         self._converted_dtype = None if conversion is None else without_metadata(target.dtype)
         self._schedules: BoundedDict[_ScheduleKey, Schedule] = BoundedDict(MAX_SCHEDULES)
         # Calls that check nothing, by the shapes, strides and dtypes that have passed the checks.
-        self._calls: BoundedDict[object, Callable[[Array, Array], bool]] = BoundedDict(
-            MAX_SCHEDULES
-        )
+        self._calls: BoundedDict[object, Callable[..., bool]] = BoundedDict(MAX_SCHEDULES)
         self._find_call = self._calls.get  # Bound once, as a small call is all overhead.
         self._gathers = False
 

@@ -3,22 +3,21 @@
 import math
 from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
-from typing import NamedTuple, TypeAlias
+from typing import TypeAlias
 
 import numpy as np
 
 from symtile.errors import ArgumentTypeError
 from symtile.gemm import (
-    ComplexMatmul,
     Contraction,
     DType,
     GemmSettings,
     Labels,
-    Matmul,
     Tensor,
     choose_grouping,
     converts,
     has_kernel,
+    matmul_for,
     suits_matmul,
 )
 from symtile.jit import Machine
@@ -42,123 +41,91 @@ Path: TypeAlias = Sequence[tuple[int, ...]]
 """Pairs of positions in a list, from which each pair is removed and its product appended."""
 
 
-class _TensorRef(NamedTuple):
-    """An operand, or the result of a step. They are numbered in that order."""
-
-    number: int
-    tensor: Tensor
-
-
-class WiredStep(NamedTuple):
-    """A step, and the numbers of the tensors that it reads."""
-
-    step: LoweredStep
-    sources: tuple[int, ...]
-
-
 class EinsumLowering:
-    """The steps that compute `target`, whose labels are distinct, from `operands`."""
+    """The steps that compute `target`, whose labels are distinct, from `operands`.
+
+    Each source of a step is the very object that is an operand, or an earlier step's result.
+    """
 
     def __init__(
         self, operands: Sequence[Tensor], target: Tensor, threads: int, machine: Machine
     ) -> None:
-        self.steps: list[WiredStep] = []
+        self.steps: list[LoweredStep] = []
         self.target, self.threads, self.settings = target, threads, GemmSettings(machine)
-        self._operands = len(operands)
-        values = [self._view(_TensorRef(*pair)) for pair in enumerate(operands)]
-        if len(values) == 1 and values[0].tensor.size == target.size:
-            self._copy(values[0], target)
+        values = list(map(self._view, operands))
+        if len(values) == 1 and values[0].size == target.size:
+            self._emit(copy_step(values[0], target, threads))
             return
         self.dtype = working_dtype(target.dtype)
         self._arrange(self._contract(values), target)
 
-    def _contract(self, values: list[_TensorRef]) -> _TensorRef:
+    def _contract(self, values: list[Tensor]) -> Tensor:
         if len(values) == 1:
             return self._reduce(values[0], self.target.labels, self.target)
-        counts = _LabelCounts([value.tensor.labels for value in values], self.target.labels)
+        counts = _LabelCounts([value.labels for value in values], self.target.labels)
         shared = counts.shared()
         values = [self._reduce(value, shared) for value in values]
         for first, second in self._order(values):
             left, right = values[first], values[second]
             values = [value for value in values if value is not left and value is not right]
-            kept = counts.multiply(left.tensor.labels, right.tensor.labels)
-            values.append(self._multiply(left, right, kept, None if values else self.target))
+            kept = counts.multiply(left.labels, right.labels)
+            out = _natural_result(left, right, kept, self.dtype) if values else self.target
+            values.append(self._multiply(Contraction(left, right, out)))
         return values[0]
 
-    def _order(self, values: Sequence[_TensorRef]) -> Path:
+    def _order(self, values: Sequence[Tensor]) -> Path:
         if self.dtype.kind == "O":  # Products of Python objects need not commute.
             return [(0, 1)] + [(-1, 0)] * (len(values) - 2)
-        extents = {x: n for value in values for x, n in value.tensor.extents.items()}
-        inputs = [value.tensor.labels for value in values]
-        return _contraction_order(inputs, self.target.labels, extents)
+        extents = {x: n for value in values for x, n in value.extents.items()}
+        return _contraction_order([value.labels for value in values], self.target.labels, extents)
 
-    def _emit(self, step: LoweredStep, *sources: _TensorRef) -> _TensorRef:
-        self.steps.append(WiredStep(step, tuple([source.number for source in sources])))
-        return _TensorRef(self._operands + len(self.steps) - 1, step.result)
+    def _emit(self, step: LoweredStep) -> Tensor:
+        self.steps.append(step)
+        return step.result
 
-    def _view(self, value: _TensorRef) -> _TensorRef:
-        view = view_step(value.tensor)
-        return value if view.result.labels == value.tensor.labels else self._emit(view, value)
+    def _view(self, source: Tensor) -> Tensor:
+        view = view_step(source)
+        return source if view.result.labels == source.labels else self._emit(view)
 
-    def _copy(self, value: _TensorRef, result: Tensor) -> _TensorRef:
-        return self._emit(copy_step(value.tensor, result, self.threads), value)
-
-    def _arrange(self, value: _TensorRef, result: Tensor) -> _TensorRef:
-        """`value` as `result`. Kernels convert narrow floats many times faster than numpy does."""
-        source = value.tensor
+    def _arrange(self, source: Tensor, result: Tensor) -> Tensor:
+        """`source` as `result`. Kernels convert narrow floats many times faster than numpy does."""
         if source is result:
-            return value
-        converted = [x.dtype for x in (source, result) if x.dtype != self.dtype]
-        is_fast = converted and all(
-            converts(x, self.dtype, self.settings.machine) for x in converted
-        )
+            return source
+        dtype, settings = self.dtype, self.settings
+        others = [x.dtype for x in (source, result) if x.dtype != dtype]
+        is_fast = others and all(converts(other, dtype, settings.machine) for other in others)
         if is_fast and self._suits_kernel(source.size * 4):
-            return self._unary_on_kernel(value, result)
-        return self._copy(value, result)
-
-    def _on_kernel(self, product: Contraction, *sources: _TensorRef) -> _TensorRef:
-        return self._emit(kernel_step(product, self.dtype, self.threads, self.settings), *sources)
-
-    def _unary_on_kernel(self, value: _TensorRef, result: Tensor) -> _TensorRef:
-        step = unary_kernel_step(value.tensor, result, self.dtype, self.threads, self.settings)
-        return self._emit(step, value)
+            return self._emit(unary_kernel_step(source, result, dtype, self.threads, settings))
+        return self._emit(copy_step(source, result, self.threads))
 
     def _suits_kernel(self, elements: int) -> bool:
         return elements >= _KERNEL_FROM_ELEMENTS and has_kernel(self.dtype)
 
     def _reduce(
-        self, value: _TensorRef, kept: Collection[str], target: Tensor | None = None
-    ) -> _TensorRef:
-        source = value.tensor
-        labels = source.ordered(kept)
+        self, source: Tensor, kept: Collection[str], target: Tensor | None = None
+    ) -> Tensor:
+        labels, dtype = source.ordered(kept), self.dtype
         if len(labels) == len(source.labels):
-            return value
-        result = target or source.like(labels, self.dtype)
+            return source
+        result = target or source.like(labels, dtype)
         if self._suits_kernel(source.size):
-            return self._unary_on_kernel(value, result)
-        return self._emit(reduce_step(source, _in_dtype(result, self.dtype)), value)
+            return self._emit(unary_kernel_step(source, result, dtype, self.threads, self.settings))
+        return self._emit(reduce_step(source, _in_dtype(result, dtype)))
 
-    def _multiply(
-        self, left: _TensorRef, right: _TensorRef, kept: Collection[str], target: Tensor | None
-    ) -> _TensorRef:
-        out = target or _natural_result(left.tensor, right.tensor, kept, self.dtype)
-        given = Contraction(left.tensor, right.tensor, out)
+    def _multiply(self, given: Contraction) -> Tensor:
+        """The result is `given.out`, or an array in the order and dtype that `np.matmul` needs."""
+        dtype, threads, settings = self.dtype, self.threads, self.settings
         if not given.depth:
-            if self._suits_kernel(out.size):
-                return self._on_kernel(given, left, right)
-            return self._emit(multiply_step(given, self.dtype), left, right)
-        grouping = choose_grouping(Contraction(*(_in_dtype(x, self.dtype) for x in given.tensors)))
-        if has_kernel(self.dtype) and not suits_matmul(
-            grouping, given, self.threads, self.settings
-        ):
-            return self._on_kernel(given, left, right)
-        left = self._arrange(left, grouping.arranged.left)
-        right = self._arrange(right, grouping.arranged.right)
-        if self.dtype.char in "FD":
-            matmul: Matmul = ComplexMatmul(grouping, self.threads, self.settings)
-        else:
-            matmul = Matmul(grouping, self.threads)
-        return self._emit(product_step(grouping.arranged, matmul.run, matmul.method), left, right)
+            if self._suits_kernel(given.out.size):
+                return self._emit(kernel_step(given, dtype, threads, settings))
+            return self._emit(multiply_step(given, dtype))
+        grouping = choose_grouping(Contraction(*(_in_dtype(x, dtype) for x in given.tensors)))
+        if has_kernel(dtype) and not suits_matmul(grouping, given, threads, settings):
+            return self._emit(kernel_step(given, dtype, threads, settings))
+        self._arrange(given.left, grouping.arranged.left)
+        self._arrange(given.right, grouping.arranged.right)
+        matmul = matmul_for(grouping, threads, settings)
+        return self._emit(product_step(grouping.arranged, matmul.run, matmul.method))
 
 
 def _in_dtype(tensor: Tensor, dtype: DType) -> Tensor:
@@ -194,7 +161,7 @@ def _contraction_order(
 
 
 class _LabelCounts:
-    """LoopCounts the values that still hold each label, the output among them."""
+    """Counts the values that still hold each label, the output among them."""
 
     def __init__(self, inputs: Sequence[Labels], output: Labels) -> None:
         self._counts = Counter([label for labels in (*inputs, output) for label in labels])

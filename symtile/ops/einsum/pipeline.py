@@ -8,7 +8,7 @@ import numpy as np
 from symtile.dtypes import Array
 from symtile.gemm import Tensor
 from symtile.jit import Machine, allocate
-from symtile.ops.einsum.lowering import EinsumLowering, WiredStep
+from symtile.ops.einsum.lowering import EinsumLowering
 from symtile.ops.einsum.steps import view_step
 
 
@@ -30,14 +30,17 @@ class EinsumPipeline:
     ) -> None:
         self.operands, self.output = operands, output
         self.view = view_step(output)
-        self.steps: list[WiredStep] = []
+        steps = []
         if all(operand.size for operand in operands):
-            self.steps = EinsumLowering(operands, self.view.result, threads, machine).steps
+            steps = EinsumLowering(operands, self.view.result, threads, machine).steps
+        # Operands and results are numbered in order, and each step has the numbers of its sources.
+        numbers = {id(x): n for n, x in enumerate([*operands, *[step.result for step in steps]])}
+        self.steps = [(step, [numbers[id(x)] for x in step.sources]) for step in steps]
         self._earlier = list(enumerate(self.steps[:-1], len(operands)))
         self.needs_zeros = self.view.kind == "diagonal" or not self.steps
         self.run: Callable[..., Array] = self._run_into_view
         if self.view.result.labels == output.labels and self.steps:
-            self.run = self._run_steps if len(self.steps) > 1 else self.steps[0].step.run
+            self.run = self._run_steps if len(self.steps) > 1 else steps[0].run
 
     def _run_steps(self, *arrays: Array, out: Array | None = None) -> Array:
         # Each value is read once, and freed then.
