@@ -4,17 +4,15 @@ The maps are random chains of up to four reshapes, transposes, reverses, slices 
 cache is emptied before each timed call.
 """
 
-import gc
 import random
 import statistics
 import time
-from functools import _lru_cache_wrapper
 
 import islpy as isl
 
 from benchmarks.harness import Row, Target, best_time, main
-from symtile import SymbolicTile
-from symtile.affine import Division, FloorDiv, simplify
+from symtile import SymbolicTile, clear_caches
+from symtile.affine import Division, FloorDiv
 from tests.tiling.random_maps import random_chain
 
 ELEMENTS = {
@@ -26,12 +24,9 @@ ELEMENTS = {
 
 def run(seed: int, quick: bool) -> list[Row]:
     rng, rows = random.Random(seed), []
-    caches = [item for item in gc.get_objects() if isinstance(item, _lru_cache_wrapper)]
-    caches = [cache for cache in caches if cache.__module__.startswith("symtile")] + [simplify]
 
     def cold(call, *arguments):
-        for cache in caches:
-            cache.cache_clear()
+        clear_caches()
         start = time.perf_counter()
         result = call(*arguments)
         return time.perf_counter() - start, result

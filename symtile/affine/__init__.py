@@ -19,7 +19,6 @@ from symtile.affine.expr import (
     weighted_sum,
 )
 from symtile.affine.grid import (
-    connected,
     count_points,
     evaluate_box,
     mask_of_box,
@@ -27,32 +26,39 @@ from symtile.affine.grid import (
     sparse_grid,
     variables_of,
 )
-from symtile.affine.indexing_map import IndexingMap, as_map, dims_of
+from symtile.affine.groups import connected, independent_groups, independent_parts
+from symtile.affine.indexing_map import IndexingMap, as_map, dims_of, domain_mask
 from symtile.affine.normal import normal_form
-from symtile.affine.periods import drift
+from symtile.affine.periods import periodicity
 from symtile.affine.piecewise import Max, Min, Select, maximum, minimum, select
-from symtile.affine.points import domain_mask
-from symtile.affine.printing import format_expr
-from symtile.affine.questions import Answer, Point
+from symtile.affine.printing import Printer, format_expr
 from symtile.affine.simplifier import Rewrite, simplify
-from symtile.affine.solve import (
+from symtile.affine.solver.counting import FEW_POINTS
+from symtile.affine.solver.deadline import check_time, time_limit, timed
+from symtile.affine.solver.effort import Attempt, Effort, cached_question, distinct_atoms
+from symtile.affine.solver.points import (
     MAX_ENUMERATION,
-    Budget,
     find_nonzero,
     find_point,
     find_violation,
-    independent_groups,
+    gcd_of_values,
     tight_bounds,
 )
+from symtile.affine.solver.questions import Answer, Point
+from symtile.affine.solver.reads import ReadSet, corners, neighbours, range_size, row_major
+
+drift = periodicity
 
 __all__ = [
+    "FEW_POINTS",
     "MAX_ENUMERATION",
     "NEVER",
     "Answer",
     "Atom",
+    "Attempt",
     "Bound",
-    "Budget",
     "Division",
+    "Effort",
     "Expr",
     "ExprLike",
     "FloorDiv",
@@ -63,16 +69,22 @@ __all__ = [
     "Min",
     "Mod",
     "Point",
+    "Printer",
     "Product",
+    "ReadSet",
     "Rewrite",
     "Select",
     "Var",
     "as_expr",
     "as_map",
+    "cached_question",
     "ceildiv",
+    "check_time",
     "connected",
+    "corners",
     "count_points",
     "dims_of",
+    "distinct_atoms",
     "domain_mask",
     "drift",
     "evaluate_box",
@@ -81,18 +93,26 @@ __all__ = [
     "find_violation",
     "format_expr",
     "from_terms",
+    "gcd_of_values",
     "independent_groups",
+    "independent_parts",
     "mask_of_box",
     "maximum",
     "minimum",
+    "neighbours",
     "normal_form",
     "peel",
+    "periodicity",
+    "range_size",
+    "row_major",
     "safe_dtype",
     "select",
     "simplify",
     "sparse_grid",
     "substitution",
     "tight_bounds",
+    "time_limit",
+    "timed",
     "variables_of",
     "weighted_sum",
 ]

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from math import gcd, lcm
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from symtile.affine.expr import (
     Atom,
@@ -19,6 +19,7 @@ from symtile.affine.expr import (
 from symtile.affine.normal import split_multiples
 from symtile.affine.piecewise import Max, Min
 from symtile.affine.simplifier import Simplifier
+from symtile.integers import ceil_div
 
 
 class Bound(NamedTuple):
@@ -38,6 +39,10 @@ class Bound(NamedTuple):
         e, (lower, upper) = self
         return lower > upper or lower > e.upper or e.lower > upper or e.lower > e.upper
 
+    def admits(self, value: Any) -> Any:
+        """Whether a value of the expression, or each of an array of them, is in the interval."""
+        return (self.interval.lower <= value) & (value <= self.interval.upper)
+
     def __str__(self) -> str:
         return f"{self.expr} in {self.interval}"
 
@@ -46,7 +51,7 @@ NEVER = Bound(as_expr(0), Interval(1, 0))
 
 
 def peel(bound: Bound) -> Bound:
-    """The same constraint, on as bare an expression as its interval can make up for."""
+    """The same constraint on a simpler expression: `x // 4 + 1 in [1, 2]` is `x in [0, 7]`."""
     while not (bound.always or bound.never):
         e, (lower, upper) = bound.expr, bound.interval & bound.expr.bounds
         inner = _peel_atom(e, lower, upper) if isinstance(e, Atom) else _peel_sum(e, lower, upper)
@@ -61,7 +66,7 @@ def _peel_atom(e: Atom, lower: int, upper: int) -> Bound | None:
         case FloorDiv(dividend=x, divisor=n):
             return Bound(x, Interval(lower * n, upper * n + n - 1))
         case Mod(dividend=x, divisor=n):
-            first, last = -((upper - x.lower) // n), (x.upper - lower) // n
+            first, last = ceil_div(x.lower - upper, n), (x.upper - lower) // n
             if first >= last:  # at most one period of x reaches the interval
                 return Bound(x, Interval(first * n + lower, last * n + upper))
             return _solve_congruence(x, n, lower) if lower == upper else None
@@ -93,8 +98,8 @@ def _peel_sum(e: Expr, lower: int, upper: int) -> Bound | None:
     factors = {abs(k) for _, k in e.terms} | {gcd(*[k for _, k in e.terms])}
     for g in sorted(factors - {1}, reverse=True):
         a, b = split_multiples(e, g)
-        for_some = Interval(-((b.upper - lower) // g), (upper - b.lower) // g) & a.bounds
-        for_all = Interval(-((b.lower - lower) // g), (upper - b.upper) // g) & a.bounds
+        for_some = Interval(ceil_div(lower - b.upper, g), (upper - b.lower) // g) & a.bounds
+        for_all = Interval(ceil_div(lower - b.lower, g), (upper - b.upper) // g) & a.bounds
         if for_some == for_all:
             return Bound(a, for_all)
     return None

@@ -197,6 +197,11 @@ class Expr:
     def __deepcopy__(self, memo: object) -> Self:
         return self
 
+    def to_sympy(self) -> Any:
+        from symtile.affine.bridges.to_sympy import expr_to_sympy
+
+        return expr_to_sympy(self)
+
     def __repr__(self) -> str:
         from symtile.affine.printing import format_expr
 
@@ -228,7 +233,7 @@ class Atom(Expr):
     operands: tuple[Expr, ...]
     inputs: frozenset[Var]
     depth: int
-    key: tuple[Any, ...]  # orders the terms of a sum: by first variable, then by structure
+    key: tuple[Any, ...]  # orders the terms of a sum: the first variable's `place`, then structure
 
     def __new__(cls, *arguments: Any) -> Self:
         identity = (cls, arguments)
@@ -297,15 +302,17 @@ class Kind(IntEnum):
 class Var(Atom):
     """`Var(kind, index, lower, upper)`: the variable number `index` of its kind, with bounds."""
 
-    __slots__ = ("index", "kind")
+    __slots__ = ("index", "kind", "place")
     kind: Kind
     index: int
+    place: int  # the kind and the index as one number: the same whatever the bounds are
 
     def _describe(self) -> None:
         self.kind, self.index, self.lower, self.upper = self.arguments
         self.operands, self.inputs = (), frozenset((self,))
         self.cost = self.depth = 0
-        self.key = ((self.kind << 32) + self.index, 0, "", [self.lower, self.upper])
+        self.place = (self.kind << 32) + self.index
+        self.key = (self.place, 0, "", [self.lower, self.upper])
 
     @property
     def extent(self) -> int:
@@ -440,19 +447,31 @@ def weighted_sum(parts: Iterable[tuple[Expr, int]], constant: int = 0) -> Expr:
     return from_terms(tuple(terms), constant)
 
 
-def substitution(replacements: Mapping[Any, ExprLike]) -> Callable[[Expr], Expr]:
-    """A function that replaces atoms, and shares its work among the expressions it is given."""
+def substitution(
+    replacements: Mapping[Any, ExprLike], tidy: Callable[[Expr], Expr] | None = None
+) -> Callable[[Expr], Expr]:
+    """A function that replaces atoms, and shares its work among the expressions it is given.
+
+    `tidy` is applied to each atom and each sum that it builds.
+    """
     done: dict[Atom, Expr] = {atom: as_expr(e) for atom, e in replacements.items()}
 
     def apply(e: Expr) -> Expr:
         for atom, _ in e.terms:
             if atom not in done:
-                done[atom] = atom.rebuild(*map(apply, atom.operands))
+                rebuilt = atom.rebuild(*map(apply, atom.operands))
+                done[atom] = tidy(rebuilt) if tidy else rebuilt
         if isinstance(e, Atom):
             return done[e]
-        return weighted_sum([(done[atom], k) for atom, k in e.terms], e.constant)
+        total = weighted_sum([(done[atom], k) for atom, k in e.terms], e.constant)
+        return tidy(total) if tidy else total
 
     return apply
+
+
+def renumbered(variables: Iterable[Var], kind: Kind, start: int = 0) -> dict[Var, Var]:
+    """For each variable, the next one of `kind`, with the same bounds."""
+    return {v: Var(kind, i, v.lower, v.upper) for i, v in enumerate(variables, start)}
 
 
 def ceildiv(dividend: ExprLike, divisor: ExprLike) -> Expr:

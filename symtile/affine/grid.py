@@ -1,8 +1,8 @@
 """Evaluates expressions on numpy arrays, as Python integers wherever int64 could overflow."""
 
 import math
-from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
-from typing import Any, TypeVar
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
 
 import numpy as np
 
@@ -12,8 +12,6 @@ from symtile.dtypes import Array
 from symtile.errors import LimitError
 
 MAX_GRID_POINTS = 1 << 28
-
-_T = TypeVar("_T")
 
 
 def count_points(variables: Iterable[Var]) -> int:
@@ -25,36 +23,6 @@ def variables_of(exprs: Iterable[Expr]) -> list[Var]:
     """The variables that the expressions mention, in order."""
     found = {v for e in exprs for atom, _ in e.terms for v in atom.inputs}
     return sorted(found, key=lambda v: v.key)
-
-
-def connected(items: Iterable[_T], keys: Callable[[_T], Iterable[Hashable]]) -> list[list[_T]]:
-    """`items` in groups that share no key with each other. Order is kept."""
-    items = list(items)
-    leader = list(range(len(items)))
-    owners: dict[Hashable, int] = {}
-
-    def find(i: int) -> int:
-        while leader[i] != i:
-            leader[i] = i = leader[leader[i]]
-        return i
-
-    for i, item in enumerate(items):
-        for key in keys(item):
-            leader[find(i)] = find(owners.setdefault(key, i))
-    groups: dict[int, list[_T]] = {}
-    for i, item in enumerate(items):
-        groups.setdefault(find(i), []).append(item)
-    return list(groups.values())
-
-
-def linked_groups(
-    items: Iterable[tuple[frozenset[Var], _T]],
-) -> list[tuple[frozenset[Var], list[_T]]]:
-    """Items, each given with its variables, in `connected` groups with the variables of each."""
-    return [
-        (frozenset().union(*[variables for variables, _ in group]), [item for _, item in group])
-        for group in connected(items, lambda pair: pair[0])
-    ]
 
 
 def safe_dtype(exprs: Iterable[Expr], box: Mapping[Var, Interval] | None = None) -> type:
@@ -121,6 +89,6 @@ def mask_of_box(constraints: Sequence[Bound], variables: Sequence[Var]) -> Array
 
 def all_within(values: Iterable[Any], constraints: Iterable[Bound], mask: Any = True) -> Any:
     """Where `mask` holds, and each value is in the interval of its constraint."""
-    for value, (_, (lower, upper)) in zip(values, constraints, strict=True):
-        mask = mask & (value >= lower) & (value <= upper)
+    for value, bound in zip(values, constraints, strict=True):
+        mask = mask & bound.admits(value)
     return mask

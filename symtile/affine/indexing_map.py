@@ -6,23 +6,21 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
-from symtile.affine import questions, transforms
-from symtile.affine.counting import count_elements
+import numpy as np
+
 from symtile.affine.domain import Bound
+from symtile.affine.evaluation import Indices, evaluate_at
 from symtile.affine.expr import Expr, ExprLike, Interval, Kind, Var, as_expr, sort_key, substitution
 from symtile.affine.grid import all_within
-from symtile.affine.inverse import inverted
-from symtile.affine.latex import map_to_latex
-from symtile.affine.points import Indices, evaluate_at
-from symtile.affine.printing import are_names, default_name, format_map
-from symtile.affine.questions import Answer
+from symtile.affine.printing import Printer, are_names, default_name
 from symtile.affine.simplifier import Rewrite, Simplifier, simplify
-from symtile.affine.solve import Budget
 from symtile.arguments import Ints, as_ints, as_shape
+from symtile.dtypes import Array
 from symtile.errors import ArgumentError, ArgumentTypeError, LimitError, SymtileError
 
 if TYPE_CHECKING:
-    from symtile.affine.sympy_bridge import SympyMap
+    from symtile.affine.bridges.to_sympy import SympyMap
+    from symtile.affine.solver.questions import Answer
 
 
 def dims_of(shape: Ints, kind: Kind = Kind.DIM) -> tuple[Var, ...]:
@@ -89,7 +87,7 @@ class IndexingMap:
             if not isinstance(v, Var):
                 raise ArgumentTypeError(f"{v!r:.60} is not a variable", fix="use dims_of(shape)")
             is_empty |= v.lower > v.upper
-            places.add(v.key[0])
+            places.add(v.place)
         if len(places) < len(variables):
             raise ArgumentError(f"the variables {variables} are not distinct")
         if stray := self.used_variables.difference(variables):
@@ -128,7 +126,7 @@ class IndexingMap:
         >>> print(IndexingMap.from_function(lambda i, k: min(i * 2 + k, 7), (4,), ranges=(3,)))
         (i)[k] -> (min(i * 2 + k, 7)), domain: i in [0, 3], k in [0, 2]
         """
-        from symtile.affine.tracing import map_from_function
+        from symtile.affine.bridges.tracing import map_from_function
 
         return map_from_function(function, *_variables(shape, ranges, runtime))
 
@@ -141,14 +139,14 @@ class IndexingMap:
         constraints: Iterable[tuple[Any, Ints]] = (),
     ) -> IndexingMap:
         """Reads what `to_sympy` gives, or sympy expressions with the bounds of each symbol."""
-        from symtile.affine.sympy_reader import map_from_sympy
+        from symtile.affine.bridges.from_sympy import map_from_sympy
 
         return map_from_sympy(results, dims, ranges, runtime, constraints)
 
     @staticmethod
     def from_isl(relation: Any) -> IndexingMap:
         """Reads a bounded isl map, or its text. One with several images gains range variables."""
-        from symtile.affine.isl_bridge import map_from_isl
+        from symtile.affine.bridges.isl import map_from_isl
 
         return map_from_isl(relation)
 
@@ -161,6 +159,10 @@ class IndexingMap:
     @property
     def variables(self) -> tuple[Var, ...]:
         return self.dims + self.ranges + self.runtime
+
+    @property
+    def _groups(self) -> tuple[tuple[Var, ...], ...]:
+        return self.dims, self.ranges, self.runtime
 
     @property
     def used_variables(self) -> set[Var]:
@@ -203,14 +205,14 @@ class IndexingMap:
         With arrays in place of integers, each result is an array of their broadcast shape. It
         holds int64, or Python integers where that could overflow.
         """
-        return tuple(evaluate_at(self, self.results, dims, ranges, runtime))
+        return tuple(evaluate_at(self.results, self._groups, (dims, ranges, runtime)))
 
     def contains(self, dims: Indices, ranges: Indices = (), runtime: Indices = ()) -> Any:
         """Whether a point is in the domain. With arrays, as in `evaluate`, an array of answers."""
         if self.is_known_empty and not self.variables:
             return False  # the text of an empty map does not give its rank
         domain = self.domain
-        values = evaluate_at(self, [bound.expr for bound in domain], dims, ranges, runtime)
+        values = evaluate_at([e for e, _ in domain], self._groups, (dims, ranges, runtime))
         return all_within(values, domain)
 
     def replace(self, **fields: Any) -> IndexingMap:
@@ -247,15 +249,19 @@ class IndexingMap:
         (a) -> (a), domain: a in [0, 3]
         fold_congruence: (a * 9) mod 8 -> a
         """
+        from symtile.affine.transforms import simplified
+
         if trace is None:
-            return transforms.simplified(self, simplify)
+            return simplified(self, simplify)
         if not isinstance(trace, list):
             raise ArgumentTypeError(f"trace must be a list to append to, not {trace!r:.60}")
-        return transforms.simplified(self, Simplifier(trace, self.variable_names))
+        return simplified(self, Simplifier(trace, self.variable_names))
 
     def then(self, other: IndexingMap) -> IndexingMap:
         """`x -> other(self(x))`, simplified. This map's range and runtime variables come first."""
-        return transforms.composed(self, as_map(other, "then"))
+        from symtile.affine.transforms import composed
+
+        return composed(self, as_map(other, "then"))
 
     def inverse(self) -> IndexingMap:
         """From each element that is read to the output positions that read it.
@@ -266,6 +272,8 @@ class IndexingMap:
         >>> print(IndexingMap.parse("(i, j) -> (i * 3)", (4, 2)).inverse())
         (d0)[s0] -> (d0 floordiv 3, s0), domain: d0 in [0, 9], s0 in [0, 1], d0 mod 3 in [0, 0]
         """
+        from symtile.affine.solver.inverse import inverted
+
         return inverted(self)
 
     def remove_unused(self, *, dims: bool = False) -> IndexingMap:
@@ -273,7 +281,9 @@ class IndexingMap:
 
         With `dims`, unused dimension variables go too, which lowers the rank.
         """
-        return transforms.without_unused(self, dims=dims)
+        from symtile.affine.transforms import without_unused
+
+        return without_unused(self, dims=dims)
 
     def rescale(self) -> IndexingMap:
         """This map with each range variable that steps by `n` rewritten as `n * s + r`.
@@ -282,61 +292,82 @@ class IndexingMap:
         >>> print(IndexingMap.parse(text).rescale())
         ()[s0] -> (s0 * 3 + 1), domain: s0 in [0, 2]
         """
-        return transforms.rescaled(self)
+        from symtile.affine.transforms import rescaled
+
+        return rescaled(self)
 
     def with_only_dims(self) -> IndexingMap:
         """This map with its range and runtime variables as further dimension variables."""
-        return transforms.with_only_dims(self)
+        from symtile.affine.transforms import with_only_dims
 
-    # Each question below is answered exactly, or raises `UndecidedError` after about `seconds`.
+        return with_only_dims(self)
 
-    def equivalent(self, other: IndexingMap, *, seconds: float = 2.0) -> Answer:
+    # Each question below is answered exactly, or raises `UndecidedError`: after a fixed amount of
+    # work, or if `seconds` are given, after that time.
+
+    def equivalent(self, other: IndexingMap, *, seconds: float | None = None) -> Answer:
         """Whether both maps have the same domain, and the same results at each point of it.
 
         >>> m = IndexingMap.parse("(i) -> (i mod 1000)", [2**40])
         >>> m.equivalent(IndexingMap.parse("(i) -> (i mod 2000)", [2**40]))
         no: at (1000) the maps give (0,) and (1000,)
         """
-        return questions.equivalent(self, as_map(other, "equivalent"), Budget(seconds))
+        from symtile.affine.solver.questions import ask, equivalent
 
-    def is_empty(self, *, seconds: float = 2.0) -> Answer:
+        return ask(equivalent, self, as_map(other, "equivalent"), seconds=seconds)
+
+    def is_empty(self, *, seconds: float | None = None) -> Answer:
         """Whether the domain has no point."""
-        return questions.is_empty(self, Budget(seconds))
+        from symtile.affine.solver.questions import ask, is_empty
 
-    def is_injective(self, *, seconds: float = 2.0) -> Answer:
+        return ask(is_empty, self, seconds=seconds)
+
+    def is_injective(self, *, seconds: float | None = None) -> Answer:
         """Whether no element is read twice, whatever the runtime variables are."""
-        return questions.is_injective(self, Budget(seconds))
+        from symtile.affine.solver.questions import ask, is_injective
 
-    def is_bijective(self, shape: Ints | None = None, *, seconds: float = 2.0) -> Answer:
+        return ask(is_injective, self, seconds=seconds)
+
+    def is_bijective(self, shape: Ints | None = None, *, seconds: float | None = None) -> Answer:
         """Whether each element of `shape` is read once. It defaults to the least that would do."""
-        return questions.is_bijective(self, shape, Budget(seconds))
+        from symtile.affine.solver.questions import ask, is_bijective
 
-    def in_bounds(self, shape: Ints, *, seconds: float = 2.0) -> Answer:
+        return ask(is_bijective, self, shape, seconds=seconds)
+
+    def in_bounds(self, shape: Ints, *, seconds: float | None = None) -> Answer:
         """Whether every read lies within an operand of `shape`."""
-        return questions.in_bounds(self, shape, Budget(seconds))
+        from symtile.affine.solver.questions import ask, in_bounds
 
-    def result_bounds(self, *, seconds: float = 2.0) -> tuple[Interval, ...] | None:
+        return ask(in_bounds, self, shape, seconds=seconds)
+
+    def result_bounds(self, *, seconds: float | None = None) -> tuple[Interval, ...] | None:
         """The least and the greatest value of each result, or None if the domain is empty."""
-        return questions.result_bounds(self, Budget(seconds))
+        from symtile.affine.solver.questions import ask, result_bounds
 
-    def count_elements(self, runtime: Ints | None = None, *, seconds: float = 2.0) -> int:
+        return ask(result_bounds, self, seconds=seconds)
+
+    def count_elements(self, runtime: Ints | None = None, *, seconds: float | None = None) -> int:
         """The number of distinct elements read at those `runtime` values, or else at any."""
-        return count_elements(self, Budget(seconds), runtime)
+        from symtile.affine.solver.questions import ask, count_elements
+
+        return ask(count_elements, self, runtime, seconds=seconds)
 
     def to_sympy(self) -> SympyMap:
         """The results as a tuple of sympy expressions, which also carries the `domain`."""
-        from symtile.affine.sympy_bridge import map_to_sympy
+        from symtile.affine.bridges.to_sympy import map_to_sympy
 
         return map_to_sympy(self)
 
     def to_isl(self) -> Any:
         """An `islpy.Map` from dims to what they read, with runtime variables as parameters."""
-        from symtile.affine.isl_bridge import map_to_isl
+        from symtile.affine.bridges.isl import map_to_isl
 
         return map_to_isl(self)
 
     def to_latex(self) -> str:
         """The map as a LaTeX formula, as notebooks show it."""
+        from symtile.affine.latex import map_to_latex
+
         return map_to_latex(self)
 
     def _repr_latex_(self) -> str:
@@ -354,7 +385,15 @@ class IndexingMap:
         return hash(self._identity())
 
     def __str__(self) -> str:
-        return format_map(self)
+        if self.is_known_empty:
+            return "KNOWN EMPTY"
+        listed = Printer(self.variable_names).listed
+        text = f"({listed(self.dims)})"
+        text += f"[{listed(self.ranges)}]" if self.ranges else ""
+        text += f"{{{listed(self.runtime)}}}" if self.runtime else ""
+        text += f" -> ({listed(self.results)})"
+        domain = ", ".join(f"{listed([e])} in {interval}" for e, interval in self.domain)
+        return f"{text}, domain: {domain}" if domain else text
 
     def __repr__(self) -> str:
         try:
@@ -369,6 +408,16 @@ def _as_constraints(constraints: Iterable[Any]) -> tuple[Bound, ...]:
         for e, ends in constraints
     ]
     return tuple(sorted(bounds, key=lambda bound: (sort_key(bound.expr), bound.interval)))
+
+
+def domain_mask(m: IndexingMap, values: dict[Any, Any]) -> Array:
+    """Which of the points that `values` list are in the domain. It broadcasts against them."""
+    bounds = [*[Bound(d, d.bounds) for d in m.dims], *m.constraints]
+    inside = np.array(not m.is_known_empty)
+    for bound in bounds:
+        if not np.all(test := bound.admits(bound.expr.evaluate(values))):
+            inside = inside & test
+    return inside
 
 
 def as_map(value: object, method: str) -> IndexingMap:

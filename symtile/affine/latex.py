@@ -1,15 +1,10 @@
 """Expressions and maps as LaTeX, for notebooks."""
 
-from __future__ import annotations
-
 import re
-from typing import TYPE_CHECKING
 
 from symtile.affine.expr import Atom, Expr, FloorDiv, Mod, Var
+from symtile.affine.indexing_map import IndexingMap
 from symtile.affine.printing import Printer
-
-if TYPE_CHECKING:
-    from symtile.affine.indexing_map import IndexingMap
 
 
 class _LatexPrinter(Printer):

@@ -4,11 +4,11 @@ Each `x % n` becomes `x - n * (x // n)`, and each quotient is reduced to one spe
 for comparing expressions. It is harder to read than the simplifier's, and has looser bounds.
 """
 
-from functools import lru_cache
 from math import gcd
 from typing import NamedTuple
 
 from symtile.affine.expr import Atom, Expr, FloorDiv, Mod, Term, from_terms, weighted_sum
+from symtile.caches import bounded_cache
 
 
 def split_terms(x: Expr, n: int) -> tuple[tuple[Term, ...], tuple[Term, ...]]:
@@ -85,7 +85,7 @@ def normal_quotient(x: Expr, n: int) -> Expr:
     return _divide(normal_form(x), n)
 
 
-@lru_cache(maxsize=4096)
+@bounded_cache(4096)
 def _normal_atom(atom: Atom) -> Expr:
     if isinstance(atom, FloorDiv):
         return normal_quotient(atom.dividend, atom.divisor)
@@ -95,9 +95,10 @@ def _normal_atom(atom: Atom) -> Expr:
     return atom.rebuild(*map(normal_form, atom.operands))
 
 
-@lru_cache(maxsize=4096)
+@bounded_cache(4096)
 def _divide(x: Expr, n: int) -> Expr:
     """`x // n` for a normal `x`: coefficients below `n`, the first positive, nothing nested."""
+    # Coefficients are divided towards zero, so that the rest keeps its sign.
     whole = [(atom, k // n if k > 0 else -(-k // n)) for atom, k in x.terms if abs(k) >= n]
     if whole or not 0 <= x.constant < n:
         rest = [(atom, k % n if k > 0 else -(-k % n)) for atom, k in x.terms if k % n]

@@ -5,7 +5,6 @@ import re
 from collections.abc import Callable, Sequence
 from typing import NamedTuple, TypeVar
 
-from symtile.affine.dialects import unwrap
 from symtile.affine.domain import NEVER, Bound
 from symtile.affine.expr import MAX_DEPTH, Expr, Interval, Kind, Var, as_expr, ceildiv, weighted_sum
 from symtile.affine.indexing_map import IndexingMap
@@ -33,10 +32,24 @@ _BRACKETS = {Kind.DIM: "()", Kind.RANGE: "[]", Kind.RUNTIME: "{}"}
 _EXTENTS = {Kind.DIM: "shape", Kind.RANGE: "ranges", Kind.RUNTIME: "runtime"}
 _EXAMPLE = "write a map like (d0) -> (d0 floordiv 6, d0 mod 6), domain: d0 in [0, 47]"
 
+# What XLA and MLIR print around and within a map's text, besides the map.
+_ATTRIBUTE = re.compile(
+    r"""\A\s*(?P<head>(?:\#[\w.$]+\s*=\s*)?(?:affine_map|\#xla\w*\.indexing_map)\s*<)
+        .*(?P<tail>>)\s*\Z""",
+    re.VERBOSE | re.DOTALL,
+)
+# Until late 2024, a runtime variable was a symbol whose bounds were followed by its source.
+_SOURCE = re.compile(
+    r"""\b(?P<name>\w+)\s+in\s*\[[-\d, ]*[\])],?[ \t\r]*\n\s*
+        (?P<source>hlo:[^\n]*\n\s*\([\w, ]*\)\s*->[^\n]*)""",
+    re.VERBOSE,
+)
+_FLAG = re.compile(r"\bis_simplified\s*:\s*(?:true|false)\b")
+
 _T = TypeVar("_T")
 
 
-class _Token(NamedTuple):
+class _MapToken(NamedTuple):
     kind: str
     text: str
     position: int
@@ -48,27 +61,41 @@ def parse_map(text: str, extents: Sequence[Sequence[Var]]) -> IndexingMap:
         raise ArgumentTypeError(f"a map's text must be a string, not {text!r:.60}", fix=_EXAMPLE)
     if len(text) > MAX_CHARACTERS:
         raise LimitError(f"a map's text has more than {MAX_CHARACTERS:,} characters")
-    return _Parser(text).map(extents)
+    return _MapParser(text).map(extents)
 
 
-class _Parser:
+def _unwrap(text: str) -> tuple[str, set[str]]:
+    """The bare map, with each character where it was, and the symbols that are runtime values."""
+    text = text.replace("\ufeff", " ")
+    spans = [found.span() for found in _FLAG.finditer(text)]
+    if attribute := _ATTRIBUTE.match(text):
+        spans += [attribute.span("head"), attribute.span("tail")]
+        text = text.replace('"', " ")
+    sources = list(_SOURCE.finditer(text)) if "hlo:" in text else []
+    characters = list(text)
+    for start, end in [*spans, *[found.span("source") for found in sources]]:
+        characters[start:end] = " " * (end - start)
+    return "".join(characters), {found["name"] for found in sources}
+
+
+class _MapParser:
     def __init__(self, text: str) -> None:
         self.text = text
-        bare, self.runtime_names = unwrap(text)
-        self.tokens = [_Token(m.lastgroup or "", m[0], m.start()) for m in _TOKEN.finditer(bare)]
-        self.tokens.append(_Token("end", "", len(bare.rstrip())))
+        bare, self.runtime_names = _unwrap(text)
+        self.tokens = [_MapToken(m.lastgroup or "", m[0], m.start()) for m in _TOKEN.finditer(bare)]
+        self.tokens.append(_MapToken("end", "", len(bare.rstrip())))
         self.cursor = 0
         self.nesting = 0
         self.variables: dict[str, Var] = {}
 
     @property
-    def token(self) -> _Token:
+    def token(self) -> _MapToken:
         return self.tokens[self.cursor]
 
-    def error(self, problem: str, token: _Token, fix: str = "") -> ParseError:
+    def error(self, problem: str, token: _MapToken, fix: str = "") -> ParseError:
         return ParseError.at(self.text, token.position, problem, fix=fix)
 
-    def require(self, count: int, limit: int, what: str, token: _Token) -> None:
+    def require(self, count: int, limit: int, what: str, token: _MapToken) -> None:
         if count > limit:
             place = self.error(f"a map may have at most {limit} {what}", token)
             raise LimitError(place.message, fix="simplify the map, or split it into several")
@@ -86,7 +113,7 @@ class _Parser:
         if not self.accept(text):
             raise self.unexpected(repr(text))
 
-    def take(self, kind: str) -> _Token:
+    def take(self, kind: str) -> _MapToken:
         if self.token.kind != kind:
             raise self.unexpected(f"a {kind}")
         self.cursor += 1
@@ -135,15 +162,15 @@ class _Parser:
             names=self.variables,
         )
 
-    def declarations(self) -> dict[Kind, list[_Token]]:
-        declared: dict[Kind, list[_Token]] = {kind: [] for kind in _BRACKETS}
+    def declarations(self) -> dict[Kind, list[_MapToken]]:
+        declared: dict[Kind, list[_MapToken]] = {kind: [] for kind in _BRACKETS}
         for kind, brackets in _BRACKETS.items():
             if kind is Kind.DIM or self.token.text == brackets[0]:
                 for name in self.listed(lambda: self.take("name"), brackets):
                     declared[Kind.RUNTIME if name.text in self.runtime_names else kind].append(name)
         return declared
 
-    def declare(self, name: _Token, variable: Var) -> None:
+    def declare(self, name: _MapToken, variable: Var) -> None:
         if name.text in self.variables:
             raise self.error(f"the variable {name.text} is declared twice", name, "rename one")
         self.require(len(self.variables) + 1, MAX_VARIABLES, "variables", name)
@@ -212,7 +239,7 @@ class _Parser:
             e = self.apply(_PRODUCTS[token.text], token, e, self.factor())
         return e
 
-    def apply(self, function: Callable[..., Expr], token: _Token, *operands: Expr) -> Expr:
+    def apply(self, function: Callable[..., Expr], token: _MapToken, *operands: Expr) -> Expr:
         try:
             e = function(*operands)
         except SymtileError as error:
@@ -253,7 +280,7 @@ class _Parser:
         known = ", ".join(self.variables) or "none"
         raise self.error(f"unknown variable {token.text:.40}", token, f"the variables are: {known}")
 
-    def select(self, token: _Token) -> Expr:
+    def select(self, token: _MapToken) -> Expr:
         self.expect("(")
         left, relation = self.sum(), self.token.text
         if relation not in ("<=", "<", ">=", ">", "=="):

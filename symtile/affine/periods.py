@@ -10,43 +10,57 @@ from symtile.affine.expr import Atom, Division, Expr, FloorDiv, Var
 _MAX_STAIRS = 12
 
 
-class Drift(NamedTuple):
+class Periodicity(NamedTuple):
     """Adding `period` to a variable adds `change` to an expression, wherever it starts."""
 
     period: int
     change: int
 
 
-def drift(e: Expr, v: Var, known: dict[Atom, Drift | None]) -> Drift | None:
+def periodicity(e: Expr, v: Var, known: dict[Atom, Periodicity | None]) -> Periodicity | None:
     """How `e` repeats along `v`, or None if it may not. `known` is a cache for this `v`."""
     period, change = 1, 0
     for atom, k in e.terms:
         if v in atom.inputs:
             if atom not in known:
-                known[atom] = _atom_drift(atom, v, known)
+                known[atom] = _atom_periodicity(atom, v, known)
             inner = known[atom]
             if inner is None:
                 return None
             joint = lcm(period, inner.period)
             change = change * (joint // period) + k * inner.change * (joint // inner.period)
             period = joint
-    return Drift(period, change)
+    return Periodicity(period, change)
 
 
-def _atom_drift(atom: Atom, v: Var, known: dict[Atom, Drift | None]) -> Drift | None:
+def _atom_periodicity(
+    atom: Atom, v: Var, known: dict[Atom, Periodicity | None]
+) -> Periodicity | None:
     if atom is v:
-        return Drift(1, 1)
-    drifts = [found for operand in atom.operands if (found := drift(operand, v, known))]
-    if len(drifts) < len(atom.operands):
+        return Periodicity(1, 1)
+    operands = [found for operand in atom.operands if (found := periodicity(operand, v, known))]
+    if len(operands) < len(atom.operands):
         return None
     if isinstance(atom, Division):
-        period, change = drifts[0]
+        period, change = operands[0]
         repeats = atom.divisor // gcd(change, atom.divisor)
         quotient = change * repeats // atom.divisor
-        return Drift(period * repeats, quotient if isinstance(atom, FloorDiv) else 0)
-    if any(found.change for found in drifts):
+        return Periodicity(period * repeats, quotient if isinstance(atom, FloorDiv) else 0)
+    if any(found.change for found in operands):
         return None
-    return Drift(lcm(*[found.period for found in drifts]), 0)
+    return Periodicity(lcm(*[found.period for found in operands]), 0)
+
+
+def common_period(exprs: Iterable[Expr], v: Var) -> int | None:
+    """A step along `v` that changes none of the expressions, or None if there may be none."""
+    known: dict[Atom, Periodicity | None] = {}
+    period = 1
+    for e in exprs:
+        found = periodicity(e, v, known)
+        if found is None or found.change:
+            return None
+        period = lcm(period, found.period)
+    return period
 
 
 def steps_to_wrap(start: int, step: int, n: int) -> int:

@@ -79,7 +79,9 @@ def at_most_zero(gap: Expr, relation: str) -> Expr:
     """An expression that is at most zero exactly where `gap relation 0` holds."""
     if relation == "==":
         return gap if gap.lower >= 0 else maximum(gap, -gap)
-    return (gap if relation[0] == "<" else -gap) + (len(relation) == 1)
+    excess = gap if relation in ("<", "<=") else -gap
+    is_strict = relation in ("<", ">")
+    return excess + 1 if is_strict else excess  # for integers, x < 0 is x + 1 <= 0
 
 
 def _extremum(kind: type[Atom], pick: Callable[[int, int], int], a: Expr, b: Expr) -> Expr:

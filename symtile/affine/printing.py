@@ -2,14 +2,10 @@
 
 import re
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING
 
 from symtile.affine.expr import Atom, Division, Expr, FloorDiv, Kind, Product, Var, from_terms
 from symtile.affine.piecewise import Select
 from symtile.errors import LimitError
-
-if TYPE_CHECKING:
-    from symtile.affine.indexing_map import IndexingMap
 
 MAX_PRINTED_OPERATIONS = 100_000
 
@@ -32,18 +28,6 @@ def format_expr(e: Expr, names: Mapping[Var, str] | None = None) -> str:
     return Printer(names or {}).listed([e])
 
 
-def format_map(m: "IndexingMap") -> str:
-    if m.is_known_empty:
-        return "KNOWN EMPTY"
-    listed = Printer(m.variable_names).listed
-    text = f"({listed(m.dims)})"
-    text += f"[{listed(m.ranges)}]" if m.ranges else ""
-    text += f"{{{listed(m.runtime)}}}" if m.runtime else ""
-    text += f" -> ({listed(m.results)})"
-    domain = ", ".join(f"{listed([e])} in {interval}" for e, interval in m.domain)
-    return f"{text}, domain: {domain}" if domain else text
-
-
 def require_printable(e: Expr) -> None:
     """Shared subexpressions are written out each time, so a small map may have a huge text."""
     if e.cost > MAX_PRINTED_OPERATIONS:
@@ -54,11 +38,13 @@ def require_printable(e: Expr) -> None:
 
 
 class Printer:
+    """Writes XLA's syntax. A subclass writes another by overriding `atom`, `word` or `times`."""
+
     times = " * "
 
     def __init__(self, names: Mapping[Var, str]) -> None:
         # By kind and number, so that a variable keeps its name when its bounds are narrowed.
-        self.names = {v.key[0]: name for v, name in names.items()}
+        self.names = {v.place: name for v, name in names.items()}
 
     def listed(self, exprs: Sequence[Expr]) -> str:
         for e in exprs:
@@ -95,7 +81,7 @@ class Printer:
     def atom(self, atom: Atom) -> str:
         match atom:
             case Var():
-                return self.names.get(atom.key[0]) or default_name(atom)
+                return self.names.get(atom.place) or default_name(atom)
             case FloorDiv(dividend=x, divisor=n) if x.constant == n - 1 and _is_size(x):
                 return f"{self.operand(x - x.constant)} ceildiv {n}"
             case Division():

@@ -4,9 +4,10 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
-from symtile.affine.expr import Atom, Expr, Interval, Var, weighted_sum
+from symtile.affine.expr import Atom, Expr, Interval, Var, substitution, weighted_sum
 from symtile.affine.printing import format_expr
 from symtile.affine.rules import RULES
+from symtile.caches import BoundedDict, on_clear
 
 _REMEMBERED = 1 << 14
 
@@ -33,7 +34,7 @@ class Simplifier:
     ) -> None:
         self.trace = trace
         self._names = names
-        self._known: dict[Expr, Expr] = {}
+        self.known = BoundedDict[Expr, Expr](_REMEMBERED)
 
     def __call__(self, e: Expr) -> Expr:
         """An expression that equals `e` within the bounds of its variables."""
@@ -43,7 +44,7 @@ class Simplifier:
                     break
             else:
                 return e
-        known, path = self._known, []
+        known, path = self.known, []
         while (result := known.get(e)) is None:
             path.append(e)
             step = self._step_atom(e) if isinstance(e, Atom) else self._step_sum(e)
@@ -51,29 +52,13 @@ class Simplifier:
                 result = e
                 break
             e = step
-        if len(known) > _REMEMBERED:
-            known.clear()
         for visited in path:
-            known[visited] = result
+            known.store(visited, result)
         return result
 
     def substitution(self, replacements: Mapping[Any, Expr]) -> Callable[[Expr], Expr]:
         """A function that replaces variables and simplifies, in one pass."""
-        done = {v: self(e) for v, e in replacements.items()}
-
-        def apply(e: Expr) -> Expr:
-            for atom, _ in e.terms:
-                if atom not in done:
-                    done[atom] = self(atom.rebuild(*map(apply, atom.operands)))
-            if isinstance(e, Atom):
-                return done[e]
-            return self(weighted_sum([(done[atom], k) for atom, k in e.terms], e.constant))
-
-        return apply
-
-    def cache_clear(self) -> None:
-        """Forgets the results so far."""
-        self._known.clear()
+        return substitution({v: self(e) for v, e in replacements.items()}, self)
 
     def record(self, rule: str, before: Traced, after: Traced) -> None:
         if self.trace is not None:
@@ -92,7 +77,7 @@ class Simplifier:
 
     def _step_sum(self, e: Expr) -> Expr | None:
         for atom, _ in e.terms:
-            if self._known.get(atom) is not atom and self(atom) is not atom:
+            if self.known.get(atom) is not atom and self(atom) is not atom:
                 return weighted_sum([(self(atom), k) for atom, k in e.terms], e.constant)
         return self._rewrite(e, Expr) if e.cost and len(e.terms) > 1 else None
 
@@ -105,3 +90,4 @@ class Simplifier:
 
 
 simplify = Simplifier()
+on_clear(simplify.known.clear)

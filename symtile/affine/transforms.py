@@ -1,24 +1,16 @@
 """Maps made from other maps: simplified, composed, or with fewer variables."""
 
-from __future__ import annotations
-
-from collections.abc import Iterable, Sequence
-from typing import TYPE_CHECKING
+from collections.abc import Sequence
 
 from symtile.affine.domain import NEVER, Bound, assume, congruence, simplify_domain
-from symtile.affine.expr import Expr, Kind, Var, substitution
-from symtile.affine.grid import linked_groups
+from symtile.affine.expr import Expr, Kind, Var, renumbered, substitution
+from symtile.affine.groups import independent_parts
+from symtile.affine.indexing_map import IndexingMap
 from symtile.affine.simplifier import Simplifier, simplify
-from symtile.affine.solve import find_point
-from symtile.errors import ArgumentError, UndecidedError
-
-if TYPE_CHECKING:
-    from symtile.affine.indexing_map import IndexingMap
-
-
-def renumbered(variables: Iterable[Var], kind: Kind, start: int = 0) -> dict[Var, Var]:
-    """For each variable, the next one of `kind`, with the same bounds."""
-    return {v: Var(kind, i, v.lower, v.upper) for i, v in enumerate(variables, start)}
+from symtile.affine.solver.effort import Attempt
+from symtile.affine.solver.points import find_point
+from symtile.errors import ArgumentError
+from symtile.integers import ceil_div
 
 
 def simplified(m: IndexingMap, rewrite: Simplifier) -> IndexingMap:
@@ -35,11 +27,11 @@ def simplified(m: IndexingMap, rewrite: Simplifier) -> IndexingMap:
     results = [rewrite(e) for e in m.results]
     if constraints:
         results = [assume(e, constraints, rewrite) for e in results]
-    return m.replace(results=_undisguised(results, m.dims), constraints=constraints)
+    return m.replace(results=_keep_identity(results, m.dims), constraints=constraints)
 
 
-def _undisguised(results: list[Expr], dims: Sequence[Var]) -> Sequence[Expr]:
-    """An axis of size 1 folds to a constant, which must not disguise the identity."""
+def _keep_identity(results: list[Expr], dims: Sequence[Var]) -> Sequence[Expr]:
+    """`dims`, if the results are those but for axes of size 1 that were folded to constants."""
     for e, d in zip(results, dims, strict=False):
         if e is not d and (d.lower != d.upper or e != d.lower):
             return results
@@ -72,7 +64,7 @@ def composed(first: IndexingMap, second: IndexingMap) -> IndexingMap:
     constraints += [Bound(apply(e), interval) for e, interval in second.constraints]
     m = type(first)(
         first.dims,
-        _undisguised(list(map(apply, second.results)), first.dims),
+        _keep_identity(list(map(apply, second.results)), first.dims),
         ranges=ranges,
         runtime=runtime,
         constraints=[NEVER] if is_empty else constraints,
@@ -88,7 +80,7 @@ def without_unused(m: IndexingMap, *, dims: bool) -> IndexingMap:
         *[e.variables for e in m.results]
     )
     constraints: list[Bound] = []
-    for variables, bounds in linked_groups([(b.expr.variables, b) for b in m.constraints]):
+    for variables, _, bounds in independent_parts((), m.constraints):
         if variables & needed or not _is_surely_met(bounds):
             constraints += bounds
     m = m.replace(constraints=constraints)
@@ -110,10 +102,9 @@ def without_unused(m: IndexingMap, *, dims: bool) -> IndexingMap:
 
 
 def _is_surely_met(constraints: Sequence[Bound]) -> bool:
-    try:
+    with Attempt():
         return find_point(constraints) is not None
-    except UndecidedError:
-        return False
+    return False
 
 
 def rescaled(m: IndexingMap) -> IndexingMap:
@@ -121,7 +112,7 @@ def rescaled(m: IndexingMap) -> IndexingMap:
     for bound in () if m.is_known_empty else m.constraints:
         if (found := congruence(*bound)) and found[0] in m.ranges:
             s, n, residue = found
-            scaled = s.within(-((residue - s.lower) // n), (s.upper - residue) // n)
+            scaled = s.within(ceil_div(s.lower - residue, n), (s.upper - residue) // n)
             ranges = [scaled if v is s else v for v in m.ranges]
             return rescaled(m.substitute({s: scaled * n + residue}, ranges=ranges))
     return m

@@ -1,6 +1,5 @@
 """The box that each tile reads, for one tile or for arrays of tile indices at once."""
 
-import functools
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
@@ -9,22 +8,24 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 
 from symtile.affine import (
+    Bound,
     IndexingMap,
-    Kind,
-    connected,
     count_points,
     dims_of,
     domain_mask,
+    independent_parts,
     safe_dtype,
 )
 from symtile.analysis.canonical import as_ranges, renumbered
 from symtile.analysis.nodes import Access, RuntimeSource
 from symtile.arguments import Shape
+from symtile.caches import bounded_cache
 from symtile.dtypes import Array
 from symtile.graph.inline import Value
+from symtile.integers import ceil_div
 from symtile.tiling import SymbolicTile, Tile, judge
 
-_FEW_POINTS = 1 << 13
+_FEW_POINTS = 1 << 13  # in each of many tiles
 _POINTS_AT_ONCE = 1 << 18
 
 PerTile: TypeAlias = Any  # an integer, or an array of them that broadcasts over the tiles
@@ -49,7 +50,7 @@ class Progression(NamedTuple):
         stride = abs(stride)
         if np.min(lowest) >= 0 and np.max(lowest + (size - 1) * stride) < extent:
             return Progression(lowest, size, stride)
-        first = np.maximum(-(lowest // stride), 0)
+        first = np.maximum(ceil_div(-lowest, stride), 0)
         end = np.minimum((extent - 1 - lowest) // stride + 1, size)
         return Progression(lowest + first * stride, _shared(np.maximum(end - first, 0)), stride)
 
@@ -82,7 +83,7 @@ class Boxes(NamedTuple):
     def split(self, axis: int, count: int) -> Iterator["Boxes"]:
         """The boxes in about `count` slabs along `axis`."""
         offset, size, stride = self.axes[axis]
-        step = -(-self.longest[axis] // count)
+        step = ceil_div(self.longest[axis], count)
         for start in range(0, self.longest[axis], step):
             slab = Progression(offset + start * stride, np.clip(size - start, 0, step), stride)
             yield Boxes(self.present, [*self.axes[:axis], slab, *self.axes[axis + 1 :]])
@@ -125,7 +126,7 @@ class BoxEvaluator:
         present: PerTile = True
         axes: dict[int, Progression] = {}
         for positions, numbers, m in _parts(access.map, access.extents, is_fixed):
-            part = _part(m, access.extents, self.sizes)
+            part = _tiled_part(m, access.extents, self.sizes)
             boxes = part.boxes(index, [runtime[number] for number in numbers])
             present = present & boxes.present
             axes.update(zip(positions, boxes.axes, strict=True))
@@ -150,50 +151,48 @@ class BoxEvaluator:
         return found[source]
 
 
-class _Split(NamedTuple):
+class _MapPart(NamedTuple):
     """Some results of a map, as a map of their own with some of its runtime variables."""
 
-    positions: list[int]
+    positions: tuple[int, ...]
     runtime: list[int]
     map: IndexingMap
 
 
-@functools.lru_cache(maxsize=4096)
-def _parts(m: IndexingMap, extents: Shape, is_fixed: tuple[bool, ...]) -> list[_Split]:
+@bounded_cache(4096)
+def _parts(m: IndexingMap, extents: Shape, is_fixed: tuple[bool, ...]) -> list[_MapPart]:
     """Parts that share no variable. Their boxes cost the sum of their grids, not the product."""
     m = as_ranges(m, [v for v, fixed in zip(m.runtime, is_fixed, strict=True) if not fixed])
-    full, count = dims_of(extents), len(m.results)
-    narrowed = [d for d in m.dims if d is not full[d.index]]
-    exprs = [*m.results, *(bound.expr for bound in m.constraints), *narrowed]
-    links = [[v for v in e.variables if v.kind is not Kind.RUNTIME] for e in exprs]
+    full = dims_of(extents)
+    narrowed = [Bound(d, d.bounds) for d in m.dims if d is not full[d.index]]
     parts = []
-    for members in connected(range(len(exprs)), links.__getitem__):
-        own = {v for n in members for v in links[n]}
-        positions = [n for n in members if n < count]
+    for own, positions, bounds in independent_parts(
+        m.results, [*m.constraints, *narrowed], m.runtime
+    ):
         part, runtime = renumbered(
             m.replace(
                 dims=[d if d in own else full[d.index] for d in m.dims],
                 results=[m.results[n] for n in positions],
-                constraints=[bound for n, bound in enumerate(m.constraints, count) if n in members],
+                constraints=[bound for bound in m.constraints if bound in bounds],
             )
         )
-        parts.append(_Split(positions, runtime, part))
+        parts.append(_MapPart(positions, runtime, part))
     return parts
 
 
-@functools.lru_cache(maxsize=4096)
-def _part(m: IndexingMap, extents: Shape, sizes: Shape) -> "_Part":
+@bounded_cache(4096)
+def _tiled_part(m: IndexingMap, extents: Shape, sizes: Shape) -> "_TiledPart":
     tile = SymbolicTile.from_indexing_map(m, extents)
     used = m.used_variables
     axes = [d.index for d in m.dims if d in used or d.extent < extents[d.index]]
     if not tile.check(sizes):
-        return _Part(tile, sizes, axes, None, None)
+        return _TiledPart(tile, sizes, axes, None, None)
     first = tile.at(sizes, [0] * len(sizes), [v.lower for v in m.runtime])
-    return _Part(tile, sizes, axes, tile.grid_map(sizes), first)
+    return _TiledPart(tile, sizes, axes, tile.grid_map(sizes), first)
 
 
 @dataclass
-class _Part:
+class _TiledPart:
     """A map under given sizes. If they are valid, all boxes are `first`, moved to `offsets`."""
 
     tile: SymbolicTile
@@ -267,4 +266,4 @@ class _Part:
         return np.stack(columns, axis=1)
 
 
-_cover = functools.lru_cache(maxsize=1 << 16)(SymbolicTile.cover)
+_cover = bounded_cache(1 << 16)(SymbolicTile.cover)

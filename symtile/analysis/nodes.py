@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from symtile.affine import IndexingMap, Kind, Var
 from symtile.analysis.local_maps import LocalMaps
+from symtile.analysis.offsets import one_element_per_tile
 from symtile.arguments import Shape
 from symtile.graph.inline import Value
 from symtile.tiling import Constraint, SymbolicTile
@@ -43,9 +44,7 @@ class Access:
     @cached_property
     def one_element(self) -> Constraint:
         """The sizes at which each tile reads a single element."""
-        # The points (x, x) make a box only when there is one x.
-        twice = self.map.replace(results=self.map.results * 2)
-        return SymbolicTile.from_indexing_map(twice, self.extents).constraints
+        return one_element_per_tile(self.map, self.extents)
 
     @cached_property
     def chain(self) -> list["Access"]:

@@ -3,20 +3,20 @@
 from collections.abc import Iterable, Sequence
 from enum import Enum
 
-from symtile.affine import Budget
+from symtile.affine import Attempt, Effort
 from symtile.arguments import Shape
-from symtile.errors import UndecidedError
 from symtile.render.markup import Markup, joined, svg, tag
 from symtile.text import point_text
 from symtile.tuning import Limits
 
 _COLUMNS, _ROWS = 40, 20
 _CELL = 20
-_DIGIT = 6.2  # the width of one
-_SECONDS = 1.5
+_DIGIT = 6.2  # the width of a digit in a label
+_STEPS = 1_500_000
+_STEPS_PER_CLAUSE = 3
 
 
-class _State(Enum):
+class _SizeState(Enum):
     VALID = "valid"
     MAP = "invalid for a map"
     RULE = "against the target or a requirement"
@@ -26,18 +26,18 @@ class _State(Enum):
 
 def sizes_figure(limits: Limits, chosen: Shape, favoured: Sequence[Shape]) -> Markup:
     """The sizes around `chosen`. Of a long axis, it shows those in `favoured` among others."""
-    return _Figure(limits, chosen, favoured).html()
+    return _SizesFigure(limits, chosen, favoured).html()
 
 
-class _Figure:
+class _SizesFigure:
     def __init__(self, limits: Limits, chosen: Shape, favoured: Sequence[Shape]) -> None:
         self._limits = limits
         self._extents = limits.constraint.extents
         self._chosen = tuple(map(min, chosen, self._extents))
         self._favoured = favoured
         self._of_maps = set(limits.analysis.constraints.clauses)
-        self._budget = Budget(_SECONDS)
-        self._seen: set[_State] = set()
+        self._effort = Effort(_STEPS)
+        self._seen: set[_SizeState] = set()
         self._is_sampled = False
 
     def html(self) -> Markup:
@@ -47,11 +47,14 @@ class _Figure:
         pair = sorted(sorted(axes, key=self._interest)[-2:])
         panels = [self._panel(pair[-1], pair[0] if pair[1:] else None)]
         panels += [self._panel(axis, None) for axis in axes if axis not in pair]
-        states = [state for state in _State if state in self._seen]
+        states = [state for state in _SizeState if state in self._seen]
         legend = [tag("span", tag("i", class_=s.name.lower()), s.value) for s in states]
         legend.append(tag("span", tag("i", class_="chosen"), point_text(self._chosen)))
-        notes = [f"The other sizes stay as in {point_text(self._chosen)}."] * (len(axes) > 2)
-        notes += ["Long axes are sampled."] * self._is_sampled
+        notes = []
+        if len(axes) > 2:
+            notes.append(f"The other sizes stay as in {point_text(self._chosen)}.")
+        if self._is_sampled:
+            notes.append("Long axes are sampled.")
         return joined(
             tag("p", legend, class_="legend"),
             [tag("div", panel, class_="scroll") for panel in panels],
@@ -85,7 +88,7 @@ class _Figure:
         rows = [0] if down is None else self._samples(down, _ROWS)
         left = 34 + _DIGIT * len(str(max(self._extents)))
         is_slanted = columns[-1] > 99
-        top = 20 + is_slanted * _DIGIT * 0.8 * len(str(columns[-1]))
+        top = 20 + (_DIGIT * 0.8 * len(str(columns[-1])) if is_slanted else 0.0)
         right = left + _CELL * len(columns)
         parts = [tag("text", f"t{across}", x=right + 8, y=top + 14, class_="name")]
         for number, size in enumerate(columns):
@@ -107,25 +110,24 @@ class _Figure:
         sizes = tuple(changes.get(axis, size) for axis, size in enumerate(self._chosen))
         state = self._state(sizes)
         self._seen.add(state)
-        classes = state.name.lower() + " chosen" * (sizes == self._chosen)
+        classes = state.name.lower() + (" chosen" if sizes == self._chosen else "")
         title = tag("title", f"{point_text(sizes)}: {state.value}")
         side = _CELL - 2
         return tag(
             "rect", title, x=f"{x:.0f}", y=f"{y:.0f}", width=side, height=side, class_=classes
         )
 
-    def _state(self, sizes: Shape) -> _State:
+    def _state(self, sizes: Shape) -> _SizeState:
         constraint = self._limits.constraint
-        try:
-            self._budget.check()
+        with Attempt(), self._effort:
+            self._effort.spend(_STEPS_PER_CLAUSE * len(constraint.clauses))
             clause = constraint.failure(constraint.bind(sizes))
-        except UndecidedError:
-            return _State.UNKNOWN
-        if clause is None:
-            return _State.VALID
-        if clause in self._of_maps:
-            return _State.MAP
-        return _State.MEMORY if clause is self._limits.memory_clause else _State.RULE
+            if clause is None:
+                return _SizeState.VALID
+            if clause in self._of_maps:
+                return _SizeState.MAP
+            return _SizeState.MEMORY if clause is self._limits.memory_clause else _SizeState.RULE
+        return _SizeState.UNKNOWN
 
 
 def _spread(values: Sequence[int], count: int) -> Sequence[int]:

@@ -1,7 +1,9 @@
 """Symbolic tiles, constraints on tile sizes, and verdicts."""
 
+from symtile.affine import check_time, time_limit, timed
+from symtile.affine.solver import deadline
 from symtile.tiling import require
-from symtile.tiling.box import Tile, as_cell
+from symtile.tiling.clause import Clause, MapEvidence
 from symtile.tiling.conditions import (
     ALWAYS,
     LARGEST_SIZE,
@@ -15,15 +17,15 @@ from symtile.tiling.conditions import (
     any_of,
     divides,
     equals,
+    size_variable,
     within,
 )
-from symtile.tiling.constraint import Clause, Constraint, size_variable
-from symtile.tiling.cover import narrowed, smallest_operand
-from symtile.tiling.deadline import check_time, time_limit, timed
-from symtile.tiling.group import Group, unmasked
+from symtile.tiling.constraint import Constraint, without_spares
+from symtile.tiling.domains import narrowed, smallest_operand, unmasked
 from symtile.tiling.require import Requirement, as_constraint
-from symtile.tiling.search import undecided
+from symtile.tiling.search import Branch, branch_and_bound
 from symtile.tiling.symbolic_tile import SymbolicTile
+from symtile.tiling.tile import Tile, as_cell
 from symtile.tiling.verdict import Verdict, judge
 from symtile.tiling.witness import Cover, Witness
 
@@ -33,11 +35,12 @@ __all__ = [
     "NEVER",
     "AllOf",
     "Box",
+    "Branch",
     "Clause",
     "Condition",
     "Constraint",
     "Cover",
-    "Group",
+    "MapEvidence",
     "Requirement",
     "Rewriter",
     "SymbolicTile",
@@ -49,7 +52,9 @@ __all__ = [
     "any_of",
     "as_cell",
     "as_constraint",
+    "branch_and_bound",
     "check_time",
+    "deadline",
     "divides",
     "equals",
     "judge",
@@ -59,7 +64,7 @@ __all__ = [
     "smallest_operand",
     "time_limit",
     "timed",
-    "undecided",
     "unmasked",
     "within",
+    "without_spares",
 ]

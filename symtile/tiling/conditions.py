@@ -10,17 +10,23 @@ from abc import ABC, abstractmethod
 from bisect import bisect_left
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from functools import lru_cache
 from math import gcd, isqrt
 from typing import Any, ClassVar, TypeAlias
 
-from symtile.affine import Bound, Expr, ExprLike, Interval, Var, as_expr, peel, simplify
+from symtile.affine import Bound, Expr, ExprLike, Interval, Kind, Var, as_expr, peel, simplify
+from symtile.caches import bounded_cache
+from symtile.integers import ceil_div
 
 # No size is larger, so this stands for "any power of two" and for an axis of unknown extent.
 LARGEST_SIZE = 1 << 128
 
 Box: TypeAlias = dict[Any, Interval]
 Rewriter: TypeAlias = Callable[[Expr], Expr]
+
+
+def size_variable(axis: int, extent: int = LARGEST_SIZE) -> Var:
+    """The tile size `t<axis>`. Without an extent, it takes that of the constraint it joins."""
+    return Var(Kind.SIZE, axis, 1, max(1, extent))
 
 
 class Condition(ABC):
@@ -91,7 +97,7 @@ class Within(Condition):
     def to_sympy(self) -> Any:
         import sympy
 
-        e, (lower, upper) = _to_sympy(self.expr), self.interval
+        e, (lower, upper) = self.expr.to_sympy(), self.interval
         if lower == upper:
             return sympy.Eq(e, lower)
         is_open = (lower <= self.expr.lower, upper >= self.expr.upper)
@@ -138,7 +144,7 @@ class Divides(Condition):
     def to_sympy(self) -> Any:
         import sympy
 
-        divisor, multiple = _to_sympy(self.divisor), _to_sympy(self.multiple)
+        divisor, multiple = self.divisor.to_sympy(), self.multiple.to_sympy()
         return sympy.Eq(divisor * sympy.floor(multiple / divisor), multiple)
 
     def __str__(self) -> str:
@@ -236,7 +242,7 @@ def divides(divisor: ExprLike, multiple: ExprLike) -> Condition:
     if a == 1 or a == b or b == 0:
         return ALWAYS
     if not a.terms:
-        first, last = -(-b.lower // a.constant), b.upper // a.constant
+        first, last = ceil_div(b.lower, a.constant), b.upper // a.constant
         if first >= last:
             return equals(b, first * a.constant)
     elif not b.terms:
@@ -295,11 +301,11 @@ def has_divisor(n: int, interval: Interval) -> bool:
     return at < len(candidates) and candidates[at] <= interval.upper
 
 
-@lru_cache(maxsize=1024)
+@bounded_cache(1024)
 def _divisors(n: int) -> list[int]:
     """The divisors of `n`, in order. Importing sympy pays only for a large odd part."""
-    twos = (n & -n).bit_length()
-    odd = n >> twos - 1
+    twos = (n & -n).bit_length() - 1  # `n & -n` is the lowest bit that is set
+    odd = n >> twos
     if odd < 1 << 32:
         small = [d for d in range(1, isqrt(odd) + 1, 2) if odd % d == 0]
         found = {*small, *[odd // d for d in small]}
@@ -307,10 +313,4 @@ def _divisors(n: int) -> list[int]:
         import sympy
 
         found = set(map(operator.index, sympy.divisors(odd)))
-    return sorted(d << shift for d in found for shift in range(twos))
-
-
-def _to_sympy(e: Expr) -> Any:
-    from symtile.affine.sympy_bridge import expr_to_sympy
-
-    return expr_to_sympy(e)
+    return sorted(d << shift for d in found for shift in range(twos + 1))

@@ -2,16 +2,26 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import suppress
-from dataclasses import dataclass, field, replace
+import math
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import replace
 from functools import cached_property
 from itertools import zip_longest
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from symtile.affine import Budget, Interval, Kind, Var, connected, minimum, substitution
+from symtile.affine import (
+    Attempt,
+    Effort,
+    Interval,
+    Var,
+    connected,
+    minimum,
+    substitution,
+    timed,
+)
 from symtile.arguments import Ints, Shape, as_ints, as_shape
 from symtile.errors import ArgumentTypeError, UndecidedError
+from symtile.tiling.clause import Clause, parse_clause
 from symtile.tiling.conditions import (
     ALWAYS,
     LARGEST_SIZE,
@@ -20,9 +30,9 @@ from symtile.tiling.conditions import (
     all_of,
     any_of,
     equals,
+    size_variable,
 )
-from symtile.tiling.deadline import timed
-from symtile.tiling.essential import essential
+from symtile.tiling.redundancy import without_redundancy
 from symtile.tiling.search import (
     closest,
     feasible_values,
@@ -30,35 +40,7 @@ from symtile.tiling.search import (
     whole_box,
 )
 
-if TYPE_CHECKING:
-    from symtile.tiling.group import Group
-
-_NEAREST_SECONDS = 0.7
-
-
-def size_variable(axis: int, extent: int = LARGEST_SIZE) -> Var:
-    """The tile size `t<axis>`. Without an extent, it takes that of the constraint it joins."""
-    return Var(Kind.SIZE, axis, 1, max(1, extent))
-
-
-@dataclass(frozen=True)
-class Clause:
-    """One condition on the sizes, and where it comes from. Only the condition counts in `==`."""
-
-    condition: Condition
-    why: str = field(default="", compare=False)  # the rule behind it, in words
-    origin: str = field(default="", compare=False)  # an instruction, a target or the user
-    group: Group | None = field(default=None, compare=False, repr=False)
-    results: frozenset[int] = field(default=frozenset(), compare=False, repr=False)
-    fix: str = field(default="", compare=False, repr=False)  # for when no sizes meet it
-
-    @property
-    def source(self) -> str:
-        """The results of the map that give rise to this clause, as text."""
-        return self.group.quote(self.results) if self.group else ""
-
-    def __str__(self) -> str:
-        return str(self.condition)
+_NEAREST_STEPS = 700_000
 
 
 class Constraint:
@@ -107,7 +89,7 @@ class Constraint:
         return None
 
     def holds(self, sizes: Ints) -> bool:
-        """Whether `sizes` are allowed. Raises `UndecidedError` if the budget runs out."""
+        """Whether `sizes` are allowed. Raises `UndecidedError` if the effort runs out."""
         return self.failure(self.bind(sizes)) is None
 
     @cached_property
@@ -117,17 +99,19 @@ class Constraint:
 
     @cached_property
     def is_satisfiable(self) -> bool:
-        return all(map(_is_satisfiable, self.parts))
+        return all(_is_satisfiable(part, Effort()) for part in self.parts)
 
-    def conflict(self) -> list[Clause]:
+    def conflict(self, effort: Effort | None = None) -> list[Clause]:
         """Clauses that cannot hold together, none of them spare. Empty if the sizes can be met."""
+        whole = effort or Effort(math.inf)
+
+        def is_satisfiable(clauses: list[Clause]) -> bool:
+            whole.check()
+            return _is_satisfiable(clauses, whole)
+
         for part in timed(self.parts):
-            if not _is_satisfiable(part):
-                needed = part
-                for clause in timed(part):
-                    others = [c for c in needed if c is not clause]
-                    needed = needed if _is_satisfiable(others) else others
-                return needed
+            if not is_satisfiable(part):
+                return without_spares(part, is_satisfiable)
         return []
 
     def __iter__(self) -> Iterator[Shape]:
@@ -188,19 +172,19 @@ class Constraint:
 
     def _operand(self, other: Constraint | str) -> Constraint:
         """`other`, parsed if it is the text of a requirement."""
-        from symtile.tiling.require import parse
-
         if not isinstance(other, str):
             return other
-        return parse(other) if LARGEST_SIZE in self.extents else parse(other, len(self.extents))
+        if LARGEST_SIZE in self.extents:
+            return Constraint(*parse_clause(other))
+        return Constraint(*parse_clause(other, len(self.extents)))
 
     @cached_property
     def essential(self) -> list[Clause]:
-        """The clauses for people to read: without those, or the options, that others make moot."""
+        """The clauses for people to read: without those, or the options, that others imply."""
         return [
             replace(clause, condition=condition)
             for part in self.parts
-            for clause, condition in zip(part, essential(_conditions(part)), strict=True)
+            for clause, condition in zip(part, without_redundancy(_conditions(part)), strict=True)
             if condition != ALWAYS
         ]
 
@@ -213,6 +197,17 @@ class Constraint:
 
     def __repr__(self) -> str:
         return f"<Constraint: {self}>"
+
+
+def without_spares(
+    conflict: Sequence[Clause], is_satisfiable: Callable[[list[Clause]], bool]
+) -> list[Clause]:
+    """Drops each clause of a conflict in turn, unless the others could then be met."""
+    needed = list(conflict)
+    for clause in timed(conflict):
+        others = [other for other in needed if other is not clause]
+        needed = needed if is_satisfiable(others) else others
+    return needed
 
 
 def _conditions(*parts: Iterable[Clause]) -> list[Condition]:
@@ -229,14 +224,14 @@ def _common_extents(a: Constraint, b: object) -> Shape:
     return tuple(min(pair) if LARGEST_SIZE in pair else max(pair) for pair in pairs)
 
 
-def _is_satisfiable(clauses: Sequence[Clause]) -> bool:
+def _is_satisfiable(clauses: Sequence[Clause], effort: Effort) -> bool:
     conditions = _conditions(clauses)
     box = whole_box(conditions)
     if not all(condition.is_closed for condition in conditions):
         lowest = {v: v.lower for v in box}
-        if _fallback(conditions, box, lowest) is not None:
+        if _fallback(conditions, box, lowest, effort) is not None:
             return True
-    return is_feasible(conditions, box, Budget())
+    return is_feasible(conditions, box, effort.share())
 
 
 def _closest(
@@ -247,19 +242,19 @@ def _closest(
         v: Interval(target[v] if direction > 0 else lower, target[v] if direction < 0 else upper)
         for v, (lower, upper) in whole_box(conditions).items()
     }
-    try:
-        return closest(conditions, box, target, Budget(_NEAREST_SECONDS))
-    except UndecidedError:
-        return _fallback(conditions, box, target)
+    effort = Effort(_NEAREST_STEPS)
+    with Attempt():
+        return closest(conditions, box, target, effort)
+    return _fallback(conditions, box, target, effort)
 
 
 def _fallback(
-    conditions: list[Condition], box: Box, target: dict[Var, int]
+    conditions: list[Condition], box: Box, target: dict[Var, int], effort: Effort
 ) -> dict[Var, int] | None:
     """A solution for when trying size after size is too slow: by formula, or at the box's ends."""
     at_an_end = [equals(v, lower) | equals(v, upper) for v, (lower, upper) in box.items()]
     for attempt in ([c.formula() for c in conditions], [*at_an_end, *conditions]):
-        with suppress(UndecidedError):
-            if (found := closest(attempt, box, target, Budget(_NEAREST_SECONDS))) is not None:
+        with Attempt():
+            if (found := closest(attempt, box, target, effort.share(_NEAREST_STEPS))) is not None:
                 return found
     return None

@@ -6,10 +6,11 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 
 from symtile.affine import (
-    Budget,
+    Effort,
     Expr,
     IndexingMap,
     Kind,
+    ReadSet,
     Var,
     connected,
     format_expr,
@@ -18,13 +19,12 @@ from symtile.affine import (
     substitution,
 )
 from symtile.arguments import Shape
-from symtile.tiling.box import tile_of
+from symtile.tiling.clause import Clause
+from symtile.tiling.closed_form.formulas import BoxSide
 from symtile.tiling.conditions import NEVER, Within, all_of, equals
-from symtile.tiling.constraint import Clause
-from symtile.tiling.cover import missing_element, smallest_box
-from symtile.tiling.formulas import Span
-from symtile.tiling.pattern import Pattern, pattern_of
-from symtile.tiling.per_size import Decided, decided_span
+from symtile.tiling.per_size.decide import Pattern, pattern_of
+from symtile.tiling.per_size.stand_ins import Decided, decided_side
+from symtile.tiling.tile import tile_of
 from symtile.tiling.witness import Read, Witness
 
 
@@ -52,7 +52,7 @@ class Group:
         why = "each tile must read the same pattern, and that must be a strided box"
         return [Clause(condition, why, "", self, frozenset(range(len(self.positions))))]
 
-    def spans(self) -> list[Span]:
+    def sides(self) -> list[BoxSide]:
         formulas = self.pattern.formulas
         if formulas and formulas.is_exact:
             conditions = [r.condition for r in formulas.requirements]
@@ -61,13 +61,11 @@ class Group:
                 for c in conditions
                 if isinstance(c, Within) and c.interval.size == 1
             }
+            if not fixed:
+                return formulas.sides
             apply = substitution(fixed)
-            return (
-                [Span(*[simplify(apply(e)) for e in s]) for s in formulas.spans]
-                if fixed
-                else formulas.spans
-            )
-        return [decided_span(self.pattern, i, j) for i, j in enumerate(self.positions)]
+            return [BoxSide(*[simplify(apply(e)) for e in side]) for side in formulas.sides]
+        return [decided_side(self.pattern, i, j) for i, j in enumerate(self.positions)]
 
     def quote(self, results: Iterable[int]) -> str:
         """Some of the results, as the map's author wrote them."""
@@ -76,11 +74,11 @@ class Group:
 
     def witness(self, given: Shape) -> Witness | None:
         """Points that show this group failing at the sizes `given`, or None if it passes."""
-        dims, budget = self.map.dims, Budget()
+        dims, effort = self.map.dims, Effort()
         sizes = tuple(min(size, d.extent) for size, d in zip(given, dims, strict=False))
         own = tuple(sizes[d.index] for d in self.pattern.dims)
         tiled = self.pattern.tile_sizes(own)
-        if point := self.pattern.find_drift(own, budget):
+        if point := self.pattern.pattern_failure(own, effort):
             within = {v: i % tiled[v] for v, i in point.items()}
             origin = {v: i - within[v] for v, i in point.items()}
             reads = tuple(map(self._read, ({}, within, origin, point)))
@@ -92,10 +90,9 @@ class Group:
             | {r: r.within(r.lower, r.lower) for r in self.map.runtime}
         )
         results = [simplify(e) for e in first_tile.results]
-        axes = smallest_box(results, (), budget) or []
-        missing = missing_element(
-            [results[j] for j in self.positions], [axes[j] for j in self.positions], budget
-        )
+        axes = ReadSet(results).hull(effort) or []
+        own_reads = ReadSet([results[j] for j in self.positions])
+        missing = own_reads.missing([axes[j] for j in self.positions], effort)
         if missing is None:
             return None
         first, last = self._read({}), self._read({v: size - 1 for v, size in tiled.items()})
@@ -111,18 +108,6 @@ class Group:
             for variables in (m.dims, m.ranges, m.runtime)
         )
         return Read(dims, ranges, runtime, m.evaluate(dims, ranges, runtime))
-
-
-def unmasked(m: IndexingMap, out_shape: Shape) -> IndexingMap:
-    """`m` on the whole of each axis. Nothing is empty, so that there is a first tile."""
-    whole = {
-        d: Var(Kind.DIM, i, 0, max(n, 1) - 1)
-        for i, (d, n) in enumerate(zip(m.dims, out_shape, strict=True))
-    }
-    for kind, variables in ((Kind.RANGE, m.ranges), (Kind.RUNTIME, m.runtime)):
-        whole |= {v: Var(kind, i, v.lower, max(v.bounds)) for i, v in enumerate(variables)}
-    m = m.replace(constraints=()) if m.constraints else m
-    return m if all(old is new for old, new in whole.items()) else m.rebind(whole)
 
 
 def groups_of(m: IndexingMap) -> list[Group]:

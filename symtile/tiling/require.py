@@ -10,49 +10,40 @@ t0 is a power of two
 t0 >= 4
 """
 
-import re
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import TypeAlias
 
-from symtile.affine import Var
-from symtile.arguments import Shape, as_int
-from symtile.errors import ArgumentError, ArgumentTypeError, LimitError, ParseError
-from symtile.tiling.conditions import LARGEST_SIZE, Condition, divides, equals, within
-from symtile.tiling.constraint import Clause, Constraint, size_variable
-
-MAX_AXIS = 255
+from symtile.arguments import Shape
+from symtile.errors import ArgumentError, ArgumentTypeError
+from symtile.tiling.clause import MAX_AXIS, Clause, parse_clause, required_clause
+from symtile.tiling.constraint import Constraint
 
 Requirement: TypeAlias = Constraint | str | Sequence[Constraint | str] | None
 
 
 def power_of_two(axis: int) -> Constraint:
     """The size on `axis` is 1, 2, 4, 8, ..."""
-    return _on(axis, "a power of two", lambda t: divides(t, LARGEST_SIZE))
+    return Constraint(*required_clause("AXIS is a power of two", axis))
 
 
 def multiple_of(axis: int, factor: int) -> Constraint:
-    factor = as_int(factor, "factor", minimum=1)
-    return _on(axis, f"a multiple of {factor}", lambda t: divides(factor, t))
+    return Constraint(*required_clause("N divides AXIS", axis, factor))
 
 
 def divisor_of(axis: int, multiple: int) -> Constraint:
-    multiple = as_int(multiple, "multiple", minimum=1)
-    return _on(axis, f"a divisor of {multiple}", lambda t: divides(t, multiple))
+    return Constraint(*required_clause("AXIS divides N", axis, multiple))
 
 
 def exactly(axis: int, size: int) -> Constraint:
-    size = as_int(size, "size", minimum=1)
-    return _on(axis, str(size), lambda t: equals(t, size))
+    return Constraint(*required_clause("AXIS == N", axis, size))
 
 
 def at_least(axis: int, size: int) -> Constraint:
-    size = as_int(size, "size")
-    return _on(axis, f"at least {size}", lambda t: within(t, lower=size))
+    return Constraint(*required_clause("AXIS >= N", axis, size))
 
 
 def at_most(axis: int, size: int) -> Constraint:
-    size = as_int(size, "size")
-    return _on(axis, f"at most {size}", lambda t: within(t, upper=size))
+    return Constraint(*required_clause("AXIS <= N", axis, size))
 
 
 def parse(rule: str, rank: int = MAX_AXIS + 1) -> Constraint:
@@ -61,19 +52,7 @@ def parse(rule: str, rank: int = MAX_AXIS + 1) -> Constraint:
     >>> print(parse("128 divides t1") & parse("t0 is a power of two") & parse("t0<=64"))
     128 divides t1 and t0 is a power of two and t0 <= 64
     """
-    for pattern, build in _SPELLINGS.items():
-        words = pattern.replace("AXIS", "t(?P<axis>[0-9]{1,3})").replace("N", "(?P<n>[0-9]{1,38})")
-        if match := re.fullmatch(words.replace(" ", r"\s*"), str(rule).strip()):
-            numbers = {name: int(digits) for name, digits in match.groupdict().items()}
-            axis = numbers.pop("axis")
-            if axis >= rank:
-                raise ArgumentError(f"{rule!r} names axis {axis}, but the output's rank is {rank}")
-            return build(axis, *numbers.values())
-    raise ParseError(
-        f"cannot read the requirement {rule!r:.60}",
-        fix="write one like '8 divides t0', 't0 divides 96', 't1 is a power of two', "
-        "'t0 == 4', 't0 >= 8' or 't0 <= 64'",
-    )
+    return Constraint(*parse_clause(rule, rank))
 
 
 def as_constraint(requirement: Requirement, extents: Shape) -> Constraint:
@@ -94,21 +73,3 @@ def as_constraint(requirement: Requirement, extents: Shape) -> Constraint:
             )
         clauses += one.on(extents).clauses
     return Constraint(extents, clauses)
-
-
-_SPELLINGS: dict[str, Callable[..., Constraint]] = {
-    "AXIS is a power of two": power_of_two,
-    "N divides AXIS": multiple_of,
-    "AXIS divides N": divisor_of,
-    "AXIS ==? N": exactly,
-    "AXIS >= N": at_least,
-    "AXIS <= N": at_most,
-}
-
-
-def _on(axis: int, wanted: str, condition: Callable[[Var], Condition]) -> Constraint:
-    axis = as_int(axis, "axis", minimum=0)
-    if axis > MAX_AXIS:
-        raise LimitError(f"axis {axis} is past the limit of {MAX_AXIS}")
-    clause = Clause(condition(size_variable(axis)), f"t{axis} must be {wanted}", "your requirement")
-    return Constraint([LARGEST_SIZE] * (axis + 1), [clause])

@@ -1,4 +1,4 @@
-"""Finds sizes that satisfy conditions, by bisecting boxes of sizes and pruning with intervals.
+"""Branch and bound on boxes of sizes: halve a box, and drop each half that intervals rule out.
 
 The work follows the number of answers and the logarithm of the extents, not the extents.
 """
@@ -6,40 +6,84 @@ The work follows the number of answers and the logarithm of the extents, not the
 from __future__ import annotations
 
 import heapq
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from itertools import count
+from typing import Any, NamedTuple
 
-from symtile.affine import Budget, Interval, Var
+from symtile.affine import Effort, Interval, Var
 from symtile.tiling.conditions import AllOf, Box, Condition, Within
+
+_STEPS_PER_BOX = 15
+_STEPS_PER_BOUND = 3  # of a size, or of an operation on sizes
+
+
+class Branch(NamedTuple):
+    """A box of sizes, and conditions on them. Once it is pruned, all of those are undecided."""
+
+    box: Box
+    conditions: Sequence[Condition]
+    is_pruned: bool = False
+
+    def pruned(self, effort: Effort) -> Branch | None:
+        """Without the conditions that hold all over the box, or None if one fails all over it."""
+        if self.is_pruned or not self.conditions:
+            return self
+        bounds = dict(self.box)  # the conditions add the bounds of their operations
+        remaining: list[Condition] = []
+        effort.check()
+        try:
+            with effort:
+                for condition in self.conditions:
+                    left = condition.given(bounds)
+                    if left is False:
+                        return None
+                    if left is not True:
+                        remaining += left.parts if type(left) is AllOf else [left]
+        finally:
+            effort.charge(_STEPS_PER_BOX + _STEPS_PER_BOUND * (len(bounds) + len(self.conditions)))
+        return Branch(self.box, remaining, True)
+
+    def halves(self, v: Var, middle: int | None = None) -> list[Branch]:
+        """The box, cut along `v` after `middle`. The default is a bound that must hold, if any."""
+        lower, upper = self.box[v]
+        if middle is None:
+            # Small sizes are the likely ones, so the first cuts are by magnitude.
+            middle = min((lower + upper) // 2, 16 * lower)
+            for condition in self.conditions:
+                if type(condition) is Within and condition.expr is v:
+                    least, most = condition.interval
+                    middle = least - 1 if lower < least else most
+        return [
+            Branch(self.box | {v: Interval(lower, middle)}, self.conditions),
+            Branch(self.box | {v: Interval(middle + 1, upper)}, self.conditions),
+        ]
+
+
+def branch_and_bound(
+    root: Branch,
+    split: Callable[[Branch], list[Branch] | None],
+    effort: Effort,
+    key: Callable[[Box], Any] | None = None,
+) -> Iterator[Branch]:
+    """The leaves under `root` that are not ruled out. `split` gives None for a leaf.
+
+    The box with the least `key` is taken first. Without a key, the search is depth first.
+    """
+    serials = count(1)
+    pending: list[tuple[Any, int, Branch]] = [(None, 0, root)]
+    while pending:
+        if (branch := heapq.heappop(pending)[-1].pruned(effort)) is None:
+            continue
+        if (children := split(branch)) is None:
+            yield branch
+            continue
+        for child in reversed(children):
+            heapq.heappush(pending, (key(child.box) if key else 0, -next(serials), child))
 
 
 def whole_box(conditions: Iterable[Condition]) -> Box:
     variables = {v for condition in conditions for v in condition.variables}
     return {v: v.bounds for v in sorted(variables, key=lambda v: v.index)}
-
-
-def undecided(conditions: Sequence[Condition], box: Box) -> list[Condition] | None:
-    """What `box` leaves open of the conditions, or None if it breaks one."""
-    scratch = dict(box)
-    remaining: list[Condition] = []
-    for condition in conditions:
-        left = condition.given(scratch)
-        if left is False:
-            return None
-        if left is not True:
-            remaining += left.parts if type(left) is AllOf else [left]
-    return remaining
-
-
-def _halves(box: Box, v: Var, conditions: Sequence[Condition]) -> tuple[Box, Box]:
-    """The box, cut in two along `v`: at a bound that must hold, if there is one."""
-    lower, upper = box[v]
-    # Small sizes are the likely ones, so the first cuts are by magnitude.
-    middle = min((lower + upper) // 2, 16 * lower)
-    for condition in conditions:
-        if type(condition) is Within and condition.expr is v:
-            least, most = condition.interval
-            middle = least - 1 if lower < least else most
-    return box | {v: Interval(lower, middle)}, box | {v: Interval(middle + 1, upper)}
 
 
 def _open_variables(conditions: Sequence[Condition], box: Box) -> list[Var]:
@@ -54,73 +98,57 @@ def _next_cut(conditions: Sequence[Condition], box: Box) -> Var:
     return min(fewest, key=lambda v: (box[v].upper < 4 * box[v].lower, box[v].size))
 
 
-def is_feasible(conditions: Sequence[Condition], box: Box, budget: Budget) -> bool:
+def is_feasible(conditions: Sequence[Condition], box: Box, effort: Effort) -> bool:
     """Whether some sizes in `box` satisfy all of `conditions`."""
-    return _solutions(conditions, box, budget) is not None
+    return _solved_part(Branch(box, conditions), effort) is not None
 
 
-def _solutions(conditions: Sequence[Condition], box: Box, budget: Budget) -> Box | None:
-    """A part of `box` in which all sizes satisfy `conditions`, or None if none do."""
-    pending = [(conditions, box)]
-    while pending:
-        budget.check()
-        conditions, box = pending.pop()
-        remaining = undecided(conditions, box)
-        if remaining == []:
-            return box
-        if remaining:
-            v = _next_cut(remaining, box)
-            pending += [(remaining, half) for half in reversed(_halves(box, v, remaining))]
-    return None
+def _solved_part(root: Branch, effort: Effort) -> Branch | None:
+    """A part of the box in which all sizes satisfy the conditions, or None if none do."""
+
+    def split(branch: Branch) -> list[Branch] | None:
+        box, conditions, _ = branch
+        return branch.halves(_next_cut(conditions, box)) if conditions else None
+
+    return next(branch_and_bound(root, split, effort), None)
 
 
 def feasible_values(conditions: Sequence[Condition], box: Box, v: Var) -> Iterator[int]:
     """The values of `v`, ascending, that some sizes in `box` complete to a solution."""
-    pending, budget = [(conditions, box)], Budget()
-    known: Box | None = None
-    while pending:
-        budget.check()
-        conditions, box = pending.pop()
-        remaining = undecided(conditions, box)
-        if remaining is None:
-            continue
-        still_open = _open_variables(remaining, box)
-        is_known = known is not None and (known[v] & box[v]).size > 0
-        if still_open != [v] and not is_known:
-            if (found := _solutions(remaining, box, budget)) is None:
-                continue
-            known = found
-        if v in still_open:
-            pending += [(remaining, half) for half in reversed(_halves(box, v, remaining))]
-        else:
-            yield from range(box[v].lower, box[v].upper + 1)
-            budget = Budget()
+    effort = Effort()
+    known = Interval(1, 0)  # values that were last seen to have a solution
+
+    def split(branch: Branch) -> list[Branch] | None:
+        nonlocal known
+        still_open = _open_variables(branch.conditions, branch.box)
+        if still_open != [v] and not (known & branch.box[v]).size:
+            if (solved := _solved_part(branch, effort)) is None:
+                return []
+            known = solved.box[v]
+        return branch.halves(v) if v in still_open else None
+
+    for leaf in branch_and_bound(Branch(box, conditions), split, effort):
+        yield from range(leaf.box[v].lower, leaf.box[v].upper + 1)
+        effort.spent = 0  # the limit is on the way from one value to the next
 
 
 def closest(
-    conditions: Sequence[Condition], box: Box, target: dict[Var, int], budget: Budget
+    conditions: Sequence[Condition], box: Box, target: dict[Var, int], effort: Effort
 ) -> dict[Var, int] | None:
     """The solution in `box` whose sizes differ least, in total, from `target`."""
 
-    def entry(
-        conditions: Sequence[Condition], box: Box
-    ) -> tuple[int, list[int], int, Box, Sequence[Condition]]:
-        point = [min(max(target[v], lower), upper) for v, (lower, upper) in box.items()]
-        distance = sum(abs(n - target[v]) for v, n in zip(box, point, strict=True))
-        return distance, point, id(box), box, conditions
+    def nearest_point(box: Box) -> dict[Var, int]:
+        return {v: min(max(target[v], lower), upper) for v, (lower, upper) in box.items()}
 
-    heap = [entry(conditions, box)]
-    while heap:
-        budget.check()
-        _, point, _, box, conditions = heapq.heappop(heap)
-        remaining = undecided(conditions, box)
-        if remaining is None:
-            continue
-        values = dict(zip(box, point, strict=True))
-        broken = next((c for c in remaining if not c.holds(dict(values))), None)
-        if broken is None:
-            return values
-        v = _next_cut([broken], box)
-        for half in _halves(box, v, remaining):
-            heapq.heappush(heap, entry(remaining, half))
-    return None
+    def distance(box: Box) -> tuple[int, list[int]]:
+        point = nearest_point(box)
+        return sum([abs(n - target[v]) for v, n in point.items()]), list(point.values())
+
+    def split(branch: Branch) -> list[Branch] | None:
+        values = nearest_point(branch.box)
+        with effort:
+            broken = next((c for c in branch.conditions if not c.holds(values)), None)
+        return None if broken is None else branch.halves(_next_cut([broken], branch.box))
+
+    leaf = next(branch_and_bound(Branch(box, conditions), split, effort, distance), None)
+    return None if leaf is None else nearest_point(leaf.box)

@@ -14,14 +14,27 @@ from collections.abc import Iterator, Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
-from symtile.affine import Budget, Expr, IndexingMap, Var, as_map, dims_of, simplify, substitution
+from symtile.affine import (
+    Attempt,
+    Effort,
+    Expr,
+    IndexingMap,
+    ReadSet,
+    Var,
+    as_map,
+    dims_of,
+    simplify,
+    substitution,
+)
 from symtile.arguments import Ints, Shape, as_ints, as_shape
-from symtile.errors import ArgumentError, UndecidedError
-from symtile.tiling.box import Tile, as_cell, tile_of
+from symtile.errors import ArgumentError
+from symtile.integers import ceil_div
+from symtile.text import labelled, point_text
+from symtile.tiling.closed_form.formulas import BoxSide
 from symtile.tiling.constraint import Constraint
-from symtile.tiling.cover import narrowed, smallest_box
-from symtile.tiling.formulas import Span
-from symtile.tiling.group import groups_of, unmasked
+from symtile.tiling.domains import narrowed, unmasked
+from symtile.tiling.group import groups_of
+from symtile.tiling.tile import Tile, as_cell, tile_of
 from symtile.tiling.verdict import Verdict, judge
 
 if TYPE_CHECKING:
@@ -85,27 +98,27 @@ class SymbolicTile:
         return self.constraints.is_satisfiable
 
     @cached_property
-    def _spans(self) -> list[Span]:
-        spans = {j: s for g in self._groups for j, s in zip(g.positions, g.spans(), strict=True)}
-        return [spans[j] for j in range(len(spans))]
+    def _sides(self) -> list[BoxSide]:
+        sides = {j: s for g in self._groups for j, s in zip(g.positions, g.sides(), strict=True)}
+        return [sides[j] for j in range(len(sides))]
 
     @cached_property
     def offset_map(self) -> IndexingMap:
         """From the sizes and runtime variables to the first tile's offsets."""
         origins = self._origins([0] * len(self.out_shape))
         return self._of_sizes(
-            [simplify(o + s.shift) for o, s in zip(origins, self._spans, strict=True)]
+            [simplify(o + s.shift) for o, s in zip(origins, self._sides, strict=True)]
         )
 
     @cached_property
     def size_map(self) -> IndexingMap:
         """From the sizes to those of the box."""
-        return self._of_sizes([span.size for span in self._spans])
+        return self._of_sizes([side.size for side in self._sides])
 
     @cached_property
     def stride_map(self) -> IndexingMap:
         """From the sizes to the box's strides."""
-        return self._of_sizes([span.stride for span in self._spans])
+        return self._of_sizes([side.stride for side in self._sides])
 
     @cached_property
     def tile_map(self) -> IndexingMap:
@@ -136,14 +149,16 @@ class SymbolicTile:
 
     def grid(self, sizes: Ints) -> Shape:
         """The number of tiles along each axis."""
-        return tuple(-(-n // t) for n, t in zip(self.out_shape, self._clamp(sizes), strict=True))
+        return tuple(
+            ceil_div(n, t) for n, t in zip(self.out_shape, self._clamp(sizes), strict=True)
+        )
 
     def _clamp(self, sizes: Ints) -> Shape:
         return tuple(self.constraints.bind(sizes).values())
 
     def _locate(self, sizes: Shape, index: Ints, runtime: Ints) -> tuple[Shape, Shape]:
         """A tile's corner in the output, and the runtime values, both checked."""
-        grid = tuple([-(-n // t) for n, t in zip(self.constraints.extents, sizes, strict=True)])
+        grid = tuple([ceil_div(n, t) for n, t in zip(self.constraints.extents, sizes, strict=True)])
         corner = tuple([k * t for k, t in zip(as_cell(index, grid), sizes, strict=True)])
         runtime = as_ints(runtime, "runtime", length=len(self.map.runtime))
         for r, value in zip(self._unmasked.runtime, runtime, strict=True):
@@ -166,9 +181,9 @@ class SymbolicTile:
         corner, runtime = self._locate(clamped, index, runtime)
         origin = m.evaluate(corner, [s.lower for s in m.ranges], runtime)
         return Tile(
-            tuple([o + s.shift.evaluate(values) for o, s in zip(origin, self._spans, strict=True)]),
-            tuple([span.size.evaluate(values) for span in self._spans]),
-            tuple([span.stride.evaluate(values) for span in self._spans]),
+            tuple([o + s.shift.evaluate(values) for o, s in zip(origin, self._sides, strict=True)]),
+            tuple([side.size.evaluate(values) for side in self._sides]),
+            tuple([side.stride.evaluate(values) for side in self._sides]),
         )
 
     def grid_map(self, sizes: Ints) -> IndexingMap:
@@ -183,7 +198,7 @@ class SymbolicTile:
         self.require(clamped)
         index = dims_of(self.grid(clamped))
         origins = self._origins([k * t for k, t in zip(index, clamped, strict=True)])
-        offsets = [o + s.shift.evaluate(values) for o, s in zip(origins, self._spans, strict=True)]
+        offsets = [o + s.shift.evaluate(values) for o, s in zip(origins, self._sides, strict=True)]
         return IndexingMap(index, offsets, runtime=self._unmasked.runtime).simplify()
 
     def _cell(self, sizes: Ints, index: Ints, runtime: Ints) -> tuple[Shape, IndexingMap]:
@@ -212,17 +227,16 @@ class SymbolicTile:
     def cover(self, sizes: Ints, index: Ints, runtime: Ints = ()) -> Tile | None:
         """The smallest box around what one tile reads, for any sizes; None if it reads nothing.
 
-        Its strides are positive. If the budget runs out, the box still covers, but may be larger.
+        Its strides are positive. If it is too hard to find, a larger box is given.
         """
         _, cell = self._cell(sizes, index, runtime)
         cell = cell.simplify() if cell.constraints else cell
         if cell.is_known_empty:
             return None
         results = list(map(simplify, cell.results))
-        try:
-            axes = smallest_box(results, cell.constraints, Budget())
-        except UndecidedError:
-            axes = [range(e.lower, e.upper + 1) for e in results]
+        axes: list[range] | None = [range(e.lower, e.upper + 1) for e in results]
+        with Attempt():
+            axes = ReadSet(results, cell.constraints).hull(Effort())
         return None if axes is None else tile_of(axes)
 
     def picture(self, sizes: Ints, index: Ints, runtime: Ints = ()) -> Picture:
@@ -237,10 +251,9 @@ class SymbolicTile:
         return type(self), (self.map, self.out_shape)
 
     def __str__(self) -> str:
-        maps = {"offsets:": self.offset_map, "sizes:": self.size_map, "strides:": self.stride_map}
-        rows = {tag: f"({', '.join(map(str, m.results))})" for tag, m in maps.items()}
-        rows["constraints:"] = str(self.constraints)
-        return "\n".join(f"{tag:12} {text}" for tag, text in rows.items())
+        maps = {"offsets": self.offset_map, "sizes": self.size_map, "strides": self.stride_map}
+        rows = {label: point_text(m.results) for label, m in maps.items()}
+        return "\n".join(labelled(rows | {"constraints": str(self.constraints)}))
 
     def __repr__(self) -> str:
         return f"SymbolicTile.from_indexing_map({self.map!r}, {self.out_shape})"

@@ -2,16 +2,17 @@
 
 from __future__ import annotations
 
-from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING, Literal
 
+from symtile.affine import Attempt
 from symtile.arguments import Ints, Shape, as_ints
 from symtile.errors import TilingError, UndecidedError
-from symtile.text import point_text
+from symtile.text import labelled, point_text
+from symtile.tiling.clause import Clause
 from symtile.tiling.conditions import NEVER
-from symtile.tiling.constraint import Clause, Constraint
+from symtile.tiling.constraint import Constraint
 from symtile.tiling.witness import Cover, Witness
 
 if TYPE_CHECKING:
@@ -62,14 +63,14 @@ class Verdict:
     def witness(self) -> Witness | None:
         """Points that show the failure. None for a clause that is a rule and not a map's."""
         if self.clause and self.clause.group:
-            with suppress(UndecidedError):
+            with Attempt():
                 return self.clause.group.witness(self.sizes)
         return None
 
     @cached_property
     def cover(self) -> Cover | None:
         """The smallest box around what the witness's tile reads, and how much it over-reads."""
-        with suppress(UndecidedError):
+        with Attempt():
             return self.witness.cover() if self.witness else None
         return None
 
@@ -79,7 +80,7 @@ class Verdict:
         from symtile.render.picture import draw_witness
 
         caption = f"{self.summary}\ncause: {self.cause}\nfix: {self.fix}"
-        with suppress(UndecidedError):
+        with Attempt():
             return draw_witness(self.witness, caption) if self.witness else None
         return None
 
@@ -94,7 +95,7 @@ class Verdict:
             return ""
         if self.nearest:
             return f"use {' or '.join(map(point_text, self.nearest))}"
-        with suppress(UndecidedError):
+        with Attempt():
             if conflict := self.constraint.conflict():
                 return f"no sizes are valid: {_explain(conflict)}"
         return "no valid sizes were found nearby; try sizes of 1, or whole axes"
@@ -107,13 +108,8 @@ class Verdict:
             raise TilingError(self.summary, cause=self.cause, fix=self.fix)
 
     def __str__(self) -> str:
-        details = (
-            ("cause:", self.cause),
-            ("witness:", self.witness),
-            ("cover:", self.cover),
-            ("fix:", self.fix),
-        )
-        return "\n".join([self.summary, *(f"  {tag:8} {text}" for tag, text in details if text)])
+        rows = {"cause": self.cause, "witness": self.witness, "cover": self.cover, "fix": self.fix}
+        return "\n".join([self.summary, *labelled(rows, width=8, indent=2)])
 
     def __repr__(self) -> str:
         return f"<Verdict: {self.summary}>"

@@ -5,11 +5,15 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
-from symtile.affine import Budget, IndexingMap
+from symtile.affine import (
+    Effort,
+    IndexingMap,
+    ReadSet,
+)
 from symtile.arguments import Shape
 from symtile.text import point_text
-from symtile.tiling.box import Tile, tile_of
-from symtile.tiling.cover import narrowed, smallest_box
+from symtile.tiling.domains import narrowed
+from symtile.tiling.tile import Tile, tile_of
 
 
 class Read(NamedTuple):
@@ -74,7 +78,7 @@ class Witness:
         first = tuple(k * t for k, t in zip(self.index, self.sizes, strict=True))
         last = tuple(o + t - 1 for o, t in zip(first, self.sizes, strict=True))
         tile = narrowed(self.map, first, last, self.reads[-1].runtime).simplify()
-        return Cover(tile_of(smallest_box(tile.results, (), Budget()) or []), tile.count_elements())
+        return Cover(tile_of(ReadSet(tile.results).hull(Effort()) or []), tile.count_elements())
 
     def __str__(self) -> str:
         tile = f"tile {point_text(self.index)}"
@@ -83,8 +87,8 @@ class Witness:
                 f"{tile} reads from {self.reads[0]} to {self.reads[1]}; the smallest box around "
                 f"its reads is {self.box}, but it never reads {point_text(self.element)}"
             )
-        first, stepped, origin, drifted = self.reads
+        first, stepped, origin, reached = self.reads
         return (
             f"the first tile reads {first} and {stepped}; {tile} reads {origin}, so it should go "
-            f"on to {point_text(self.expected)}, but it reads {drifted}"
+            f"on to {point_text(self.expected)}, but it reads {reached}"
         )

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from symtile.affine import Expr, Var, as_expr, variables_of, weighted_sum
+from symtile.integers import ceil_div
 from symtile.kernel.aliases import find_aliases
 from symtile.kernel.blocks import Block
 from symtile.kernel.symbolic import SymbolicKernel, last_uses
@@ -57,7 +58,7 @@ class Footprint:
 
     def peak_bytes(self, values: dict[Any, int]) -> int:
         steps = self.shared if self.aliases_coincide.holds(values) else self.apart
-        return -(-int(max(step.evaluate(values) for step in steps)) // 8)
+        return ceil_div(int(max(step.evaluate(values) for step in steps)), 8)
 
     def to_sympy(self) -> Any:
         import sympy
@@ -115,14 +116,17 @@ class _Sum:
                 self._weights[_as_set(factors)] += weight
 
     def is_at_most(self, other: _Sum) -> bool:
-        """Whether each term is paid for by terms of `other` with its factors, or with more."""
+        """Whether each term is matched by terms of `other` with its factors, or with more.
+
+        Sizes are at least 1, so `3 * a` is at most `a + 2 * a * b`.
+        """
         if self._weights is None or other._weights is None:
             return False
-        funds = dict(other._weights)
+        unmatched = dict(other._weights)
         for factors, weight in reversed(self._weights.items()):
-            for larger in filter(factors.issubset, funds):
-                paid = min(weight, funds[larger])
-                weight, funds[larger] = weight - paid, funds[larger] - paid
+            for larger in filter(factors.issubset, unmatched):
+                matched = min(weight, unmatched[larger])
+                weight, unmatched[larger] = weight - matched, unmatched[larger] - matched
             if weight:
                 return False
         return True
@@ -136,9 +140,7 @@ def _as_set(factors: Sequence[Factor]) -> frozenset[tuple[Factor, int]]:
 def _peak_formula(steps: Sequence[Expr]) -> Any:
     import sympy
 
-    from symtile.affine.sympy_bridge import expr_to_sympy
-
-    counts = [expr_to_sympy(step) / 8 for step in steps]
+    counts = [step.to_sympy() / 8 for step in steps]
     # sympy would spend seconds trying to order the steps.
     return whole_bytes(sympy.Max(*counts, evaluate=False) if counts[1:] else counts[0], counts)
 

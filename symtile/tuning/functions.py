@@ -1,10 +1,10 @@
 """Functions of tile sizes that targets need, and that index expressions cannot spell."""
 
 from dataclasses import dataclass
-from functools import lru_cache
 from typing import Any
 
-from symtile.affine import Atom, Expr, Interval, Var, as_expr, find_nonzero
+from symtile.affine import Atom, Effort, Expr, Interval, Var, as_expr, cached_question, find_nonzero
+from symtile.integers import ceil_div
 
 
 def next_power_of_two(size: Expr) -> Expr:
@@ -14,7 +14,7 @@ def next_power_of_two(size: Expr) -> Expr:
 def tile_count(extent: int, size: Expr) -> Expr:
     """The number of tiles of `size` that cover `extent`."""
     operands = as_expr(extent), size
-    return _TileCount(*operands).rebuild(*operands)
+    return _CeilDivBySize(*operands).rebuild(*operands)
 
 
 def starts_aligned(start: Expr, dims: tuple[Var, ...], sizes: list[Var], multiple: int) -> Expr:
@@ -33,13 +33,13 @@ class _NextPowerOfTwo(Atom):
         return Interval(*map(self.compute, bounds[0]))
 
 
-class _TileCount(Atom):
+class _CeilDivBySize(Atom):
     __slots__ = ()
     name = "tile_count"
 
     def compute(self, *values: Any) -> Any:
         extent, size = values
-        return -(-extent // size)
+        return ceil_div(extent, size)
 
     def bound(self, *bounds: Interval) -> Interval:
         extent, size = bounds
@@ -56,10 +56,10 @@ class _Starts:
         return repr(self) < repr(other)  # atoms are ordered by their arguments
 
 
-@lru_cache(maxsize=4096)
-def _are_aligned(starts: _Starts, sizes: tuple[int, ...]) -> bool:
+@cached_question
+def _are_aligned(effort: Effort, starts: _Starts, sizes: tuple[int, ...]) -> bool:
     corner = {d: d.within(0, d.upper // t) * t for d, t in zip(starts.dims, sizes, strict=True)}
-    return find_nonzero([starts.start.substitute(corner) % starts.multiple]) is None
+    return find_nonzero([starts.start.substitute(corner) % starts.multiple], (), effort) is None
 
 
 class _StartsAligned(Atom):

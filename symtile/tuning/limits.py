@@ -14,9 +14,9 @@ from symtile.kernel.blocks import Block, product
 from symtile.kernel.symbolic import SymbolicKernel
 from symtile.text import bytes_text
 from symtile.tiling import NEVER, Clause, Requirement, as_constraint, judge, time_limit, timed
+from symtile.tuning.constraint import TargetConstraint
 from symtile.tuning.footprint import Footprint, Stored
 from symtile.tuning.memory import Memory, as_bytes
-from symtile.tuning.remedies import TargetConstraint
 from symtile.tuning.targets import CUT_REDUCTIONS, GPU_TARGETS, TargetLike, as_targets
 
 

@@ -7,7 +7,7 @@ import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from fractions import Fraction
-from functools import cached_property, lru_cache
+from functools import cached_property
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -18,12 +18,14 @@ from symtile.affine import (
     IndexingMap,
     Kind,
     Var,
-    connected,
     count_points,
+    independent_parts,
     mask_of_box,
     variables_of,
 )
+from symtile.caches import bounded_cache
 from symtile.dtypes import Array
+from symtile.integers import ceil_div
 from symtile.kernel.blocks import Block
 from symtile.tiling import Box, Condition
 from symtile.tuning.terms import Factor, TileCount
@@ -38,7 +40,7 @@ def at_first_offsets(m: IndexingMap) -> IndexingMap:
     return m.substitute({r: r.lower for r in m.runtime}, runtime=(), names=()).simplify()
 
 
-@lru_cache(maxsize=256)
+@bounded_cache(256)
 def tile_counts(axes: Axes, mask: tuple[Bound, ...]) -> tuple[TileCount | UnmaskedTiles, ...]:
     """Factors of the number of tiles that read anything. A mask too large to list is ignored."""
     in_mask = variables_of(bound.expr for bound in mask)
@@ -74,7 +76,7 @@ class UnmaskedTiles(Factor):
     def least(self, box: Box) -> float:
         if all(box[t].size == 1 for _, t in self.axes):
             return int(np.count_nonzero(self.tiles({t: box[t].lower for _, t in self.axes})))
-        return -(-self._points // math.prod(box[t].upper for _, t in self.axes))
+        return ceil_div(self._points, math.prod(box[t].upper for _, t in self.axes))
 
     def tiles(self, sizes: Mapping[Var, int]) -> Array:
         """Whether each tile reads, from the first that meets the dims' bounds to the last."""
@@ -85,7 +87,7 @@ class UnmaskedTiles(Factor):
         return tiles
 
 
-_Mask: TypeAlias = list[TileCount | UnmaskedTiles]
+_TileMask: TypeAlias = list[TileCount | UnmaskedTiles]
 
 
 class Unshared(Factor):
@@ -109,28 +111,28 @@ class Unshared(Factor):
         if not possible or any(box[t].size > 1 for t in self._axes):
             return int(not possible)
         sizes = {t: box[t].lower for t in self._axes}
-        if math.prod(-(-t.upper // size) for t, size in sizes.items()) > MAX_ENUMERATION:
+        if math.prod(ceil_div(t.upper, size) for t, size in sizes.items()) > MAX_ENUMERATION:
             return 1
         own, *others = (_tiles(mask, sizes) for mask in (self._own, *possible))
         alone = own & ~functools.reduce(np.logical_or, others)
         return Fraction(int(np.count_nonzero(alone)), int(np.count_nonzero(own)) or 1)
 
 
-def _mask_of(block: Block) -> _Mask:
+def _mask_of(block: Block) -> _TileMask:
     m, sizes = at_first_offsets(block.node.map), block.node.tile.constraints.sizes
     if m.is_known_empty:
         return [UnmaskedTiles((), np.array(False))]
     bounds = [*(Bound(d, d.bounds) for d in m.dims), *m.constraints]
-    mask: _Mask = []
-    for part in connected(bounds, lambda bound: bound.expr.variables):
-        axes = tuple((d, sizes[d.index]) for d in m.dims if Bound(d, d.bounds) in part)
-        mask += tile_counts(axes, tuple(part[len(axes) :]))
+    mask: _TileMask = []
+    for variables, _, part in independent_parts((), bounds):
+        axes = tuple((d, sizes[d.index]) for d in m.dims if d in variables)
+        mask += tile_counts(axes, part[len(axes) :])
     return mask
 
 
-def _tiles(mask: _Mask, sizes: Mapping[Var, int]) -> Array:
+def _tiles(mask: _TileMask, sizes: Mapping[Var, int]) -> Array:
     """Whether each tile reads, on the grid of the axes that `sizes` has."""
-    grid = {t: -(-t.upper // size) for t, size in sizes.items()}
+    grid = {t: ceil_div(t.upper, size) for t, size in sizes.items()}
     reads = np.ones(list(grid.values()), bool)
     for part in mask:
         if part.variables <= grid.keys():

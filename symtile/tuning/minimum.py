@@ -3,28 +3,24 @@
 import math
 from collections import Counter
 from collections.abc import Sequence
-from itertools import pairwise
+from itertools import chain, pairwise
 
 import numpy as np
 
 from symtile.affine import (
     MAX_ENUMERATION,
     Bound,
-    Expr,
+    Effort,
     IndexingMap,
     Interval,
     Kind,
+    ReadSet,
     Var,
     connected,
-    count_points,
-    evaluate_box,
-    find_nonzero,
-    mask_of_box,
+    range_size,
+    row_major,
     simplify,
     substitution,
-    tight_bounds,
-    variables_of,
-    weighted_sum,
 )
 from symtile.analysis.nodes import Access, Node
 from symtile.arguments import Shape
@@ -32,118 +28,126 @@ from symtile.dtypes import Array
 from symtile.tiling import timed
 from symtile.tuning.masks import at_first_offsets
 
+_STEPS_PER_EXPRESSION = 25
+_PAIRS_PER_STEP = 4
+_ROWS_PER_STEP = 10
 
-def least_bits(nodes: Sequence[Node]) -> int:
+
+def least_bits(nodes: Sequence[Node], effort: Effort) -> int:
     """For the nodes of one input. Raises `UndecidedError`."""
     array = nodes[0].value.type
     counts = []
     for node in timed(nodes):
-        counts.append(_count(node.access))
+        counts.append(_count_access(node.access, effort))
         if counts[-1] >= array.size:
             return array.size * array.stored_bits
     maps = [at_first_offsets(node.map) for node, n in zip(nodes, counts, strict=True) if n]
-    union = _count_union(maps, array.shape) if maps[1:] else 0
+    union = _count_union(maps, array.shape, effort) if len(maps) > 1 else 0
     return max(union, *counts) * array.stored_bits
 
 
-def _count(access: Access) -> int:
+def _count(m: IndexingMap, effort: Effort) -> int:
+    effort.spend(_STEPS_PER_EXPRESSION * (len(m.results) + 4 * len(m.constraints)))
+    return ReadSet.of(m.simplify()).count(effort.share())
+
+
+def _count_access(access: Access, effort: Effort) -> int:
     """The elements that one map reads. A gather counts as if no two of its indices were equal."""
-    count = at_first_offsets(access.map).count_elements()
-    offsets = max((_count(source.access) for source in access.sources), default=1)
-    return count if offsets == 1 else min(count * offsets, access.map.count_elements())
+    count = _count(at_first_offsets(access.map), effort)
+    offsets = max((_count_access(source.access, effort) for source in access.sources), default=1)
+    return count if offsets == 1 else min(count * offsets, _count(access.map, effort))
 
 
-def _count_union(maps: Sequence[IndexingMap], shape: Shape) -> int:
+def _count_union(maps: Sequence[IndexingMap], shape: Shape, effort: Effort) -> int:
     """The elements that some map reads.
 
-    The axes fall into groups that no map links. A map reads an element if it reads its part in
-    each group, so it is enough to count the parts by the set of maps that read them.
+    The axes fall into groups that no map links, and a map reads an element if it reads its
+    position in each group. So the positions of each group are counted by their readers, a set of
+    maps held as a bit mask. If 3 rows are read by {A, B} and 5 columns by {B, C}, then those 15
+    elements are read by {B}.
     """
-    links: list[set[object]] = [set() for _ in shape]
-    for number, m in enumerate(maps):
-        exprs = [*m.results, *(bound.expr for bound in m.constraints)]
-        for part in connected(range(len(exprs)), [e.variables for e in exprs].__getitem__):
-            for axis in filter(len(shape).__gt__, part):
-                links[axis].add((number, part[0]))
-    readers = Counter({(1 << len(maps)) - 1: 1})
-    for axes in connected(range(len(shape)), links.__getitem__):
-        parts = _readers([_flattened(m, axes, shape) for m in maps])
-        if parts is None:
-            return _by_intersections(maps)
+    reads = [ReadSet(m.results, m.constraints) for m in maps]
+    parts_of_axis: list[list[ReadSet]] = [[] for _ in shape]
+    for axes, part in chain.from_iterable(read.parts for read in reads):
+        for axis in axes:
+            parts_of_axis[axis].append(part)
+    everyone, nobody = (1 << len(maps)) - 1, 0
+    elements = Counter({everyone: 1})
+    for group in connected(range(len(shape)), parts_of_axis.__getitem__):
+        positions = _by_readers([_flattened(read, group, shape) for read in reads], effort)
+        if positions is None:
+            return _by_intersections(maps, effort)
         joint: Counter[int] = Counter()
-        for own, count in timed(parts.items()):
-            for before, elements in readers.items():
-                joint[before & own] += elements * count
-        readers = joint
-    return readers.total() - readers[0]
+        for readers, position_count in timed(positions.items()):
+            effort.spend(len(elements) // _PAIRS_PER_STEP)
+            for earlier_readers, element_count in elements.items():
+                joint[earlier_readers & readers] += element_count * position_count
+        elements = joint
+    return elements.total() - elements[nobody]
 
 
-def _flattened(m: IndexingMap, axes: Sequence[int], shape: Shape) -> tuple[Expr, tuple[Bound, ...]]:
-    """The row-major position that the map reads among some axes, and the mask that bears on it."""
-    results = [m.results[axis] for axis in axes]
-    shown = set(variables_of(results))
-    groups = connected(m.constraints, lambda bound: bound.expr.variables)
-    mask = [b for g in groups if any(bound.expr.variables & shown for bound in g) for b in g]
-    strides = [math.prod(shape[axis] for axis in axes[n + 1 :]) for n in range(len(axes))]
-    return simplify(weighted_sum(zip(results, strides, strict=True))), tuple(mask)
+def _flattened(reads: ReadSet, axes: Sequence[int], shape: Shape) -> ReadSet:
+    """The row-major positions that are read among some of the axes."""
+    own = reads.with_results([reads.results[axis] for axis in axes])
+    position = row_major(own.results, [shape[axis] for axis in axes])
+    return ReadSet([simplify(position)], own.constraints)
 
 
-def _readers(reads: Sequence[tuple[Expr, tuple[Bound, ...]]]) -> Counter[int] | None:
-    """How many positions each set of readers has, by bit mask. None if they are too irregular."""
-    boxes = [variables_of([e, *(bound.expr for bound in mask)]) for e, mask in reads]
-    length = max(e.upper for e, _ in reads) + 1
-    if max(length, *map(count_points, boxes)) <= MAX_ENUMERATION:
-        tables = np.zeros((length, len(reads)), bool)
-        for table, (e, mask), box in zip(tables.T, timed(reads), boxes, strict=True):
-            table[evaluate_box([e], box)[0][mask_of_box(mask, box)]] = True
-        return _tally(tables)
-    progressions = [found for read in timed(reads) if (found := _progression(*read)) is not None]
+def _by_readers(reads: Sequence[ReadSet], effort: Effort) -> Counter[int] | None:
+    """How many positions each set of readers has. None if they are too many and irregular."""
+    length = max(read.results[0].upper for read in reads) + 1
+    if max(length, *[read.box_size for read in reads]) <= MAX_ENUMERATION:
+        table = np.zeros((length, len(reads)), bool)
+        for column, read in zip(table.T, timed(reads), strict=True):
+            effort.check()
+            column[read.points(effort)[0]] = True
+        return _tally(table, effort)
+    progressions = [p for read in timed(reads) if (p := _as_progression(read, effort)) is not None]
     if len(progressions) < len(reads):
         return None
     # Between the ends of the progressions, the pattern of readers repeats.
-    readers: Counter[int] = Counter()
+    counts: Counter[int] = Counter()
     ends = sorted({end for p in progressions for end in (p.start, p.stop)})
     for start, stop in timed(pairwise(ends)):
+        effort.check()
         present = {n: p for n, p in enumerate(progressions) if p.start <= start < p.stop}
         period = min(math.lcm(*(p.step for p in present.values())), stop - start)
         if period > MAX_ENUMERATION:
             return None
-        tables = np.zeros((period, len(reads)), bool)
+        table = np.zeros((period, len(reads)), bool)
         for number, p in present.items():
-            tables[(p.start - start) % p.step :: p.step, number] = True
+            table[(p.start - start) % p.step :: p.step, number] = True
         repeats, rest = divmod(stop - start, period)
-        readers.update({own: count * repeats for own, count in _tally(tables).items()})
-        readers.update(_tally(tables[:rest]))
-    return readers
+        counts.update({readers: n * repeats for readers, n in _tally(table, effort).items()})
+        counts.update(_tally(table[:rest], effort))
+    return counts
 
 
-def _tally(tables: Array) -> Counter[int]:
+def _tally(table: Array, effort: Effort) -> Counter[int]:
     """How often each row of booleans occurs, as a bit mask."""
-    rows = np.packbits(tables, axis=1, bitorder="little")
+    effort.charge(len(table) // _ROWS_PER_STEP)
+    rows = np.packbits(table, axis=1, bitorder="little")
     sets, counts = np.unique(rows.view(f"V{rows.shape[1]}"), return_counts=True)
     masks = (int.from_bytes(row.tobytes(), "little") for row in sets)
     return Counter(dict(zip(masks, counts.tolist(), strict=True)))
 
 
-def _progression(e: Expr, mask: tuple[Bound, ...]) -> range | None:
-    """The values of `e`, if they are evenly spaced."""
-    if (ends := tight_bounds(e, mask)) is None:
+def _as_progression(read: ReadSet, effort: Effort) -> range | None:
+    """The positions that are read, if they are evenly spaced."""
+    if (hull := read.hull(effort.share())) is None:
         return range(0)
-    variables = variables_of([e, *(bound.expr for bound in mask)])
-    count = IndexingMap(variables, [e], constraints=mask).count_elements()
-    step, rest = divmod(ends.upper - ends.lower, count - 1) if count > 1 else (1, 0)
-    if rest or find_nonzero([(e - ends.lower) % step], mask) is not None:
-        return None
-    return range(ends.lower, ends.upper + 1, step)
+    return hull[0] if range_size(hull[0]) == _count(read.as_map(), effort) else None
 
 
-def _by_intersections(maps: Sequence[IndexingMap], shared: IndexingMap | None = None) -> int:
+def _by_intersections(
+    maps: Sequence[IndexingMap], effort: Effort, shared: IndexingMap | None = None
+) -> int:
     """The elements of `shared`, or of the array, that some map reads: by inclusion-exclusion."""
     total = 0
     for number, m in enumerate(timed(maps)):
         part = m if shared is None else _intersection(shared, m)
-        if count := part.count_elements():
-            total += count - _by_intersections(maps[:number], part)
+        if count := _count(part, effort):
+            total += count - _by_intersections(maps[:number], effort, part)
     return total
 
 

@@ -2,14 +2,16 @@
 
 import numpy as np
 
+from symtile.affine import Effort
 from symtile.dtypes import Array
 from symtile.tiling import check_time
 
 _BLOCK = 64
-_FINEST_CELL = 1 / 256  # as a difference of logarithms
+_COMPARISONS_PER_STEP = 1000
+_FINEST_BUCKET = 1 / 256  # as a difference of logarithms
 
 
-def front(rows: Array, limit: int, keep_apart: Array) -> Array:
+def front(rows: Array, limit: int, keep_apart: Array, effort: Effort) -> Array:
     """At most `limit` rows, such that each of `rows` is at least one of them in every column.
 
     It is the exact Pareto front if that is short enough. If not, rows that are close in the
@@ -21,6 +23,7 @@ def front(rows: Array, limit: int, keep_apart: Array) -> Array:
     kept, count = [], 0
     while len(rows) and count <= limit:
         check_time()
+        effort.spend(_BLOCK * rows.size // _COMPARISONS_PER_STEP)
         # In this order, a row can be dominated only by an earlier one.
         best, rows = rows[:_BLOCK], rows[_BLOCK:]
         best = best[~np.triu(_dominates(best, best), 1).any(axis=0)]
@@ -39,17 +42,19 @@ def _dominates(a: Array, b: Array) -> Array:
 
 
 def _coarsened(rows: Array, limit: int, keep_apart: Array) -> Array:
+    """Replaces the rows in each bucket by their minimum, with buckets as fine as `limit` allows."""
     if len(rows) <= limit:
         return rows
-    logarithms, width = np.log1p(rows[:, keep_apart]), _FINEST_CELL
-    # Two cells that get one code merge too, which only loosens the bound.
-    scatter = np.sqrt(np.arange(logarithms.shape[1]) * 1.618 + 2)
+    logarithms, width = np.log1p(rows[:, keep_apart]), _FINEST_BUCKET
+    # A bucket is hashed to one float, by weighing its coordinates with irrational numbers.
+    # Buckets whose hashes collide merge too, which only loosens the bound.
+    hash_weights = np.sqrt(np.arange(logarithms.shape[1]) * 1.618 + 2)
     while True:
         check_time()
-        codes = np.floor(logarithms / width) @ scatter
-        cells = len(np.unique(codes))
-        if cells <= limit:
-            order = np.argsort(codes)
-            starts = np.flatnonzero(np.diff(codes[order], prepend=-1))
+        hashes = np.floor(logarithms / width) @ hash_weights
+        buckets = len(np.unique(hashes))
+        if buckets <= limit:
+            order = np.argsort(hashes)
+            starts = np.flatnonzero(np.diff(hashes[order], prepend=-1))
             return np.minimum.reduceat(rows[order], starts)
-        width *= max(1.3, (cells / limit) ** (1 / logarithms.shape[1]))
+        width *= max(1.3, (buckets / limit) ** (1 / logarithms.shape[1]))

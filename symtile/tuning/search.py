@@ -1,7 +1,9 @@
 """Lists the sizes that meet a constraint in order of cost, lazily and without omitting any.
 
-The cost is a sum of products, and so are limits such as that on memory. Most factors concern one
-group of axes, so each product is a column whose value is the product of one row from each group.
+The cost is a sum of products, and so are limits such as that on memory. Most factors depend on one
+group of axes. So each group gets a table, with a column for each product and a row for each box of
+its sizes, and the products at some sizes come from multiplying one row of each table.
+
 The search is A* over the groups in turn. Its bound comes from the Pareto front of the groups that
 are still to choose, and is exact unless a front or a long axis had to be coarsened. Factors and
 conditions that span groups are bounded by intervals when a choice is taken from the queue.
@@ -10,44 +12,46 @@ conditions that span groups are bounded by intervals when a choice is taken from
 from __future__ import annotations
 
 import heapq
+import math
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain, count, product
 from typing import NamedTuple
 
 import numpy as np
 
-from symtile.affine import Interval, Var, connected
+from symtile.affine import Effort, Interval, Var, connected
 from symtile.arguments import Shape
 from symtile.dtypes import Array
 from symtile.errors import UndecidedError
-from symtile.tiling import AllOf, Box, Condition, Constraint, Within, check_time, timed, undecided
-from symtile.tuning.cells import AxisGroup, Cell, Cut
+from symtile.tiling import AllOf, Box, Branch, Condition, Constraint, Within, check_time, timed
 from symtile.tuning.footprint import Fits
 from symtile.tuning.pareto import front
-from symtile.tuning.terms import Factor, Sweep, Term, as_terms
+from symtile.tuning.size_boxes import AxisGroup, SizeBox, Subdivision
+from symtile.tuning.terms import CoveredElements, Factor, Term, as_terms
 
 MAX_STEPS_PER_TILING = 200_000
 
 _FRONT_ROWS = 2048
-_FIRST_CELLS = 640  # for all groups together
-_FEWEST_FIRST_CELLS = 64
-_LATER_CELLS = 24
+_FIRST_BOXES = 640  # for all groups together
+_FEWEST_FIRST_BOXES = 64
+_LATER_BOXES = 24
+_STEPS_PER_CHOICE = 100
 _SLACK = 1 + 1e-12  # floats only prune; the conditions have the last word
 
 
-class _Ceiling(NamedTuple):
+class _UpperLimit(NamedTuple):
     terms: list[Term]
     limit: int
 
 
 class _Choice(NamedTuple):
-    """Cells for the first few groups, of which only the last may hold several sizes."""
+    """Boxes for the first few groups, of which only the last may hold several sizes."""
 
     cost: float
     largest_first: tuple[int, ...]
     serial: int
-    cells: tuple[Cell, ...]
-    before: Array  # the columns' products over all cells but the last
+    boxes: tuple[SizeBox, ...]
+    before: Array  # the columns' products over all boxes but the last
     row: Array  # and with the last
     weights: Array  # of the columns in the cost, as far as they were known
     siblings: Iterator[_Choice]  # which cost no less, so they can wait for this one
@@ -57,12 +61,14 @@ def cheapest_first(
     constraint: Constraint,
     cost: Sequence[Term],
     links: Sequence[frozenset[Var]],
+    effort: Effort | None = None,
 ) -> Iterator[Shape]:
     """`links` are sets of sizes that depend on each other too much to be searched apart."""
+    effort = effort or Effort(math.inf)
     conditions = (clause.condition for clause in constraint.clauses)
     options = [c.cases() if isinstance(c, Fits) else [[c]] for c in conditions]
     searches = [
-        _Search(constraint.sizes, [part for c in chain(*case) for part in _parts(c)], cost, links)
+        _Search(constraint.sizes, _flattened(chain(*case)), cost, links, effort)
         for case in product(*options)
     ]
     seen = set()
@@ -72,8 +78,8 @@ def cheapest_first(
             yield sizes
 
 
-def _parts(condition: Condition) -> Sequence[Condition]:
-    return condition.parts if isinstance(condition, AllOf) else [condition]
+def _flattened(conditions: Iterable[Condition]) -> list[Condition]:
+    return [part for c in conditions for part in (c.parts if isinstance(c, AllOf) else [c])]
 
 
 class _Search:
@@ -83,22 +89,27 @@ class _Search:
         conditions: Sequence[Condition],
         cost: Sequence[Term],
         links: Sequence[frozenset[Var]],
+        effort: Effort,
     ) -> None:
         check_time()
-        self._sizes = sizes
-        ceilings = list(filter(None, map(_as_ceiling, timed(conditions))))
-        sweeps = [f.variables for term in cost for f in term.factors if isinstance(f, Sweep)]
-        self._axes = _grouped([*(t.variables for t in self._sizes), *links, *sweeps], cost)
+        self._sizes, self._effort = sizes, effort
+        upper_limits = list(filter(None, map(_as_upper_limit, timed(conditions))))
+        covers = [
+            f.variables for term in cost for f in term.factors if isinstance(f, CoveredElements)
+        ]
+        self._axes = _grouped([*(t.variables for t in self._sizes), *links, *covers], cost)
         self._owners = {t: n for n, axes in enumerate(self._axes) for t in axes}
-        self._loose = [c for c in conditions if self._owner(c.variables) is None]
+        self._spanning = [c for c in conditions if self._owner(c.variables) is None]
         self._whole = {t: t.bounds for t in self._sizes}
-        self._whole = {t: _capped(t, self._whole, self._loose) for t in timed(self._sizes)}
+        self._whole = {t: self._capped(t) for t in timed(self._sizes)}
 
+        # A column is the factors of a product that each lie within one group.
         self._columns: dict[tuple[Factor, ...], int] = {(): 0}
         self._cost = [self._tabulated(term) for term in cost]
-        sums = [[self._tabulated(term) for term in ceiling.terms] for ceiling in timed(ceilings)]
-        self._loads = [self._weights(terms, self._whole) for terms in timed(sums)]
-        self._limits = [ceiling.limit * _SLACK for ceiling in ceilings]
+        sums = [[self._tabulated(term) for term in upper.terms] for upper in timed(upper_limits)]
+        # For each upper limit, the least weight of each column in its sum.
+        self._limited_sums = [self._weights(terms, self._whole) for terms in timed(sums)]
+        self._limits = [upper.limit * _SLACK for upper in upper_limits]
         self._groups = [
             AxisGroup(
                 {t: self._whole[t] for t in axes},
@@ -115,6 +126,21 @@ class _Search:
         owners = {self._owners[t] for t in variables}
         return owners.pop() if len(owners) == 1 else None
 
+    def _is_ruled_out(self, box: Box) -> bool:
+        """Whether a condition that spans groups fails all over `box`."""
+        return Branch(box, self._spanning).pruned(self._effort) is None
+
+    def _capped(self, t: Var) -> Interval:
+        """The bounds of `t`, less the large sizes that are ruled out whatever the others are."""
+        fits, too_large = 1, t.upper + 1
+        while too_large - fits > 1:
+            middle = (fits + too_large) // 2
+            if self._is_ruled_out(self._whole | {t: Interval(middle, t.upper)}):
+                too_large = middle
+            else:
+                fits = middle
+        return Interval(1, fits)
+
     def _tabulated(self, term: Term) -> tuple[int, Term]:
         """A term as a column, and what is left of it."""
         own = [f for f in term.factors if self._owner(f.variables) is not None]
@@ -128,18 +154,20 @@ class _Search:
         return weights
 
     def run(self) -> Iterator[tuple[float, Shape]]:
-        if undecided(self._loose, self._whole) is None:
+        if self._is_ruled_out(self._whole):
             return
-        cuts = [group.cut(group.whole, _first_cells(self._axes)) for group in self._groups]
-        if not all(cut.cells for cut in cuts):
+        count = _first_box_count(self._axes)
+        subdivisions = [group.cut(group.whole, count, self._effort) for group in self._groups]
+        if not all(cut.boxes for cut in subdivisions):
             return
-        self._fronts = self._build_fronts(cuts)
+        self._fronts = self._build_fronts(subdivisions)
         ones = np.ones(len(self._columns))
         weights = self._weights(self._cost, self._whole)
         self._queue = [_Choice(0, (), 0, (), ones, ones, weights, iter(()))]
         steps = 0
         while self._queue:
             check_time()
+            self._effort.spend(_STEPS_PER_CHOICE)
             steps += 1
             if steps > MAX_STEPS_PER_TILING:
                 raise UndecidedError(
@@ -153,59 +181,71 @@ class _Search:
                 yield choice.cost, sizes
                 steps = 0
 
-    def _build_fronts(self, cuts: Sequence[Cut]) -> list[Array]:
+    def _build_fronts(self, subdivisions: Sequence[Subdivision]) -> list[Array]:
         """For each group, the front of the products of all groups after it."""
-        least = np.array([np.ones(len(self._columns)), *(cut.rows.min(axis=0) for cut in cuts)])
+        least = np.array(
+            [np.ones(len(self._columns)), *(cut.rows.min(axis=0) for cut in subdivisions)]
+        )
         least_before = np.cumprod(least, axis=0)
-        limited = np.any(self._loads, axis=0) if self._loads else np.ones(len(self._columns), bool)
+        limited = (
+            np.any(self._limited_sums, axis=0)
+            if self._limited_sums
+            else np.ones(len(self._columns), bool)
+        )
         fronts = [least[:1]]
-        for number in timed(reversed(range(1, len(cuts)))):
-            own = front(cuts[number].rows, _FRONT_ROWS, limited)
+        for number in timed(reversed(range(1, len(subdivisions)))):
+            own = front(subdivisions[number].rows, _FRONT_ROWS, limited, self._effort)
             rows = (own[:, None] * fronts[-1]).reshape(-1, len(self._columns))
-            for load, limit in timed(zip(self._loads, self._limits, strict=True)):
-                rows = rows[rows @ (load * least_before[number]) <= limit]
-            fronts.append(front(rows, _FRONT_ROWS, limited))
+            for weights_in_sum, limit in timed(zip(self._limited_sums, self._limits, strict=True)):
+                rows = rows[rows @ (weights_in_sum * least_before[number]) <= limit]
+            fronts.append(front(rows, _FRONT_ROWS, limited, self._effort))
         return fronts[::-1]
 
     def _step(self, choice: _Choice) -> Shape | None:
         """Refines a choice. Gives its sizes instead, if it is complete and the cheapest."""
-        cells, box = choice.cells, dict(self._whole)
-        for cell in cells:
-            box |= cell.box
-        if undecided(self._loose, box) is None:
+        boxes, box = choice.boxes, dict(self._whole)
+        for part in boxes:
+            box |= part.branch.box
+        if self._is_ruled_out(box):
             return None
-        weights, depth = self._weights(self._cost, box), len(cells)
+        weights, depth = self._weights(self._cost, box), len(boxes)
         if (weights != choice.weights).any():
-            self._offer(cells[:-1], choice.before, Cut([cells[-1]], choice.row[None]), weights)
-        elif cells and cells[-1].spread:
-            parts = self._groups[depth - 1].cut(cells[-1], _LATER_CELLS)
-            self._extend(cells[:-1], choice.before, parts, weights)
+            self._enqueue(
+                boxes[:-1], choice.before, Subdivision([boxes[-1]], choice.row[None]), weights
+            )
+        elif boxes and boxes[-1].spread:
+            parts = self._groups[depth - 1].cut(boxes[-1], _LATER_BOXES, self._effort)
+            self._extend(boxes[:-1], choice.before, parts, weights)
         elif depth < len(self._groups):
             group = self._groups[depth]
-            self._extend(cells, choice.row, group.cut(group.whole, 0), weights)
+            self._extend(boxes, choice.row, group.cut(group.whole, 0, self._effort), weights)
         else:
             return tuple(box[t].lower for t in self._sizes)
         return None
 
-    def _extend(self, cells: tuple[Cell, ...], before: Array, cut: Cut, weights: Array) -> None:
-        self._offer(cells, before, Cut(cut.cells, cut.rows * before), weights)
+    def _extend(
+        self, boxes: tuple[SizeBox, ...], before: Array, cut: Subdivision, weights: Array
+    ) -> None:
+        self._enqueue(boxes, before, Subdivision(cut.boxes, cut.rows * before), weights)
 
-    def _offer(self, cells: tuple[Cell, ...], before: Array, cut: Cut, weights: Array) -> None:
-        """Queues `cells` with each cell of `cut`, whose rows are products over all of those."""
-        rest = self._fronts[len(cells)].T
+    def _enqueue(
+        self, boxes: tuple[SizeBox, ...], before: Array, cut: Subdivision, weights: Array
+    ) -> None:
+        """Queues `boxes` with each part of `cut`, whose rows are products over all of those."""
+        rest = self._fronts[len(boxes)].T
         costs = (cut.rows * weights) @ rest
-        for load, limit in zip(self._loads, self._limits, strict=True):
-            costs[(cut.rows * load) @ rest > limit] = np.inf
+        for weights_in_sum, limit in zip(self._limited_sums, self._limits, strict=True):
+            costs[(cut.rows * weights_in_sum) @ rest > limit] = np.inf
         bounds = costs.min(axis=1, initial=np.inf)
         feasible = np.flatnonzero(bounds < np.inf)
         bounds = _rounded(bounds[feasible])
-        prefix = tuple(size for cell in cells for size in cell.largest_first)
+        prefix = tuple(size for part in boxes for size in part.largest_first)
 
         def choices() -> Iterator[_Choice]:
             for n in np.argsort(bounds, kind="stable"):
-                cell, row = cut.cells[feasible[n]], cut.rows[feasible[n]]
-                key = float(bounds[n]), prefix + cell.largest_first, next(self._serials)
-                yield _Choice(*key, (*cells, cell), before, row, weights, siblings)
+                part, row = cut.boxes[feasible[n]], cut.rows[feasible[n]]
+                key = float(bounds[n]), prefix + part.largest_first, next(self._serials)
+                yield _Choice(*key, (*boxes, part), before, row, weights, siblings)
 
         siblings = choices()
         self._queue_next(siblings)
@@ -221,23 +261,23 @@ def _rounded(costs: Array) -> Array:
     return np.asarray(np.round(costs / unit) * unit)
 
 
-def _as_ceiling(condition: Condition) -> _Ceiling | None:
+def _as_upper_limit(condition: Condition) -> _UpperLimit | None:
     """The upper limit that `condition` puts on a sum of products, if it does."""
     if not isinstance(condition, Within) or len(condition.variables) < 2:
         return None
     terms = as_terms(condition.expr)
-    return _Ceiling(terms, condition.interval.upper) if terms else None
+    return _UpperLimit(terms, condition.interval.upper) if terms else None
 
 
-def _first_cells(groups: Sequence[object]) -> int:
-    return max(_FEWEST_FIRST_CELLS, _FIRST_CELLS // len(groups))
+def _first_box_count(groups: Sequence[object]) -> int:
+    return max(_FEWEST_FIRST_BOXES, _FIRST_BOXES // len(groups))
 
 
 def _grouped(links: Sequence[frozenset[Var]], cost: Sequence[Term]) -> list[list[Var]]:
     """The groups of axes, in the order of the search."""
     parts = connected(filter(None, links), lambda link: link)
     groups = [sorted(frozenset().union(*part), key=lambda t: -t.index) for part in parts]
-    sweeps = [f for term in cost for f in term.factors if isinstance(f, Sweep)]
+    covers = [f for term in cost for f in term.factors if isinstance(f, CoveredElements)]
     spanning = [
         f.variables
         for term in cost
@@ -247,22 +287,10 @@ def _grouped(links: Sequence[frozenset[Var]], cost: Sequence[Term]) -> list[list
 
     def priority(group: list[Var]) -> tuple[object, ...]:
         own = set(group)
-        is_coarse = np.prod([float(t.upper) for t in group]) > _first_cells(groups)
+        is_coarse = np.prod([float(t.upper) for t in group]) > _first_box_count(groups)
         narrowest = min((len(link) for link in spanning if link & own), default=np.inf)
         # Axes that play the same part in the cost have short fronts when they stay together.
-        role = [len(f.term.factors) for f in sweeps if f.variables & own]
+        role = [len(f.term.factors) for f in covers if f.variables & own]
         return narrowest, not is_coarse, role, -group[0].index
 
     return sorted(groups, key=priority)
-
-
-def _capped(t: Var, box: Box, conditions: Sequence[Condition]) -> Interval:
-    """The bounds of `t`, less the large sizes that the conditions rule out by intervals."""
-    fits, too_large = 1, t.upper + 1
-    while too_large - fits > 1:
-        middle = (fits + too_large) // 2
-        if undecided(conditions, box | {t: Interval(middle, t.upper)}) is None:
-            too_large = middle
-        else:
-            fits = middle
-    return Interval(1, fits)

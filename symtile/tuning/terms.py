@@ -54,9 +54,7 @@ class Formula(Factor):
         return self.expr.bounds_within(box).lower
 
     def to_sympy(self) -> Any:
-        from symtile.affine.sympy_bridge import expr_to_sympy
-
-        return expr_to_sympy(self.expr)
+        return self.expr.to_sympy()
 
 
 @dataclass(frozen=True)
@@ -79,23 +77,27 @@ class TileCount(Factor):
     def to_sympy(self) -> Any:
         import sympy
 
-        t = Formula(self.size).to_sympy()
+        t = self.size.to_sympy()
         return sympy.ceiling((self.last + 1) / t) - sympy.floor(self.first / t)
 
 
 @dataclass(frozen=True)
-class Sweep(Factor):
-    """Tiles times their size. Each alone has a weak bound, but together they cover `floor`."""
+class CoveredElements(Factor):
+    """The elements in all the tiles' boxes: the number of tiles times the size of a box.
+
+    For sizes 1 to 64 on an axis of 64, there is at least 1 tile of at least 1 element, so intervals
+    bound the product by 1. But the boxes hold all 64 elements that are read, which is `distinct`.
+    """
 
     term: Term
-    floor: int
+    distinct: int
 
     @property
     def variables(self) -> frozenset[Var]:
         return frozenset().union(*(factor.variables for factor in self.term.factors))
 
     def least(self, box: Box) -> float:
-        return max(self.term.least(box), self.floor)
+        return max(self.term.least(box), self.distinct)
 
     def to_sympy(self) -> Any:
         return self.term.to_sympy()
@@ -121,7 +123,7 @@ class Unless(Factor):
 
 
 def _opaque_formula(factor: Factor) -> Any:
-    import sympy
+    from symtile.affine.bridges.to_sympy import opaque_function
 
     sizes = variables_of(factor.variables)
 
@@ -130,13 +132,10 @@ def _opaque_formula(factor: Factor) -> Any:
             {t: Interval(int(n), int(n)) for t, n in zip(sizes, values, strict=True)}
         )
 
-    def evaluate(cls: type, *values: Any) -> Any:
-        return sympy.Rational(compute(*values)) if all(n.is_Integer for n in values) else None
-
     # sympy and lambdify tell functions apart by name.
-    members = {"eval": classmethod(evaluate), "_imp_": staticmethod(compute)}
-    function = type(f"{type(factor).__name__}{next(_serials)}", (sympy.Function,), members)
-    return function(*(Formula(t).to_sympy() for t in sizes))
+    name = f"{type(factor).__name__}{next(_serials)}"
+    function = opaque_function(name, compute, _imp_=staticmethod(compute))
+    return function(*[t.to_sympy() for t in sizes])
 
 
 def as_terms(e: Expr) -> list[Term] | None:
@@ -145,7 +144,7 @@ def as_terms(e: Expr) -> list[Term] | None:
     parts = [part for atom, _ in e.terms for part in _factors(atom)]
     if e.constant < 0 or any(t.weight < 0 for t in terms) or any(p.lower < 0 for p in parts):
         return None
-    return terms + [Term(e.constant, ())] * bool(e.constant)
+    return [*terms, Term(e.constant, ())] if e.constant else terms
 
 
 def merged(terms: Iterable[Term]) -> list[Term]:

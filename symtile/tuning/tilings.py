@@ -4,18 +4,17 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator
-from contextlib import suppress
 from functools import cached_property
 from itertools import islice
 from typing import TYPE_CHECKING, Any, Self
 
-from symtile.affine import Interval
+from symtile.affine import Attempt, Effort, Interval
 from symtile.arguments import Ints, Shape, as_int
-from symtile.errors import UndecidedError
 from symtile.graph.graph import Instruction
+from symtile.integers import ceil_div
 from symtile.kernel.kernel import Kernel
 from symtile.kernel.symbolic import SymbolicKernel
-from symtile.text import bytes_text, point_text
+from symtile.text import bytes_text, labelled, point_text
 from symtile.tiling import Box, Clause, Requirement, time_limit
 from symtile.tuning.limits import Limits
 from symtile.tuning.memory import Memory, whole_bytes
@@ -27,7 +26,7 @@ from symtile.tuning.traffic import Runs, Traffic, Transfer
 if TYPE_CHECKING:
     from symtile.backends.pallas import PallasSpecs
 
-_MINIMUM_SECONDS = 5
+_MINIMUM_STEPS = 5_000_000
 
 
 class Tilings(Iterator["Tiling"]):
@@ -104,8 +103,10 @@ class Tilings(Iterator["Tiling"]):
     @cached_property
     def minimum_bytes(self) -> int | None:
         """The bytes of the input elements that the output depends on; None if that is unknown."""
-        with suppress(UndecidedError), time_limit(_MINIMUM_SECONDS):
-            return -(-sum(map(least_bits, filter(None, self.analysis.input_nodes))) // 8)
+        effort = Effort(_MINIMUM_STEPS)
+        with Attempt():
+            inputs = filter(None, self.analysis.input_nodes)
+            return ceil_div(sum(least_bits(nodes, effort) for nodes in inputs), 8)
         return None
 
     @property
@@ -144,9 +145,8 @@ class Tiling:
 
     @cached_property
     def _point(self) -> Box:
-        return {
-            t: Interval(n, n) for t, n in self._tilings.limits.constraint.bind(self.sizes).items()
-        }
+        sizes = self._tilings.limits.constraint.sizes
+        return {t: Interval(self._values[t], self._values[t]) for t in sizes}
 
     @property
     def grid(self) -> Shape:
@@ -156,7 +156,7 @@ class Tiling:
     @property
     def cost(self) -> int:
         """What the ranking goes by, in bytes."""
-        return -(-sum(round(term.least(self._point)) for term in self._tilings.model.cost) // 8)
+        return ceil_div(sum(round(term.least(self._point)) for term in self._tilings.model.cost), 8)
 
     @property
     def peak_bytes(self) -> int:
@@ -173,7 +173,7 @@ class Tiling:
     @property
     def bytes_read(self) -> int:
         """The bytes of the input boxes of all tiles."""
-        return -(-sum(map(self._bits, self._tilings.model.loads)) // 8)
+        return ceil_div(sum(map(self._bits, self._tilings.model.loads)), 8)
 
     @property
     def minimum_bytes(self) -> int | None:
@@ -201,7 +201,7 @@ class Tiling:
             if block.is_transferred:
                 bits = Runs.of(block).longest_bits(self._point)
                 (whole if bits == math.prod(block.shape) * block.bits else partial).append(bits)
-        return -(-min(partial, default=max(whole)) // 8)
+        return ceil_div(min(partial, default=max(whole)), 8)
 
     def _bits(self, transfer: Transfer) -> int:
         return int(transfer.bits.least(self._point))
@@ -233,7 +233,7 @@ class Tiling:
         }
 
     def __str__(self) -> str:
-        return "\n".join(f"{tag + ':':12} {text}" for tag, text in self.summary().items())
+        return "\n".join(labelled(self.summary()))
 
     def __repr__(self) -> str:
         return f"<Tiling: sizes {point_text(self.sizes)}, grid {point_text(self.grid)}>"

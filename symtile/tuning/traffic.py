@@ -3,32 +3,33 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from contextlib import suppress
 from dataclasses import dataclass
-from functools import cached_property, lru_cache
+from functools import cached_property
 from typing import NamedTuple
 
 from symtile.affine import (
+    Attempt,
     Bound,
+    Effort,
     Expr,
-    IndexingMap,
+    ReadSet,
     Var,
     as_expr,
-    connected,
-    count_points,
+    independent_parts,
     variables_of,
+    weighted_sum,
 )
-from symtile.errors import UndecidedError
+from symtile.caches import bounded_cache
 from symtile.kernel.blocks import Block
 from symtile.kernel.symbolic import SymbolicKernel
 from symtile.tiling import Box, Condition, any_of
 from symtile.tuning.masks import Unshared, at_first_offsets, tile_counts
-from symtile.tuning.terms import Factor, Formula, Sweep, Term, TileCount, Unless, merged
+from symtile.tuning.terms import CoveredElements, Factor, Formula, Term, TileCount, Unless, merged
 
 LINE_BYTES = 128  # a shorter contiguous run costs as much as this one
 TILE_BYTES = 1024  # starting a tile costs as much as moving this many bytes
 
-_COUNTING_SECONDS = 0.05
+_COUNTING_STEPS = 50_000
 
 
 class Transfer(NamedTuple):
@@ -64,7 +65,7 @@ class Traffic:
         return merged([*moves, self._overhead])
 
 
-class _Axis(NamedTuple):
+class _RunAxis(NamedTuple):
     size: Expr
     stride: Expr
     extent: int
@@ -73,12 +74,12 @@ class _Axis(NamedTuple):
 class Runs(NamedTuple):
     """The contiguous runs of a block. `axes` are in memory order, the innermost first."""
 
-    axes: tuple[_Axis, ...]
+    axes: tuple[_RunAxis, ...]
     bits: int
 
     @classmethod
     def of(cls, block: Block) -> Runs:
-        axes = list(map(_Axis, block.sizes, block.strides, block.shape))
+        axes = list(map(_RunAxis, block.sizes, block.strides, block.shape))
         return cls(tuple(axes[n] for n in block.minor_to_major if axes[n].extent > 1), block.bits)
 
     def within_a_line(self) -> Runs:
@@ -131,31 +132,26 @@ def _elements(block: Block, rank: int | None = None) -> tuple[Factor, ...]:
     dims = m.dims[:rank]
     # A size formula ignores the mask, so it may mention an axis that the masked result does not.
     links = [
-        *(
-            e.variables | {m.dims[t.index] for t in size.variables}
-            for e, size in zip(m.results, block.sizes, strict=True)
-        ),
-        *(bound.expr.variables for bound in m.constraints),
-        *(d.variables for d in dims),
+        weighted_sum([(v, 1) for v in e.variables | {m.dims[t.index] for t in size.variables}])
+        for e, size in zip(m.results, block.sizes, strict=True)
     ]
-    factors, count = [], len(m.results)
-    for members in connected(range(len(links)), links.__getitem__):
-        own = frozenset().union(*(links[n] for n in members))
-        positions = [n for n in members if n < count]
-        mask = tuple(bound for n, bound in enumerate(m.constraints, count) if n in members)
+    factors = []
+    whole_axes = [Bound(d, d.bounds) for d in dims]
+    for own, positions, bounds in independent_parts(links, [*m.constraints, *whole_axes]):
+        mask = tuple(bound for bound in bounds if bound in m.constraints)
         tiles = tile_counts(tuple((d, sizes[d.index]) for d in dims if d in own), mask)
         term = Term(1, (*tiles, *(Formula(block.sizes[n]) for n in positions)))
-        factors.append(Sweep(term, _distinct(tuple(m.results[n] for n in positions), mask)))
+        results = tuple(m.results[n] for n in positions)
+        factors.append(CoveredElements(term, _distinct(results, mask)))
     return tuple(factors)
 
 
-@lru_cache(maxsize=4096)
+@bounded_cache(4096)
 def _distinct(results: tuple[Expr, ...], mask: tuple[Bound, ...]) -> int:
     """The number of elements that the results read, or 0 if that is slow to find."""
-    variables = variables_of([*results, *(bound.expr for bound in mask)])
-    if not mask and all(e in variables for e in results):
-        return count_points(variables)
-    with suppress(UndecidedError):
-        part = IndexingMap(variables, results, constraints=mask)
-        return part.count_elements(seconds=_COUNTING_SECONDS)
+    reads = ReadSet(results, mask)
+    if not mask and all(e in reads.variables for e in results):
+        return reads.box_size
+    with Attempt():
+        return ReadSet.of(reads.as_map().simplify()).count(Effort(_COUNTING_STEPS))
     return 0

@@ -6,7 +6,8 @@ from collections import Counter
 import pytest
 
 from symtile import indexing
-from symtile.affine import IndexingMap, counting, questions
+from symtile.affine import IndexingMap
+from symtile.affine.solver import counting, questions
 from symtile.errors import UndecidedError
 from tests.affine.oracle import RandomMap, random_constraints, random_source, seeded, table_of
 
@@ -79,10 +80,11 @@ def test_against_brute_force(check):
 
 
 def test_counting_by_splits_and_collisions_by_listing(monkeypatch):
-    def undecided(part, budget):
+    def undecided(part, effort):
         raise UndecidedError("as if the search were too hard")
 
-    monkeypatch.setattr(counting, "_QUICK_ENUMERATION", 4)
+    monkeypatch.setattr(counting, "FEW_POINTS", 4)
+    monkeypatch.setattr("symtile.affine.solver.reads.FEW_POINTS", 4)
     monkeypatch.setattr(questions, "_search_collision", undecided)
     for rng in seeded(80):
         check_questions(rng)

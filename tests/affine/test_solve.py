@@ -3,18 +3,19 @@ import pytest
 
 from symtile.affine import (
     Bound,
-    Budget,
+    Effort,
+    IndexingMap,
     Interval,
     Kind,
     Var,
-    cases,
     dims_of,
     evaluate_box,
     find_nonzero,
     find_point,
-    solve,
     tight_bounds,
 )
+from symtile.affine.solver import cases
+from symtile.affine.solver import points as solve
 from symtile.errors import ArgumentError, LimitError, UndecidedError
 from tests.affine import oracle
 
@@ -23,9 +24,9 @@ from tests.affine import oracle
 def rung(request, monkeypatch):
     """Takes the cheaper rungs away, so that small boxes reach the later ones."""
     if request.param != "listing":
-        monkeypatch.setattr(solve, "_QUICK_ENUMERATION", 1)
+        monkeypatch.setattr(solve, "QUICK_ENUMERATION", 1)
         monkeypatch.setattr(solve, "MAX_ENUMERATION", 1)
-        monkeypatch.setattr(cases.Case, "probe", lambda case: None)
+        monkeypatch.setattr(cases.Case, "probe", lambda case, effort: None)
         monkeypatch.setattr(solve, "_FIRST_SPLITS", 10**6 if request.param == "splitting" else 1)
 
 
@@ -37,9 +38,9 @@ def check_search(rng):
     values = [f(*p) for p in oracle.points(box) if holds(*p)]
     e, bounds = oracle.build(source, box), oracle.build_constraints(constraints, box)
     expected = (min(values), max(values)) if values else None
-    assert tight_bounds(e, bounds, Budget(60)) == expected, (source, box, constraints)
+    assert tight_bounds(e, bounds, Effort(60_000_000)) == expected, (source, box, constraints)
     usual = max(set(values), key=values.count, default=0)
-    point = find_nonzero([e - usual], bounds, Budget(60))
+    point = find_nonzero([e - usual], bounds, Effort(60_000_000))
     assert (point is not None) == (len(set(values)) > 1), (source, box, constraints)
     if point is not None:
         at = [point.get(v, v.lower) for v in oracle.variables(box).values()]
@@ -85,22 +86,22 @@ def test_an_empty_box_has_no_point():
     assert tight_bounds(x + y) is None
 
 
-def test_a_hard_question_is_unknown_once_the_budget_is_spent():
+def test_a_hard_question_is_unknown_once_the_effort_is_spent():
     x, y = Var(Kind.DIM, 0, 2, 2**60), Var(Kind.DIM, 1, 2, 2**60)
     prime = 2**89 - 1
-    with pytest.raises(UndecidedError, match=r"within 0\.1 s"):
-        find_point([Bound(x * y, Interval(prime, prime))], Budget(0.1))
+    with pytest.raises(UndecidedError, match=r"within 100,000 steps"):
+        find_point([Bound(x * y, Interval(prime, prime))], Effort(100_000))
 
 
-def test_a_small_box_is_decided_without_any_budget():
+def test_a_small_box_is_decided_without_any_effort():
     x, y = Var(Kind.DIM, 0, 2, 2000), Var(Kind.DIM, 1, 2, 2000)
-    assert find_point([Bound(x * y, Interval(1000003, 1000003))], Budget(0)) is None
+    assert find_point([Bound(x * y, Interval(1000003, 1000003))], Effort(0)) is None
 
 
-@pytest.mark.parametrize("seconds", [-1, "2", None, float("nan")])
-def test_bad_budgets(seconds):
+@pytest.mark.parametrize("seconds", [-1, "2", float("nan")])
+def test_bad_time_limits(seconds):
     with pytest.raises(ArgumentError):
-        Budget(seconds)
+        IndexingMap.identity([4]).is_empty(seconds=seconds)
 
 
 def test_evaluate_box_never_overflows():

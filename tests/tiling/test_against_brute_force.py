@@ -9,8 +9,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from symtile import IndexingMap, SymbolicTile, lower
-from symtile.tiling.group import groups_of, unmasked
-from symtile.tiling.refutation import refuter_of
+from symtile.tiling.domains import unmasked
+from symtile.tiling.group import groups_of
+from symtile.tiling.per_size.refute import refutes
 from tests.tiling import random_maps
 from tests.tiling.compare import compare_with_brute_force
 from tests.tiling.oracle import Oracle
@@ -64,7 +65,7 @@ def check_refutations(family, seed):
         axes = [d.index for d in group.pattern.dims]
         for _ in range(20):
             ends = [sorted(rng.choices(range(1, oracle.shape[axis] + 1), k=2)) for axis in axes]
-            if ends and refuter_of(group.pattern).refutes(*zip(*ends, strict=True)):
+            if ends and refutes(group.pattern, *zip(*ends, strict=True)):
                 count += 1
                 for sizes in valid:
                     inside = [

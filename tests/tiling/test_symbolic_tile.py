@@ -6,7 +6,7 @@ import pytest
 
 import symtile
 from symtile import IndexingMap, SymbolicTile, Tile
-from symtile.tiling import pattern
+from symtile.tiling.per_size import decide as pattern
 from tests.tiling.compare import compare_with_brute_force
 
 
@@ -133,9 +133,8 @@ def test_maps_at_and_beyond_the_edge_of_the_formulas(text):
 def test_the_route_for_large_maps_gives_the_same_answers(text, monkeypatch):
     monkeypatch.setattr(pattern, "FEW_POINTS", 0)
     monkeypatch.setattr(pattern, "_sample", lambda *_: [0])
-    monkeypatch.setattr("symtile.tiling.cover.FEW_POINTS", 0)
-    pattern.decide.cache_clear()
-    pattern.first_cover.cache_clear()
+    monkeypatch.setattr("symtile.affine.solver.reads.FEW_POINTS", 0)
+    symtile.clear_caches()
     compare_with_brute_force(IndexingMap.parse(text), None, random.Random(0), text)
 
 
@@ -220,15 +219,15 @@ def test_an_invalid_verdict_names_cause_witness_and_fix():
     assert verdict.fix == "use (3) or (6)"
 
 
-def test_a_spent_budget_is_unknown(monkeypatch):
+def test_a_spent_effort_is_unknown(monkeypatch):
     def give_up(*_):
-        raise symtile.UndecidedError("unknown", cause="out of time")
+        raise symtile.UndecidedError("unknown", cause="too much work")
 
-    monkeypatch.setattr("symtile.tiling.per_size.decide", give_up)
+    monkeypatch.setattr("symtile.tiling.per_size.stand_ins.decide", give_up)
     tile = tile_of(spell("min(d0, 5), d1, d1", d0=12, d1=3))
     verdict = tile.check([4, 1])
     assert (verdict.status, bool(verdict)) == ("unknown", False)
-    assert "out of time" in verdict.reason
+    assert "too much work" in verdict.reason
     assert tile.check([4, 2]).status == "invalid"
     with pytest.raises(symtile.UndecidedError):
         tile.constraints.holds([4, 1])

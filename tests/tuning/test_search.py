@@ -2,12 +2,15 @@
 
 import itertools
 import math
+from types import SimpleNamespace
 
 import pytest
 
 import symtile
 from symtile import require
-from symtile.tiling import Constraint, deadline, divides, within
+from symtile.affine import Effort
+from symtile.affine.solver import deadline
+from symtile.tiling import Constraint, divides, within
 from symtile.tuning import search
 from tests.program.random_programs import RandomProgram
 from tests.tuning.support import analyze, applied, centred, corpus, every_size, matmul, transposed
@@ -66,7 +69,7 @@ def test_ranking_equals_exhaustive_search_across_several_lanes():
 @pytest.mark.parametrize("seed", range(24))
 def test_ranking_of_random_programs_with_coarse_bounds(seed, monkeypatch):
     # Tiny tables send small programs down the paths that long axes take.
-    for name in ("_FIRST_CELLS", "_FEWEST_FIRST_CELLS", "_LATER_CELLS", "_FRONT_ROWS"):
+    for name in ("_FIRST_BOXES", "_FEWEST_FIRST_BOXES", "_LATER_BOXES", "_FRONT_ROWS"):
         monkeypatch.setattr(search, name, 2)
     analysis = symtile.load_hlo(RandomProgram(seed, RandomProgram.ALL, 4).text).analyze()
     assert_exhaustive(analysis, TARGETS[seed % 8] if seed % 8 < 4 else None)
@@ -159,14 +162,10 @@ def test_the_conflict_is_minimal(build, target, memory, origins):
         assert Constraint(analysis.extents, others).is_satisfiable
 
 
-def test_the_search_finds_a_conflict_that_bisection_gives_up_on(monkeypatch):
-    def give_up(constraint):
-        raise symtile.UndecidedError("unknown")
-
+def test_the_search_finds_a_conflict_that_bisection_gives_up_on():
     tilings = applied("negate(x)", (4, 64, 512)).tilings(EIGHTS, 511, require=require.at_most(0, 2))
     expected = tilings.conflict()
-    monkeypatch.setattr(Constraint, "conflict", give_up)
-    assert (tilings.conflict(), len(expected)) == (expected, 3)
+    assert (tilings.limits.constraint.conflict(Effort(0)), len(expected)) == (expected, 3)
 
 
 def test_there_is_no_conflict_if_something_fits():
@@ -178,7 +177,7 @@ def test_the_time_limit_covers_the_work_before_the_first_step(monkeypatch):
 
     def slow_front(*arguments):
         calls.append(arguments)
-        monkeypatch.setattr(symtile.affine.Budget, "remaining", 0)
+        monkeypatch.setattr(deadline, "time", SimpleNamespace(monotonic=lambda: math.inf))
         return front(*arguments)
 
     tilings = transposed(ODD, range(9, -1, -1)).tilings(memory="64KiB")

@@ -1,0 +1,1 @@
+"""Maps to and from sympy, isl and Python functions. Each is imported on first use."""

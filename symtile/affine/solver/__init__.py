@@ -1,0 +1,1 @@
+"""Exact answers about expressions and maps, within a counted `Effort`."""

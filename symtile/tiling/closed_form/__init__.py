@@ -1,0 +1,1 @@
+"""Derives conditions on the sizes, and formulas for the box, by removing divisions."""

@@ -1,0 +1,1 @@
+"""Decides sizes one by one, for the groups of results that have no closed form."""
