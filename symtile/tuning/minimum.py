@@ -25,7 +25,6 @@ from symtile.affine import (
 from symtile.analysis.nodes import Access, Node
 from symtile.arguments import Shape
 from symtile.dtypes import Array
-from symtile.tiling import timed
 from symtile.tuning.masks import at_first_offsets
 
 _STEPS_PER_EXPRESSION = 25
@@ -37,7 +36,7 @@ def least_bits(nodes: Sequence[Node], effort: Effort) -> int:
     """For the nodes of one input. Raises `UndecidedError`."""
     array = nodes[0].value.type
     counts = []
-    for node in timed(nodes):
+    for node in nodes:
         counts.append(_count_access(node.access, effort))
         if counts[-1] >= array.size:
             return array.size * array.stored_bits
@@ -78,7 +77,7 @@ def _count_union(maps: Sequence[IndexingMap], shape: Shape, effort: Effort) -> i
         if positions is None:
             return _by_intersections(maps, effort)
         joint: Counter[int] = Counter()
-        for readers, position_count in timed(positions.items()):
+        for readers, position_count in positions.items():
             effort.spend(len(elements) // _PAIRS_PER_STEP)
             for earlier_readers, element_count in elements.items():
                 joint[earlier_readers & readers] += element_count * position_count
@@ -98,17 +97,17 @@ def _by_readers(reads: Sequence[ReadSet], effort: Effort) -> Counter[int] | None
     length = max(read.results[0].upper for read in reads) + 1
     if max(length, *[read.box_size for read in reads]) <= MAX_ENUMERATION:
         table = np.zeros((length, len(reads)), bool)
-        for column, read in zip(table.T, timed(reads), strict=True):
+        for column, read in zip(table.T, reads, strict=True):
             effort.check()
             column[read.points(effort)[0]] = True
         return _tally(table, effort)
-    progressions = [p for read in timed(reads) if (p := _as_progression(read, effort)) is not None]
+    progressions = [p for read in reads if (p := _as_progression(read, effort)) is not None]
     if len(progressions) < len(reads):
         return None
     # Between the ends of the progressions, the pattern of readers repeats.
     counts: Counter[int] = Counter()
     ends = sorted({end for p in progressions for end in (p.start, p.stop)})
-    for start, stop in timed(pairwise(ends)):
+    for start, stop in pairwise(ends):
         effort.check()
         present = {n: p for n, p in enumerate(progressions) if p.start <= start < p.stop}
         period = min(math.lcm(*(p.step for p in present.values())), stop - start)
@@ -144,7 +143,7 @@ def _by_intersections(
 ) -> int:
     """The elements of `shared`, or of the array, that some map reads: by inclusion-exclusion."""
     total = 0
-    for number, m in enumerate(timed(maps)):
+    for number, m in enumerate(maps):
         part = m if shared is None else _intersection(shared, m)
         if count := _count(part, effort):
             total += count - _by_intersections(maps[:number], effort, part)

@@ -156,8 +156,8 @@ class _Search:
     def run(self) -> Iterator[tuple[float, Shape]]:
         if self._is_ruled_out(self._whole):
             return
-        count = _first_box_count(self._axes)
-        subdivisions = [group.cut(group.whole, count, self._effort) for group in self._groups]
+        box_count = _first_box_count(self._axes)
+        subdivisions = [group.cut(group.whole, box_count, self._effort) for group in self._groups]
         if not all(cut.boxes for cut in subdivisions):
             return
         self._fronts = self._build_fronts(subdivisions)
@@ -270,7 +270,7 @@ def _as_upper_limit(condition: Condition) -> _UpperLimit | None:
 
 
 def _first_box_count(groups: Sequence[object]) -> int:
-    return max(_FEWEST_FIRST_BOXES, _FIRST_BOXES // len(groups))
+    return max(_FEWEST_FIRST_BOXES, _FIRST_BOXES // max(1, len(groups)))
 
 
 def _grouped(links: Sequence[frozenset[Var]], cost: Sequence[Term]) -> list[list[Var]]:

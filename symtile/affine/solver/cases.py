@@ -24,8 +24,8 @@ from symtile.integers import ceil_div
 
 Assignment: TypeAlias = dict[Var, int]
 
-_STEPS_TO_PROBE = 25  # for each atom
-_STEPS_TO_REDUCE = 50
+_STEPS_TO_PROBE = 20  # for each atom
+_STEPS_TO_REDUCE = 40
 _PROBES = 2048
 _BLOCK = 1 << 15  # points evaluated at once, so that the arrays stay in the cache
 

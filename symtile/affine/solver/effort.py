@@ -131,8 +131,8 @@ def cached_question(
 ) -> Callable[_Arguments, _Result]:
     """Gives a question an effort of its own as its first argument, and caches the outcome.
 
-    Every call charges `Effort.current()` what the first one took, so a search gives up at the same
-    place whatever the cache holds.
+    Each effort that asks is charged once what the question took, even if the outcome was cached.
+    So a search gives up at the same place whatever the cache holds.
     """
 
     @bounded_cache(1 << 14)
@@ -145,7 +145,8 @@ def cached_question(
     @functools.wraps(question)
     def ask(*arguments: Any) -> Any:
         answer, steps = outcome(*arguments)
-        if payer := _current.get():
+        if (payer := _current.get()) and (question, arguments) not in payer.notes:
+            payer.notes[question, arguments] = answer
             payer.charge(steps)
         if isinstance(answer, UndecidedError):
             raise copy.copy(answer)

@@ -23,8 +23,7 @@ MAX_ENUMERATION = 1 << 22  # a box of this many points is always decided, whatev
 QUICK_ENUMERATION = 1 << 14  # listing this many points costs about as much as one case split
 _FIRST_SPLITS = 24
 _FIRST_ISL_OPERATIONS = 2000
-_MOST_ISL_OPERATIONS = 256_000  # isl cannot be interrupted, so a time limit must wait for it
-_ISL_ATOMS_PER_STEP = 4  # an operation of isl is one on a row, with a column for each atom
+_SHORT_ISL_STEPS = 100_000
 
 
 def find_nonzero(
@@ -173,8 +172,10 @@ def _search(case: Case, effort: Effort) -> Assignment | None:
     splits, operations = _FIRST_SPLITS, _FIRST_ISL_OPERATIONS
     while (point := _split(pending, splits, effort)) is None and pending:
         splits *= 2
-        steps = operations * case.atom_count // _ISL_ATOMS_PER_STEP
-        if 0 < operations <= _MOST_ISL_OPERATIONS and effort.spent + steps < effort.steps:
+        steps = _isl_steps(operations, case.atom_count)
+        # isl cannot be interrupted, so a long run waits until other work has taken a while.
+        affordable = min(effort.steps - effort.spent, _SHORT_ISL_STEPS + 2 * effort.spent)
+        if operations and steps <= affordable:
             effort.spend(steps)
             try:
                 with Attempt():
@@ -184,6 +185,12 @@ def _search(case: Case, effort: Effort) -> Assignment | None:
             except UnsupportedError:
                 operations = 0
     return point
+
+
+def _isl_steps(operations: int, atoms: int) -> int:
+    """A rough fit to isl's time: its first operations only parse, and later ones get slower."""
+    solving = max(0, operations - 1000 * atoms)
+    return operations // 2 + solving**2 * atoms // 5000
 
 
 def _split(pending: list[Case], steps: int, effort: Effort) -> Assignment | None:

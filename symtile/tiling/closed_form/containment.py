@@ -6,7 +6,7 @@ from symtile.affine import Bound, Effort, Expr, Interval, gcd_of_values, weighte
 from symtile.tiling.closed_form.axes import Split, TiledAxis
 from symtile.tiling.conditions import NEVER, Condition, all_of, divides
 
-_STEPS = 200_000
+_STEPS = 300_000
 
 
 def within_one_row(split: Split) -> Condition:

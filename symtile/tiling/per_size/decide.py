@@ -40,7 +40,7 @@ from symtile.tiling.closed_form.formulas import Formulas, derive_formulas
 from symtile.tiling.conditions import size_variable
 from symtile.tiling.tile import Tile, tile_of
 
-_STEPS_PER_ATOM = 20
+_STEPS_PER_ATOM = 35
 _STEPS_TO_DERIVE = 100  # for each atom
 
 
