@@ -110,8 +110,8 @@ def broadcast(shape: Shape, out_shape: Shape, axes: Axes) -> Shape:
 
 
 def transpose(shape: Shape, permutation: Axes) -> Shape:
-    require_per_axis(permutation, shape, "the permutation")
-    require_axes(permutation, len(shape), "the permutation")
+    if len(permutation) != len(shape) or not _are_axes(permutation, len(shape)):
+        raise ArgumentError(f"the permutation {permutation} must list {len(shape)} distinct axes")
     return picked(shape, permutation)
 
 

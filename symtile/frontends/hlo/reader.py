@@ -2,7 +2,7 @@
 
 import gc
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import TypeAlias
 
@@ -64,6 +64,7 @@ _CALLEE_ATTRIBUTES = (
     *("true_computation", "false_computation", "branch_computations"),
 )
 _INLINE_BODIES = token(rf"\{{(?= {_BODY_OPENING})")
+_MATCHED_AHEAD = 64
 _LEAVES = ("parameter", "constant")
 
 _Texts: TypeAlias = tuple[tuple[str, str], ...]
@@ -172,7 +173,7 @@ class ModuleReader:
     def _body(self, name: str, is_bare: bool = False) -> Computation:
         scanner, body = self._scanner, _OpenComputation(GraphBuilder(name), is_bare)
         start, root = scanner.position, None
-        while head := scanner.take(_INSTRUCTION):
+        for head in self._heads():
             instruction, is_root = self._instruction(head, body), head["root"]
             label = instruction.name
             if label in body.named or (is_root and root):
@@ -188,6 +189,22 @@ class ModuleReader:
             wrong = body.builder.misnumbered_parameter()
             position = body.positions[wrong[0]] if wrong else start
             raise scanner.placed(error, position, f"%{name}") from None
+
+    def _heads(self) -> Iterator[re.Match[str]]:
+        """The match of each next instruction, with the scanner moved past it.
+
+        Matching is faster in a loop of its own, so it runs ahead while matches take whole lines.
+        """
+        scanner, text = self._scanner, self._scanner.text
+        while head := _INSTRUCTION.match(text, scanner.position):
+            run = [head]
+            while head["before"] is not None and len(run) < _MATCHED_AHEAD:
+                if not (head := _INSTRUCTION.match(text, head.end())):
+                    break
+                run.append(head)
+            for head in run:
+                scanner.position = head.end()
+                yield head
 
     def _instruction(self, head: re.Match[str], body: _OpenComputation) -> Instruction:
         """Reads the parts of an instruction that `head` does not hold, and adds it."""
