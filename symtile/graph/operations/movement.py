@@ -12,7 +12,7 @@ from symtile.graph.operations.tile_rules import FirstInDomain
 from symtile.graph.types import ArrayType, Type, same_element
 from symtile.indexing import Padding
 from symtile.indexing import shapes as shape_of
-from symtile.indexing.shapes import Axes, require_axes, require_slice_fits
+from symtile.indexing.shapes import Axes, picked, require_axes, require_slice_fits
 
 
 class Movement(Operation):
@@ -47,14 +47,21 @@ class Reshape(Movement):
 
 @dataclass(frozen=True)
 class Broadcast(Movement):
-    """Axis `i` of the operand is axis `axes[i]` of `shape`. An axis of size 1 may be stretched."""
+    """Axis `i` of the operand is axis `axes[i]` of `shape`.
+
+    With `may_stretch`, an axis of size 1 may take any size, as in StableHLO but not in HLO.
+    """
 
     shape: Shape
     axes: Axes
+    may_stretch: bool = False
 
     def result_type(self, operands: Types) -> Type:
         (x,) = arrays(operands, 1)
-        return x.with_shape(shape_of.broadcast(x.shape, self.shape, self.axes))
+        shape_of.broadcast(x.shape, self.shape, self.axes)
+        if not self.may_stretch and x.shape != picked(self.shape, self.axes):
+            raise ArgumentError(f"cannot broadcast {x} to {self.shape} without stretching an axis")
+        return x.with_shape(self.shape)
 
     def operand_maps(self, result: ArrayType, operands: ArrayTypes) -> Maps:
         return [indexing.broadcast(operands[0].shape, self.shape, self.axes)]
