@@ -14,21 +14,16 @@ from symtile.errors import ArgumentError, ArgumentTypeError
 Indices: TypeAlias = Iterable[Any]  # an integer or an array of them for each variable
 
 
-def evaluate_at(
-    exprs: Sequence[Expr], variables: Sequence[Sequence[Var]], point: Sequence[Indices]
-) -> list[Any]:
-    """`variables` and `point` each have the dims, the ranges and the runtime variables."""
-    given: dict[Var, Any] = {}
-    for name, group, indices in zip(("dims", "ranges", "runtime"), variables, point, strict=True):
-        given.update(zip(group, _entries(indices, name, len(group)), strict=True))
+def evaluate_at(exprs: Sequence[Expr], variables: Sequence[Var], point: Sequence[Any]) -> list[Any]:
+    """Each expression, given an integer or an array for each variable."""
     try:
-        values = dict(zip(given, map(operator.index, given.values()), strict=True))
+        values = dict(zip(variables, map(operator.index, point), strict=True))
     except TypeError:
-        return _evaluate_arrays(exprs, given)
+        return _evaluate_arrays(exprs, dict(zip(variables, point, strict=True)))
     return [e.evaluate(values) for e in exprs]
 
 
-def _entries(indices: Indices, name: str, count: int) -> tuple[Any, ...]:
+def as_entries(indices: Indices, name: str, count: int) -> tuple[Any, ...]:
     try:
         entries = tuple(indices)
     except TypeError:

@@ -17,7 +17,8 @@ def connected(items: Iterable[_T], keys: Callable[[_T], Iterable[Hashable]]) -> 
 
     def find(i: int) -> int:
         while leader[i] != i:
-            leader[i] = i = leader[leader[i]]
+            leader[i] = leader[leader[i]]
+            i = leader[i]
         return i
 
     for i, item in enumerate(items):

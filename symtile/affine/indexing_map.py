@@ -2,15 +2,25 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from symtile.affine.domain import Bound
-from symtile.affine.evaluation import Indices, evaluate_at
-from symtile.affine.expr import Expr, ExprLike, Interval, Kind, Var, as_expr, sort_key, substitution
+from symtile.affine.domain import NEVER, Bound, assume, simplify_domain
+from symtile.affine.evaluation import Indices, as_entries, evaluate_at
+from symtile.affine.expr import (
+    Expr,
+    ExprLike,
+    Interval,
+    Kind,
+    Var,
+    as_expr,
+    renumbered,
+    sort_key,
+    substitution,
+)
 from symtile.affine.grid import all_within
 from symtile.affine.printing import Printer, are_names, default_name
 from symtile.affine.simplifier import Rewrite, Simplifier, simplify
@@ -161,10 +171,6 @@ class IndexingMap:
         return self.dims + self.ranges + self.runtime
 
     @property
-    def _groups(self) -> tuple[tuple[Var, ...], ...]:
-        return self.dims, self.ranges, self.runtime
-
-    @property
     def used_variables(self) -> set[Var]:
         """The variables that a result or a constraint mentions."""
         used: set[Var] = set()
@@ -205,15 +211,24 @@ class IndexingMap:
         With arrays in place of integers, each result is an array of their broadcast shape. It
         holds int64, or Python integers where that could overflow.
         """
-        return tuple(evaluate_at(self.results, self._groups, (dims, ranges, runtime)))
+        return tuple(evaluate_at(self.results, self.variables, self._point(dims, ranges, runtime)))
 
     def contains(self, dims: Indices, ranges: Indices = (), runtime: Indices = ()) -> Any:
         """Whether a point is in the domain. With arrays, as in `evaluate`, an array of answers."""
         if self.is_known_empty and not self.variables:
             return False  # the text of an empty map does not give its rank
         domain = self.domain
-        values = evaluate_at([e for e, _ in domain], self._groups, (dims, ranges, runtime))
+        values = evaluate_at(
+            [e for e, _ in domain], self.variables, self._point(dims, ranges, runtime)
+        )
         return all_within(values, domain)
+
+    def _point(self, dims: Indices, ranges: Indices, runtime: Indices) -> tuple[Any, ...]:
+        return (
+            as_entries(dims, "dims", len(self.dims))
+            + as_entries(ranges, "ranges", len(self.ranges))
+            + as_entries(runtime, "runtime", len(self.runtime))
+        )
 
     def replace(self, **fields: Any) -> IndexingMap:
         """This map with other values for some of the constructor's arguments."""
@@ -249,19 +264,15 @@ class IndexingMap:
         (a) -> (a), domain: a in [0, 3]
         fold_congruence: (a * 9) mod 8 -> a
         """
-        from symtile.affine.transforms import simplified
-
         if trace is None:
-            return simplified(self, simplify)
+            return _simplified(self, simplify)
         if not isinstance(trace, list):
             raise ArgumentTypeError(f"trace must be a list to append to, not {trace!r:.60}")
-        return simplified(self, Simplifier(trace, self.variable_names))
+        return _simplified(self, Simplifier(trace, self.variable_names))
 
     def then(self, other: IndexingMap) -> IndexingMap:
         """`x -> other(self(x))`, simplified. This map's range and runtime variables come first."""
-        from symtile.affine.transforms import composed
-
-        return composed(self, as_map(other, "then"))
+        return _composed(self, as_map(other, "then"))
 
     def inverse(self) -> IndexingMap:
         """From each element that is read to the output positions that read it.
@@ -298,9 +309,8 @@ class IndexingMap:
 
     def with_only_dims(self) -> IndexingMap:
         """This map with its range and runtime variables as further dimension variables."""
-        from symtile.affine.transforms import with_only_dims
-
-        return with_only_dims(self)
+        dims = renumbered(self.variables, Kind.DIM)
+        return self.substitute(dims, dims=dims.values(), ranges=(), runtime=(), names=())
 
     # Each question below is answered exactly, or raises `UndecidedError`: after a fixed amount of
     # work, or if `seconds` are given, after that time.
@@ -400,6 +410,66 @@ class IndexingMap:
             return f"IndexingMap.parse({str(self)!r})"
         except LimitError:
             return f"<an IndexingMap of {len(self.dims)} dims, too long to print>"
+
+
+def _simplified(m: IndexingMap, rewrite: Simplifier) -> IndexingMap:
+    if m.is_known_empty:
+        return m
+    constraints = list(m.constraints)
+    if constraints:
+        domain = simplify_domain(m.variables, constraints, rewrite)
+        if domain is None:
+            return m.replace(constraints=[NEVER])
+        narrowed, constraints = domain
+        if tuple(narrowed) != m.variables:
+            m = m.replace(constraints=()).rebind(dict(zip(m.variables, narrowed, strict=True)))
+    results = [rewrite(e) for e in m.results]
+    if constraints:
+        results = [assume(e, constraints, rewrite) for e in results]
+    return m.replace(results=_keep_identity(results, m.dims), constraints=constraints)
+
+
+def _keep_identity(results: list[Expr], dims: Sequence[Var]) -> Sequence[Expr]:
+    """`dims`, if the results are those but for axes of size 1 that were folded to constants."""
+    for e, d in zip(results, dims, strict=False):
+        if e is not d and (d.lower != d.upper or e != d.lower):
+            return results
+    return dims if len(results) == len(dims) else results
+
+
+def _composed(first: IndexingMap, second: IndexingMap) -> IndexingMap:
+    is_empty = first.is_known_empty or second.is_known_empty
+    if len(second.dims) != len(first.results):
+        if is_empty:  # the text of an empty map does not give its ranks
+            return first.replace(constraints=[NEVER])
+        raise ArgumentError(
+            f"cannot compose {first!r:.200} with {second!r:.200}",
+            cause=f"{len(first.results)} results feed {len(second.dims)} dimension variables",
+            fix="check the order: in a.then(b), a is applied first",
+        )
+    replacements: dict[Var, Expr] = dict(zip(second.dims, first.results, strict=True))
+    constraints = list(first.constraints)
+    for d, e in replacements.items():
+        if e.lower < d.lower or e.upper > d.upper:
+            constraints.append(Bound(e, d.bounds))
+    ranges, runtime, names = first.ranges, first.runtime, first.names
+    if second.ranges or second.runtime:
+        more_ranges = renumbered(second.ranges, Kind.RANGE, len(ranges))
+        more_runtime = renumbered(second.runtime, Kind.RUNTIME, len(runtime))
+        replacements.update(more_ranges | more_runtime)
+        ranges, runtime = (*ranges, *more_ranges.values()), (*runtime, *more_runtime.values())
+        names = ()
+    apply = substitution(replacements) if is_empty else simplify.substitution(replacements)
+    constraints += [Bound(apply(e), interval) for e, interval in second.constraints]
+    m = type(first)(
+        first.dims,
+        _keep_identity(list(map(apply, second.results)), first.dims),
+        ranges=ranges,
+        runtime=runtime,
+        constraints=[NEVER] if is_empty else constraints,
+        names=names,
+    )
+    return _simplified(m, simplify) if constraints else m
 
 
 def _as_constraints(constraints: Iterable[Any]) -> tuple[Bound, ...]:

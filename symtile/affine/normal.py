@@ -42,7 +42,9 @@ def split_factor(x: Expr, n: int) -> tuple[int, Expr, Expr] | None:
     factors: set[int] = set()
     for _, k in x.terms:
         if (g := gcd(k, n)) > 1:
-            factors.update([gcd(g, other) for other in factors] if factors else (), (g,))
+            if factors:
+                factors.update([gcd(g, other) for other in factors])
+            factors.add(g)
     factors.discard(1)
     for g in sorted(factors, reverse=True):
         lower = upper = x.constant

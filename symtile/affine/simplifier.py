@@ -52,8 +52,10 @@ class Simplifier:
                 result = e
                 break
             e = step
-        for visited in path:
-            known.store(visited, result)
+        if path:
+            known.store(path.pop(), result)  # which makes room for the others too
+            for visited in path:
+                known[visited] = result
         return result
 
     def substitution(self, replacements: Mapping[Any, Expr]) -> Callable[[Expr], Expr]:

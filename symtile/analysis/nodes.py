@@ -59,7 +59,7 @@ class Access:
 
     @property
     def narrowness(self) -> tuple[int, ...]:
-        """Sorts a mask after those that contain it."""
+        """A sort key under which each mask comes after the masks that contain it."""
         m = self.map
         intervals = sum(bound.interval.size for bound in m.constraints)
         return -sum(d.extent for d in m.dims), len(m.constraints), -intervals

@@ -100,8 +100,9 @@ class Within(Condition):
         e, (lower, upper) = self.expr.to_sympy(), self.interval
         if lower == upper:
             return sympy.Eq(e, lower)
-        is_open = (lower <= self.expr.lower, upper >= self.expr.upper)
-        return sympy.And(is_open[0] or e >= lower, is_open[1] or e <= upper)
+        above = sympy.true if lower <= self.expr.lower else e >= lower
+        below = sympy.true if upper >= self.expr.upper else e <= upper
+        return sympy.And(above, below)
 
     def __str__(self) -> str:
         e, (lower, upper) = self.expr, self.interval

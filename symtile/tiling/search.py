@@ -7,41 +7,42 @@ from __future__ import annotations
 
 import heapq
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
 from itertools import count
-from typing import Any, NamedTuple
+from typing import Any
 
 from symtile.affine import Effort, Interval, Var
 from symtile.tiling.conditions import AllOf, Box, Condition, Within
 
 _STEPS_PER_BOX = 15
+_STEPS_PER_CONDITION = 3
 _STEPS_PER_BOUND = 3  # of a size, or of an operation on sizes
 
 
-class Branch(NamedTuple):
+@dataclass(eq=False, slots=True)
+class Branch:
     """A box of sizes, and conditions on them. Once it is pruned, all of those are undecided."""
 
     box: Box
     conditions: Sequence[Condition]
     is_pruned: bool = False
 
-    def pruned(self, effort: Effort) -> Branch | None:
-        """Without the conditions that hold all over the box, or None if one fails all over it."""
+    def prune(self, effort: Effort) -> bool:
+        """Drops the conditions that hold all over the box. False if one fails all over it."""
         if self.is_pruned or not self.conditions:
-            return self
+            return True
+        effort.spend(_STEPS_PER_BOX + _STEPS_PER_CONDITION * len(self.conditions))
         bounds = dict(self.box)  # the conditions add the bounds of their operations
         remaining: list[Condition] = []
-        effort.check()
-        try:
-            with effort:
-                for condition in self.conditions:
-                    left = condition.given(bounds)
-                    if left is False:
-                        return None
-                    if left is not True:
-                        remaining += left.parts if type(left) is AllOf else [left]
-        finally:
-            effort.charge(_STEPS_PER_BOX + _STEPS_PER_BOUND * (len(bounds) + len(self.conditions)))
-        return Branch(self.box, remaining, True)
+        for condition in self.conditions:
+            left = condition.given(bounds)
+            if left is False:
+                return False
+            if left is not True:
+                remaining += left.parts if type(left) is AllOf else [left]
+        effort.charge(_STEPS_PER_BOUND * len(bounds))
+        self.conditions, self.is_pruned = remaining, True
+        return True
 
     def halves(self, v: Var, middle: int | None = None) -> list[Branch]:
         """The box, cut along `v` after `middle`. The default is a bound that must hold, if any."""
@@ -69,16 +70,21 @@ def branch_and_bound(
 
     The box with the least `key` is taken first. Without a key, the search is depth first.
     """
-    serials = count(1)
+    serials = count(-1, -1)  # of equal keys, the latest comes first
     pending: list[tuple[Any, int, Branch]] = [(None, 0, root)]
-    while pending:
-        if (branch := heapq.heappop(pending)[-1].pruned(effort)) is None:
-            continue
-        if (children := split(branch)) is None:
-            yield branch
-            continue
-        for child in reversed(children):
-            heapq.heappush(pending, (key(child.box) if key else 0, -next(serials), child))
+
+    def next_leaf() -> Branch | None:
+        with effort:
+            while pending:
+                branch = heapq.heappop(pending)[-1]
+                children = split(branch) if branch.prune(effort) else []
+                if children is None:
+                    return branch
+                for child in reversed(children):
+                    heapq.heappush(pending, (key(child.box) if key else 0, next(serials), child))
+        return None
+
+    return iter(next_leaf, None)
 
 
 def whole_box(conditions: Iterable[Condition]) -> Box:
@@ -107,14 +113,18 @@ def _solved_part(root: Branch, effort: Effort) -> Branch | None:
     """A part of the box in which all sizes satisfy the conditions, or None if none do."""
 
     def split(branch: Branch) -> list[Branch] | None:
-        box, conditions, _ = branch
-        return branch.halves(_next_cut(conditions, box)) if conditions else None
+        if not branch.conditions:
+            return None
+        return branch.halves(_next_cut(branch.conditions, branch.box))
 
     return next(branch_and_bound(root, split, effort), None)
 
 
 def feasible_values(conditions: Sequence[Condition], box: Box, v: Var) -> Iterator[int]:
     """The values of `v`, ascending, that some sizes in `box` complete to a solution."""
+    if not conditions:
+        yield from range(box[v].lower, box[v].upper + 1)
+        return
     effort = Effort()
     known = Interval(1, 0)  # values that were last seen to have a solution
 
@@ -146,8 +156,7 @@ def closest(
 
     def split(branch: Branch) -> list[Branch] | None:
         values = nearest_point(branch.box)
-        with effort:
-            broken = next((c for c in branch.conditions if not c.holds(values)), None)
+        broken = next((c for c in branch.conditions if not c.holds(values)), None)
         return None if broken is None else branch.halves(_next_cut([broken], branch.box))
 
     leaf = next(branch_and_bound(Branch(box, conditions), split, effort, distance), None)

@@ -8,6 +8,7 @@ from typing import Literal, NamedTuple
 from symtile.affine import (
     Effort,
     IndexingMap,
+    Point,
     ReadSet,
 )
 from symtile.arguments import Shape
@@ -25,9 +26,7 @@ class Read(NamedTuple):
     element: Shape
 
     def __str__(self) -> str:
-        ranges = str(list(self.ranges)) if self.ranges else ""
-        runtime = f"{{{', '.join(map(str, self.runtime))}}}" if self.runtime else ""
-        return f"{point_text(self.dims)}{ranges}{runtime} -> {point_text(self.element)}"
+        return f"{Point(self.dims, self.ranges, self.runtime)} -> {point_text(self.element)}"
 
 
 class Cover(NamedTuple):

@@ -128,7 +128,8 @@ class _Search:
 
     def _is_ruled_out(self, box: Box) -> bool:
         """Whether a condition that spans groups fails all over `box`."""
-        return Branch(box, self._spanning).pruned(self._effort) is None
+        with self._effort:
+            return not Branch(box, self._spanning).prune(self._effort)
 
     def _capped(self, t: Var) -> Interval:
         """The bounds of `t`, less the large sizes that are ruled out whatever the others are."""

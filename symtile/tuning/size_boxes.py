@@ -77,7 +77,7 @@ def _bisect(root: Branch, count: int, effort: Effort) -> list[SizeBox]:
             return None
         check_time()
         halves = branch.halves(v, math.isqrt(lower * upper))
-        kept = [left for half in halves if (left := half.pruned(effort))]
+        kept = [half for half in halves if half.prune(effort)]
         boxes, splits = boxes + len(kept) - 1, splits + 1
         return kept
 

@@ -84,7 +84,8 @@ class Effort:
 
     def spend(self, steps: int) -> None:
         """Checks that some steps are left, and then charges these."""
-        self.check()
+        if not self.spent < self.steps < math.inf:
+            self.check()
         self.charge(steps)
 
     def __enter__(self) -> None:

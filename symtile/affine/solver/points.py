@@ -53,7 +53,8 @@ def find_nonzero(
         point = case.enumerate(effort) if is_small else case.probe(effort)
         if point is not None:
             return point
-        hard += [] if is_small else [case]
+        if not is_small:
+            hard.append(case)
     for case in hard:
         with Attempt() as attempt:  # another expression may still settle it
             if (point := _solve_by_groups(case, effort)) is not None:
@@ -128,7 +129,8 @@ def _least(e: Expr, best: int, constraints: Sequence[Bound], effort: Effort) -> 
     floor, attempt = e.lower, 0
     while floor < best:
         # The minimum is usually at the floor or already in hand. Bisection covers the rest.
-        limit = floor if not attempt else best - 1 if attempt % 2 else (floor + best - 1) // 2
+        limit = best - 1 if attempt % 2 else (floor + best - 1) // 2
+        limit = floor if attempt == 0 else limit
         point = find_point([*constraints, Bound(e, Interval(floor, limit))], effort)
         if point is None:
             floor = limit + 1
@@ -205,5 +207,6 @@ def _split(pending: list[Case], steps: int, effort: Effort) -> Assignment | None
             point = case.enumerate(effort) if is_small else case.probe(effort)
             if point is not None:
                 return point
-            pending += [] if is_small else reversed(case.split())
+            if not is_small:
+                pending += reversed(case.split())
     return None

@@ -38,7 +38,7 @@ class Point(NamedTuple):
 
     def __str__(self) -> str:
         dims, ranges, runtime = (", ".join(map(str, values)) for values in self)
-        return f"({dims})" + f"[{ranges}]" * bool(ranges) + f"{{{runtime}}}" * bool(runtime)
+        return f"({dims})" + (ranges and f"[{ranges}]") + (runtime and f"{{{runtime}}}")
 
 
 @dataclass(frozen=True, eq=False, repr=False)

@@ -147,9 +147,7 @@ class ReadSet:
             if (bounds := tight_bounds(e, own.constraints, effort)) is None:
                 return None
             lower, upper = bounds
-            stride = upper - lower and gcd_of_values(
-                e - lower, own.constraints, effort, upper - lower
-            )
+            stride = gcd_of_values(e - lower, own.constraints, effort, (upper - lower) or 1)
         return range(lower, upper + 1, stride or 1)
 
     def readers(self, element: Shape) -> list[Bound]:

@@ -192,7 +192,11 @@ class _VariableChanger:
 
 
 def _in_terms_of(division: Division, reference: Division, value: Expr) -> Expr:
-    """`division` with `value` for the terms of `reference`, if its own are a share of them."""
+    """`division` in terms of `value`, which stands for the terms of the dividend of `reference`.
+
+    That works if those terms are a multiple of its own: with `value` for `2 * x`, `x // 3` is
+    `value // 6`. Otherwise `division` stays as it is.
+    """
     x, wanted = division.dividend, reference.dividend
     scale = wanted.terms[0][1] // x.terms[0][1]
     if (x * scale).terms != wanted.terms:

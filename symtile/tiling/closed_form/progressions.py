@@ -26,7 +26,7 @@ class ProgressionTerm(NamedTuple):
 
 
 def choose(test: Expr, a: Expr, b: Expr) -> Expr:
-    """`select(test, a, b)` as a person would write it: on a bare size, and not asking twice."""
+    """`select(test, a, b)` with its test on a bare size if it can, and not repeated in a branch."""
     bound = peel(Bound(simplify(test), Interval(test.lower, 0)))
     if bound.always or bound.never:
         return simplify(a if bound.always else b)

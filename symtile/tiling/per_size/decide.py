@@ -166,7 +166,8 @@ def fails_along(effort: Effort, pattern: Pattern, sizes: tuple[tuple[Var, int], 
 
 def _sample(v: Var, size: int, rank: int) -> list[int]:
     """A few values of `v`, among which most sizes that fail test 1 are seen to."""
-    spread = range(0, v.extent, v.extent // max(1, 24 >> rank) | 1)
+    odd_step = (v.extent // max(1, 24 >> rank)) | 1  # an even one would skip half of each row
+    spread = range(0, v.extent, odd_step)
     edges = [0, 1, size - 1, size, size + 1, 2 * size - 1, v.upper][: max(2, 24 // rank)]
     return sorted({i for i in (*edges, *spread) if i <= v.upper}) if rank < 10 else [v.upper]
 

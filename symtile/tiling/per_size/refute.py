@@ -28,6 +28,7 @@ from symtile.affine import (
     Var,
     cached_question,
     corners,
+    distinct_atoms,
     find_nonzero,
     find_point,
     gcd_of_values,
@@ -46,7 +47,8 @@ Region: TypeAlias = Mapping[Var, Interval]
 
 _STEPS = 50_000  # for one question; one that takes more rules nothing out
 _STEPS_PER_REGION = 10
-_STEPS_PER_READ = 10
+_STEPS_PER_READ = 15
+_STEPS_PER_ATOM = 20
 _REMEMBERED = 16
 _MAX_CORNERS = 8
 
@@ -82,6 +84,7 @@ class _PointSet:
                 return None
         if not all(side.size for side in region.values()):
             return None
+        effort.charge(_STEPS_PER_ATOM * len(distinct_atoms(e for e, _ in self.constraints)))
         narrowed = {v: v.within(*side) for v, side in region.items()}
         apply = simplify.substitution(narrowed)
         found = find_point([Bound(apply(e), i) for e, i in self.constraints], effort)
