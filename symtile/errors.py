@@ -1,5 +1,7 @@
 """The errors that symtile raises. Each names a place, and where it can a cause and a fix."""
 
+from symtile.text import labelled
+
 
 class SymtileError(Exception):
     """The base of every error that symtile raises.
@@ -17,8 +19,8 @@ class SymtileError(Exception):
         self.fix = fix
 
     def __str__(self) -> str:
-        details = (("cause:", self.cause), ("fix:", self.fix))
-        return "\n".join([self.message, *(f"  {tag:6} {text}" for tag, text in details if text)])
+        details = labelled({"cause": self.cause, "fix": self.fix}, width=6, indent=2)
+        return "\n".join([self.message, *details])
 
 
 class ArgumentError(SymtileError, ValueError):

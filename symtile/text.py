@@ -1,6 +1,10 @@
 """The small pieces of text that messages and commands share."""
 
+import re
 from collections.abc import Container, Iterable, Mapping, Sequence
+
+# Control characters but the newline, the marks that reorder text, and lone surrogates.
+_CONTROLS = r"[\x00-\x09\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]"
 
 
 def point_text(point: Iterable[object]) -> str:
@@ -57,3 +61,14 @@ def columns(rows: Sequence[Sequence[str]], right: Container[int] = ()) -> list[s
         ]
         lines.append("  ".join(cells).rstrip())
     return lines
+
+
+def escape_controls(text: str) -> str:
+    r"""`text` with an escape for each character that a terminal would act on, and not show.
+
+    >>> print(escape_controls("name\x1b[2J"))
+    name\x1b[2J
+    """
+    if text.isprintable():
+        return text
+    return re.sub(_CONTROLS, lambda match: match[0].encode("unicode_escape").decode(), text)

@@ -1,5 +1,5 @@
 """The `symtile` command."""
 
-from symtile.cli.run import main
+from symtile.cli.main import main
 
 __all__ = ["main"]

@@ -3,23 +3,18 @@
 import os
 import shutil
 import tempfile
-from argparse import Namespace
 from contextlib import suppress
 from pathlib import Path
 
 from symtile.errors import ArgumentError
 
 _STDIN, _STDOUT, _STDERR = 0, 1, 2
-_OUTPUT_OPTIONS = {"file": "-o", "svg": "--svg"}
 
 
-def refuse_to_overwrite_input(options: Namespace) -> None:
-    """Raises if an output file is INPUT, under any of its names."""
-    source = _STDIN if options.input == "-" else options.input
-    for attribute, option in _OUTPUT_OPTIONS.items():
-        path = getattr(options, attribute, None)
-        if path and os.path.isfile(path) and _is_same_file(path, source):
-            raise ArgumentError(f"{option} would overwrite INPUT, {path}", fix="name another file")
+def refuse_to_overwrite_input(given: str, option: str, path: Path) -> None:
+    """Raises if the output file `path` is the INPUT that was `given`, under any of its names."""
+    if os.path.isfile(path) and _is_same_file(path, _STDIN if given == "-" else given):
+        raise ArgumentError(f"{option} would overwrite INPUT, {path}", fix="name another file")
 
 
 def write_file(path: Path, text: str) -> None:

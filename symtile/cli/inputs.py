@@ -1,14 +1,28 @@
-"""Reads a command's INPUT, and tells which kind it is."""
+"""Reads a command's INPUT, and loads it as a symbolic tile, a program, an analysis or tilings.
+
+Each function imports the stage that it needs, so that a command loads no others.
+"""
+
+from __future__ import annotations
 
 import os
 import re
 from argparse import Namespace
+from collections.abc import Sequence
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 from symtile.errors import ArgumentError, LimitError
+from symtile.text import counted
 
 if TYPE_CHECKING:
     import numpy as np
+
+    from symtile.dtypes import Array
+    from symtile.graph.inline import Value
+    from symtile.program import Analysis, Program
+    from symtile.tiling import Constraint, SymbolicTile
+    from symtile.tuning import Tilings
 
 MAX_INPUT_CHARACTERS = 1 << 28
 
@@ -23,6 +37,7 @@ class Input(NamedTuple):
 
 
 def read_input(options: Namespace) -> Input:
+    """INPUT's text, from a file, standard input or the command line itself, and its kind."""
     given: str = options.input
     if options.shapes is not None:
         return Input("einsum", given, "")
@@ -40,13 +55,6 @@ def read_input(options: Namespace) -> Input:
     )
 
 
-def element_dtype(options: Namespace) -> "np.dtype[Any]":
-    """The type that `--dtype` names. A name means what it does in symtile's own output."""
-    from symtile.dtypes import as_dtype
-
-    return as_dtype(getattr(options, "dtype", None) or "f32", "--dtype", xla=True)
-
-
 def _read(path: str) -> str:
     source = _STDIN if path == "-" else path
     try:
@@ -62,3 +70,125 @@ def _read(path: str) -> str:
     if not text.strip():
         raise ArgumentError(f"{path} is empty", fix="put a map or HLO text in it")
     return text
+
+
+def element_dtype(options: Namespace) -> np.dtype[Any]:
+    """The type that `--dtype` names. A name means what it does in symtile's own output."""
+    from symtile.dtypes import as_dtype
+
+    return as_dtype(options.dtype or "f32", "--dtype", xla=True)
+
+
+def with_requirements(constraint: Constraint, options: Namespace) -> Constraint:
+    """`constraint`, and each `--require`."""
+    from symtile.tiling import require
+
+    for rule in options.require or ():
+        constraint &= require.parse(rule, rank=len(constraint.extents))
+    return constraint
+
+
+def load_tile(source: Input, options: Namespace) -> SymbolicTile:
+    """The symbolic tile of an INPUT that is a map."""
+    from symtile.affine import IndexingMap
+    from symtile.tiling import SymbolicTile
+
+    if options.fusion or options.output or options.inputs:
+        raise ArgumentError("--fusion, --output and --inputs are for programs, but INPUT is a map")
+    return SymbolicTile.from_indexing_map(IndexingMap.parse(source.text), options.out_shape)
+
+
+def load_program(source: Input, options: Namespace) -> Program:
+    """The program that INPUT and `--fusion` name."""
+    if source.kind == "hlo":
+        from symtile.frontends.hlo import read_hlo
+
+        if options.dtype or options.out_shape:
+            raise ArgumentError("--dtype and --out-shape are not for HLO, which states its types")
+        module = read_hlo(source.text)
+        return module[options.fusion] if options.fusion else module
+    if options.fusion:
+        raise ArgumentError("--fusion is for HLO, and not for a map or an equation")
+    if source.kind == "einsum":
+        from symtile.ops.einsum import einsum_program
+
+        return einsum_program(source.text, options.shapes, element_dtype(options))
+    from symtile.affine import IndexingMap
+    from symtile.program import from_map
+
+    return from_map(IndexingMap.parse(source.text), None, options.out_shape, element_dtype(options))
+
+
+def analyze(program: Program, output: int, source: Input, options: Namespace) -> Analysis:
+    """The analysis of one output, with the reductions cut that the options ask for.
+
+    Without `--reductions`, they are cut if `--tile` has more sizes than the output has axes.
+    Without either, only an einsum's are cut.
+    """
+    if options.reductions is not None:
+        return program.analyze(output, reductions=options.reductions or True)
+    if options.tile is None:
+        return program.analyze(output, reductions=source.kind == "einsum")
+    analysis, count = program.analyze(output), len(options.tile)
+    if count > len(analysis.shape):
+        analysis = program.analyze(output, reductions=True)
+    if count != len(analysis.extents):
+        fix = f"give one for each axis of {analysis.shape}"
+        if analysis.reductions:
+            fix += f", or of {analysis.extents} to cut reductions too"
+        raise ArgumentError(
+            f"--tile has {counted(count, 'size')}, but the output is {analysis.output.type}",
+            fix=fix,
+        )
+    return analysis
+
+
+def load_analysis(source: Input, options: Namespace) -> Analysis:
+    """The analysis of the output that `--output` names, or of the first."""
+    return analyze(load_program(source, options), options.output or 0, source, options)
+
+
+def load_tilings(source: Input, options: Namespace) -> Tilings:
+    """The tilings that suit `--target`, `--memory` and `--require`."""
+    analysis = load_analysis(source, options)
+    tilings = analysis.tilings(options.target, options.memory, require=options.require or [])
+    if options.pallas:
+        tilings.limits.require_pallas()
+    return tilings
+
+
+def read_arrays(path: Path, inputs: Sequence[Value]) -> list[Array]:
+    """A program's arguments, from an `.npz` file."""
+    import zipfile
+    import zlib
+
+    import numpy as np
+
+    try:
+        with path.open("rb") as file, np.lib.npyio.NpzFile(file) as saved:
+            arrays = [np.asarray(saved[key]) for key in _argument_keys(saved.files, inputs)]
+    except (OSError, ValueError, EOFError, MemoryError, zipfile.BadZipFile, zlib.error) as error:
+        raise ArgumentError(
+            f"cannot read arrays from {path}",
+            cause=getattr(error, "strerror", None) or str(error),
+            fix="save them in order with numpy.savez(FILE, *args), or as arg0=..., arg1=...",
+        ) from None
+    for number, value in enumerate(inputs):
+        dtype = value.type.dtype
+        if arrays[number].dtype == f"V{dtype.itemsize}":  # numpy saves bfloat16 as raw bytes
+            arrays[number] = arrays[number].view(dtype)
+    return arrays
+
+
+def _argument_keys(saved: list[str], inputs: Sequence[Value]) -> list[str]:
+    """The keys `arg0`..., `arr_0`... or the parameters' names; or else all keys, in order."""
+    for keys in (
+        [f"arg{number}" for number in range(len(inputs))],
+        [f"arr_{number}" for number in range(len(inputs))],
+        [value.name for value in inputs],
+        [value.name.rpartition(".")[0] for value in inputs],  # JAX's parameter x is x.1
+        saved,
+    ):
+        if len(keys) == len(set(keys)) == len(inputs) and set(keys) <= set(saved):
+            return keys
+    raise ValueError(f"the program takes {len(inputs)}, and the file has {saved!s:.200}")

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from html import escape
 
-from symtile.render.terminal import inert
+from symtile.text import escape_controls
 
 
 class Markup(str):
@@ -20,18 +20,23 @@ def _as_markup(child: object) -> str:
         return child
     if isinstance(child, list):
         return joined(*child)
-    return "" if child is None else escape(inert(str(child)))
+    return "" if child is None else escape(escape_controls(str(child)))
 
 
 def tag(name: str, *children: object, **attributes: object) -> Markup:
-    """An element. In an attribute's name, `_` stands for `-`, and a last one is dropped.
+    """An element. An attribute that is None is left out.
 
-    >>> tag("b", "a<b", class_="x")
-    '<b class="x">a&lt;b</b>'
+    In an attribute's name, `_` stands for `-`. One at the end, as in `class_`, is dropped.
+
+    >>> tag("b", "a<b", class_="x", font_size=0.1 + 0.2)
+    '<b class="x" font-size="0.3">a&lt;b</b>'
     """
-    given = {key: value for key, value in attributes.items() if value is not None}
-    pairs = (f' {key.rstrip("_").replace("_", "-")}="{joined(v)}"' for key, v in given.items())
-    return Markup(f"<{name}{''.join(pairs)}>{joined(*children)}</{name}>")
+    opening = name
+    for key, value in attributes.items():
+        if value is not None:
+            text = f"{value:g}" if isinstance(value, float) else _as_markup(value)
+            opening += f' {key.rstrip("_").replace("_", "-")}="{text}"'
+    return Markup(f"<{opening}>{joined(*children)}</{name}>")
 
 
 def svg(width: float, height: float, label: str, *children: object) -> Markup:

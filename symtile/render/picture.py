@@ -1,49 +1,20 @@
 """What a picture of a tile shows: marked cells of the output and of the operand, cropped."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from enum import Enum
 from itertools import pairwise, product
+from typing import cast
 
 from symtile.affine import IndexingMap, Interval, simplify
 from symtile.arguments import Shape
+from symtile.render.cell_table import CellTable, Mark
 from symtile.render.read_set import ReadSet
 from symtile.text import point_text
-from symtile.tiling import Witness, narrowed
+from symtile.tiling import SymbolicTile, Witness, narrowed
 
 _MAX_COLUMNS = 24
 _MAX_ROWS = 12
 _FEW_ROWS = 4
-
-
-class Mark(Enum):
-    """What a cell is, with its character in the terminal and its meaning."""
-
-    OUTSIDE = " ", ""
-    PLAIN = ".", ""
-    FIRST = "o", "the first tile"
-    TILE = "#", "this tile"
-    DRIFT = "!", "breaks the first tile's pattern"
-    EXPECTED = "?", "where that pattern leads"
-    UNREAD = "x", "in the box, but never read"
-
-    def __init__(self, symbol: str, meaning: str) -> None:
-        self.symbol = symbol
-        self.meaning = meaning
-
-
-@dataclass(frozen=True)
-class Panel:
-    """A table of cells. A label is None where rows or columns are left out."""
-
-    title: str
-    rows: list[str | None]
-    columns: list[str | None]
-    cells: list[list[Mark]]
-    row_breaks: frozenset[int]  # the rows and columns before which a tile ends
-    column_breaks: frozenset[int]
 
 
 @dataclass(frozen=True)
@@ -51,7 +22,7 @@ class Picture:
     """A tile in the output and in the operand. `str` draws it as text; notebooks show the SVG."""
 
     caption: str
-    panels: tuple[Panel, ...]
+    panels: tuple[CellTable, ...]
 
     @property
     def legend(self) -> list[Mark]:
@@ -61,21 +32,20 @@ class Picture:
     def svg(self) -> str:
         from symtile.render.svg import picture_svg
 
-        return picture_svg(self)
+        return picture_svg(self.caption, self.panels, self.legend)
 
     _repr_svg_ = svg
 
     def __str__(self) -> str:
-        from symtile.render.terminal import picture_text
-
-        return picture_text(self)
+        legend = "   ".join(f"{mark.symbol} {mark.meaning}" for mark in self.legend)
+        return "\n\n".join([*map(str, self.panels), legend]).rstrip()
 
 
 def draw_tile(
     m: IndexingMap, out_shape: Shape, sizes: Shape, index: Shape, runtime: Shape
 ) -> Picture:
     """One tile of a map, and what it reads."""
-    tile = _Cell(m, out_shape, sizes, index, runtime)
+    tile = _DrawnTile(m, out_shape, sizes, index, runtime)
     first_read = m.evaluate(tile.corner, [s.lower for s in m.ranges], runtime)
     last_read = m.evaluate(tile.last, [s.upper for s in m.ranges], runtime)
 
@@ -85,21 +55,28 @@ def draw_tile(
     def in_operand(element: Shape) -> Mark:
         return Mark.TILE if tile.reads(element) else Mark.PLAIN
 
-    output = _panel("output", _axes(out_shape), [tile.corner, tile.last], in_output, sizes)
-    operand = _panel("operand", _reach(m), [first_read, last_read], in_operand)
+    output = _table("output", _output_bounds(out_shape), [tile.corner, tile.last], in_output, sizes)
+    operand = _table("operand", _operand_bounds(m), [first_read, last_read], in_operand)
     return Picture(f"tile {point_text(index)} of sizes {point_text(sizes)}", (output, operand))
+
+
+def draw_middle_tile(tile: SymbolicTile, sizes: Shape) -> Picture:
+    """The tile in the middle of the map's domain, with each runtime variable at its lowest."""
+    m = tile.map
+    index = [(d.lower + d.upper) // 2 // size for d, size in zip(m.dims, sizes, strict=True)]
+    return tile.picture(sizes, index, [variable.lower for variable in m.runtime])
 
 
 def draw_witness(witness: Witness, caption: str) -> Picture:
     """The tile that fails, beside the first one, with the offending elements marked."""
     m, sizes, reads = witness.map, witness.sizes, witness.reads
     out_shape = tuple(d.extent for d in m.dims)
-    first = _Cell(m, out_shape, sizes, (0,) * len(sizes), reads[0].runtime)
-    tile = _Cell(m, out_shape, sizes, witness.index, reads[-1].runtime)
+    first = _DrawnTile(m, out_shape, sizes, (0,) * len(sizes), reads[0].runtime)
+    tile = _DrawnTile(m, out_shape, sizes, witness.index, reads[-1].runtime)
     points, elements = {}, {witness.element: Mark.UNREAD}
     if witness.test == "pattern":
-        points = {reads[-1].dims: Mark.DRIFT}
-        elements = {witness.element: Mark.DRIFT, witness.expected: Mark.EXPECTED}
+        points = {reads[-1].dims: Mark.OFF_PATTERN}
+        elements = {witness.element: Mark.OFF_PATTERN, witness.expected: Mark.EXPECTED}
 
     def in_output(point: Shape) -> Mark:
         if tile.contains(point):
@@ -116,12 +93,14 @@ def draw_witness(witness: Witness, caption: str) -> Picture:
         return Mark.FIRST if first.reads(element) else Mark.PLAIN
 
     in_focus = [*elements, *[read.element for read in reversed(reads)]]
-    output = _panel("output", _axes(out_shape), [r.dims for r in reversed(reads)], in_output, sizes)
-    return Picture(caption, (output, _panel("operand", _reach(m), in_focus, in_operand)))
+    output = _table(
+        "output", _output_bounds(out_shape), [r.dims for r in reversed(reads)], in_output, sizes
+    )
+    return Picture(caption, (output, _table("operand", _operand_bounds(m), in_focus, in_operand)))
 
 
-class _Cell:
-    """One tile of the grid."""
+class _DrawnTile:
+    """One tile of the grid: which points of the output it holds, and which elements it reads."""
 
     def __init__(
         self, m: IndexingMap, out_shape: Shape, sizes: Shape, index: Shape, runtime: Shape
@@ -136,27 +115,31 @@ class _Cell:
         return all(a <= i <= b for a, i, b in zip(self.corner, point, self.last, strict=True))
 
 
-def _axes(shape: Shape) -> list[Interval]:
+def _output_bounds(shape: Shape) -> list[Interval]:
     return [Interval(0, n - 1) for n in shape]
 
 
-def _reach(m: IndexingMap) -> list[Interval]:
+def _operand_bounds(m: IndexingMap) -> list[Interval]:
     """The smallest operand that holds every read."""
     return [Interval(0, simplify(e).upper) for e in m.results]
 
 
-def _panel(
+def _table(
     name: str,
     bounds: list[Interval],
     focus: Sequence[Shape],
     mark: Callable[[Shape], Mark],
     sizes: Shape = (),
-) -> Panel:
-    """The cells around the points in `focus`, on a slice through the first of them."""
+) -> CellTable:
+    """The cells around the points in `focus`, on a slice through the first of them.
+
+    It shows the axes along which those points differ, three at most, filled up to two with the
+    last axes. With `sizes`, it marks where tiles of those sizes end.
+    """
     rank, anchor = len(bounds), focus[0]
     varying = [axis for axis in range(rank) if len({point[axis] for point in focus}) > 1]
     spare = [axis for axis in reversed(range(rank)) if axis not in varying]
-    shown = sorted([*varying, *spare][: max(2, min(3, len(varying)))])
+    shown = sorted([*varying, *spare][: 3 if len(varying) > 2 else 2])
     # The last axis shown runs across. The others share the rows.
     limits = [_MAX_ROWS if a in varying and len(shown) < 3 else _FEW_ROWS for a in shown[:-1]]
     limits.append(_MAX_COLUMNS)
@@ -167,9 +150,10 @@ def _panel(
     columns: list[int | None] = crops.pop() if crops else [0]
     rows: list[Shape | None] = []
     for indices in product(*crops):
-        row = tuple(i for i in indices if i is not None)
-        if len(row) == len(indices) or rows[-1:] != [None]:
-            rows.append(row if len(row) == len(indices) else None)
+        if None not in indices:
+            rows.append(cast(Shape, indices))
+        elif not rows or rows[-1] is not None:  # one gap stands for all the rows left out there
+            rows.append(None)
 
     def cell(row: Shape | None, column: int | None) -> Mark:
         if row is None or column is None:
@@ -182,23 +166,26 @@ def _panel(
         )
         return Mark.OUTSIDE if found is Mark.PLAIN and not is_inside else found
 
-    def breaks(indices: Sequence[int | None], axis: int) -> frozenset[int]:
-        starts = (
-            at for at, i in enumerate(indices) if at and i is not None and i % sizes[axis] == 0
-        )
-        return frozenset(starts if sizes and sizes[axis] > 1 else ())
-
+    row_breaks = column_breaks = frozenset[int]()
+    if sizes:
+        column_breaks = _tile_starts(columns, sizes[shown[-1]])
+    if len(sizes) > 1:
+        row_breaks = _tile_starts([row[-1] if row else None for row in rows], sizes[shown[-2]])
     where = ", ".join(":" if axis in shown else str(i) for axis, i in enumerate(anchor))
-    return Panel(
+    return CellTable(
         title=f"{name}[{where}]" if len(shown) < rank else name,
         rows=[None if row is None else ",".join(map(str, row)) for row in rows],
         columns=[None if column is None else str(column) for column in columns],
         cells=[[cell(row, column) for column in columns] for row in rows],
-        row_breaks=breaks([r[-1] if r else None for r in rows], shown[-2])
-        if shown[1:]
-        else frozenset(),
-        column_breaks=breaks(columns, shown[-1]) if shown else frozenset(),
+        row_breaks=row_breaks,
+        column_breaks=column_breaks,
     )
+
+
+def _tile_starts(indices: Sequence[int | None], size: int) -> frozenset[int]:
+    """The positions in `indices`, past the first, where a tile of more than one element starts."""
+    starts = {position for position, i in enumerate(indices) if i is not None and i % size == 0}
+    return frozenset(starts - {0} if size > 1 else ())
 
 
 def _crop(bounds: Interval, focus: Sequence[int], limit: int) -> list[int | None]:
@@ -210,7 +197,8 @@ def _crop(bounds: Interval, focus: Sequence[int], limit: int) -> list[int | None
             if len(chosen) < limit and lower <= i <= upper:
                 chosen.add(i)
     for a, b in pairwise(sorted(chosen)):
-        chosen.update(range(a, b) if b - a <= 3 else ())  # an ellipsis would save nothing
+        if b - a <= 3:  # an ellipsis would save nothing
+            chosen.update(range(a, b))
     indices: list[int | None] = []
     for i in sorted(chosen):
         indices += [i] if i == lower or i - 1 in chosen else [None, i]

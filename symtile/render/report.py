@@ -11,9 +11,9 @@ from symtile.arguments import Ints, Shape
 from symtile.errors import LimitError, UndecidedError, UnsupportedError
 from symtile.kernel.blocks import Block
 from symtile.program import Access
+from symtile.render.figures import boxes_figure, drawn_edges, graph_svg, map_class
 from symtile.render.markup import Markup, joined, table, tag
-from symtile.render.report_boxes import boxes_figure
-from symtile.render.report_graph import drawn_edges, graph_svg, map_class
+from symtile.render.picture import draw_middle_tile
 from symtile.render.report_sizes import sizes_figure
 from symtile.text import point_text
 from symtile.tiling import Clause, time_limit
@@ -108,7 +108,7 @@ class Report:
     def _shown(self) -> Tiling | None:
         """The tiling that the views are drawn for, if it is valid for the maps."""
         if self._verdict is None:
-            return next(iter(self._best), None)
+            return self._best[0] if self._best else None
         sizes = self._verdict.sizes
         return self._tilings.at(sizes) if self._analysis.check(sizes) else None
 
@@ -144,7 +144,7 @@ class Report:
 
     def _valid_sizes(self) -> Markup:
         favoured = [tiling.sizes for tiling in self._best]
-        chosen = next(iter(favoured), (1,) * len(self._analysis.extents))
+        chosen = favoured[0] if favoured else (1,) * len(self._analysis.extents)
         if self._verdict is not None:
             chosen, favoured = self._verdict.sizes, self._verdict.nearest + favoured
         return sizes_figure(self._limits, chosen, favoured)
@@ -199,14 +199,13 @@ class Report:
         if rest := names[_NAMES_SHOWN:]:
             names[_NAMES_SHOWN:] = [tag("details", tag("summary", f"{len(rest):,} more"), rest)]
         node = blocks[0].node
-        results, _, domain = str(node.map).partition(", domain: ")
         formulas = {
             "sizes": (node.tile.size_map.results, None),
             "offsets": (node.tile.offset_map.results, 0),
             "strides": (node.tile.stride_map.results, 1),
         }
         lines = [
-            tag("code", tag("span", f"{name} ", class_="note"), f"({', '.join(map(str, exprs))})")
+            tag("code", tag("span", f"{name} ", class_="note"), point_text(exprs))
             for name, (exprs, usual) in formulas.items()
             if any(e != usual for e in exprs)
         ]
@@ -214,7 +213,7 @@ class Report:
             "tr",
             tag("td", tag("span", f"M{number}", class_=f"chip {map_class(number)}")),
             tag("td", names),
-            tag("td", tag("code", results), tag("code", domain, class_="note")),
+            tag("td", tag("code", node.map)),
             tag("td", lines),
         )
 
@@ -231,17 +230,15 @@ class Report:
         return joined(
             _note(f"Tile {point_text(index)} of the grid, on the last two axes of each array."),
             boxes_figure(list(drawn), sizes, index),
-            [self._cells(block, sizes) for block in inputs[:_PICTURES_SHOWN]],
+            [self._elements(block, sizes) for block in inputs[:_PICTURES_SHOWN]],
             _left_out(len(inputs) - _PICTURES_SHOWN, "inputs' tiles"),
         )
 
-    def _cells(self, block: Block, sizes: Shape) -> Markup:
+    def _elements(self, block: Block, sizes: Shape) -> Markup:
         """A tile in the middle of those that read the block, element by element."""
-        m = block.node.map
-        index = [(d.lower + d.upper) // 2 // size for d, size in zip(m.dims, sizes, strict=True)]
-        picture = block.node.tile.picture(sizes, index, [v.lower for v in m.runtime])
+        picture = draw_middle_tile(block.node.tile, sizes)
         summary = f"{block.node.value} element by element, in tiles of {self._tile_text(block)}"
-        is_open = "" if math.prod(sizes) <= _FEW_ELEMENTS else None
+        is_open = "open" if math.prod(sizes) <= _FEW_ELEMENTS else None
         drawing = Markup(picture.svg())
         return tag("details", tag("summary", summary), drawing, class_="cells", open=is_open)
 

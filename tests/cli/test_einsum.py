@@ -1,20 +1,8 @@
 """The commands, on an equation with shapes."""
 
-import json
-
 import pytest
 
-from symtile.cli import main
-
 MATMUL = ["ij,jk->ik", "--shapes", "4x5", "5x6"]
-
-
-@pytest.fixture
-def run(capsys):
-    def command(*arguments):
-        return main(list(arguments)), "".join(capsys.readouterr())
-
-    return command
 
 
 def test_derive_gives_tiles_over_the_summed_label(run):
@@ -29,9 +17,9 @@ def test_explain_takes_sizes_with_or_without_summed_labels(run, sizes, box):
     assert status == 0 and box in text
 
 
-def test_a_diagonal_is_no_box(run):
-    status, text = run("explain", "iij->ij", "--shapes", "4x4x5", "--tile", "2,5", "--json")
-    assert status == 1 and [1, 5] in json.loads(text)["nearest"]
+def test_a_diagonal_is_no_box(run_json):
+    status, data = run_json("explain", "iij->ij", "--shapes", "4x4x5", "--tile", "2,5")
+    assert status == 1 and [1, 5] in data["nearest"]
 
 
 @pytest.mark.parametrize(
@@ -45,15 +33,15 @@ def test_a_diagonal_is_no_box(run):
         "ij,jk --shapes 4x0 0x3",
     ],
 )
-def test_verify(run, arguments):
-    status, text = run("verify", *arguments.split(), "--json")
-    assert status == 0 and json.loads(text)["verified"]
+def test_verify(run_json, arguments):
+    status, data = run_json("verify", *arguments.split())
+    assert status == 0 and data["verified"]
 
 
-def test_tiles_cut_the_summed_label_to_fit(run):
+def test_tiles_cut_the_summed_label_to_fit(run_json):
     shapes = ["--shapes", "512x8192", "8192x512"]
-    status, text = run("tiles", "ij,jk->ik", *shapes, "--target=triton", "--memory=64KiB", "--json")
-    i, k, j = json.loads(text)["tilings"][0]["sizes"]
+    status, data = run_json("tiles", "ij,jk->ik", *shapes, "--target=triton", "--memory=64KiB")
+    i, k, j = data["tilings"][0]["sizes"]
     assert status == 0 and j < 8192 and 4 * (i * j + j * k + i * k) <= 65536
 
 

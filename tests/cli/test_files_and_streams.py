@@ -10,7 +10,6 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 import symtile
-from symtile.cli import main
 
 MAP = "(i) -> (i floordiv 6, i mod 6), domain: i in [0, 47]"
 SYMTILE = f"{shlex.quote(sys.executable)} -m symtile"
@@ -20,24 +19,20 @@ writers = pytest.mark.parametrize(
 )
 
 
-def write(command, source, path):
-    return main([command[0], str(source), *command[1:], str(path)])
-
-
 def shell(line):
     return subprocess.run(["bash", "-c", line], capture_output=True, text=True)
 
 
 @writers
 @pytest.mark.parametrize("link", [None, os.symlink, os.link])
-def test_input_is_never_overwritten(command, link, tmp_path, capsys):
+def test_input_is_never_overwritten(run, command, link, tmp_path):
     source = output = tmp_path / "a.map"
     source.write_text(MAP)
     if link:
         output = tmp_path / "other"
         link(source, output)
-    assert write(command, source, output) == 2
-    assert "would overwrite INPUT" in capsys.readouterr().err
+    status, text = run(*command, output, source)
+    assert status == 2 and "would overwrite INPUT" in text
     assert source.read_text() == MAP
 
 
@@ -50,32 +45,32 @@ def test_redirected_input_is_never_overwritten(tmp_path):
 
 @writers
 @pytest.mark.parametrize("exists", [True, False])
-def test_output_goes_through_a_link(command, exists, tmp_path):
+def test_output_goes_through_a_link(run, command, exists, tmp_path):
     real, link = tmp_path / "real", tmp_path / "link"
     if exists:
         real.write_text("old")
     link.symlink_to(real)
-    write(command, MAP, link)
+    run(*command, link, MAP)
     assert link.is_symlink()
     assert "</svg>" in real.read_text()
 
 
 @writers
-def test_output_keeps_its_mode(command, tmp_path):
+def test_output_keeps_its_mode(run, command, tmp_path):
     path = tmp_path / "private"
     path.touch(0o600)
-    write(command, MAP, path)
+    run(*command, path, MAP)
     assert stat.S_IMODE(path.stat().st_mode) == 0o600
     assert "</svg>" in path.read_text()
 
 
 @writers
-def test_output_to_a_pipe(command, tmp_path):
+def test_output_to_a_pipe(run, command, tmp_path):
     path = tmp_path / "pipe"
     os.mkfifo(path)
     with ThreadPoolExecutor(1) as pool:
         reading = pool.submit(path.read_text)
-        write(command, MAP, path)
+        run(*command, path, MAP)
         assert path.is_fifo()
         assert "</svg>" in reading.result()
 
@@ -105,12 +100,26 @@ def test_broken_streams_exit_2(line, message):
     assert message in done.stderr and "Traceback" not in done.stderr
 
 
-def test_a_fault_in_symtile_is_not_a_verdict(monkeypatch, capsys):
+def test_a_fault_in_symtile_is_not_a_verdict(run, monkeypatch):
     monkeypatch.setattr(symtile.SymbolicTile, "from_indexing_map", None)
-    assert main(["derive", MAP]) == 70
-    assert "TypeError" in capsys.readouterr().err
+    status, text = run("derive", MAP)
+    assert status == 70 and "TypeError" in text
 
 
-def test_version(capsys):
-    assert main(["--version"]) == 0
-    assert capsys.readouterr().out == f"symtile {symtile.__version__}\n"
+def test_version(run):
+    assert run("--version") == (0, f"symtile {symtile.__version__}\n")
+
+
+@pytest.mark.parametrize(
+    ("arguments", "unused"),
+    [
+        (["--help"], {"numpy", "symtile.affine"}),
+        (["explain", MAP, "--tile", "4"], {"symtile.graph", "symtile.plan"}),
+        (["derive", "y = negate(f32[6] parameter(0))"], {"symtile.tuning", "symtile.plan"}),
+    ],
+)
+def test_a_command_loads_only_the_stages_that_it_needs(arguments, unused):
+    script = "import sys; from symtile.cli import main; main(); print(*sys.modules)"
+    printed = subprocess.check_output([sys.executable, "-c", script, *arguments], text=True)
+    assert "symtile.cli.commands" in printed.split()
+    assert not unused & set(printed.split())

@@ -1,28 +1,13 @@
-import json
 import subprocess
 import sys
 
 import pytest
 
-from symtile.cli import main
-
 MAP = "(i, j) -> (j floordiv 10, i, j mod 10), domain: i in [0, 299], j in [0, 699]"
 
 
-@pytest.fixture
-def run(capsys):
-    def command(*arguments):
-        status = main([str(argument) for argument in arguments])
-        printed = capsys.readouterr()
-        return status, json.loads(
-            printed.out
-        ) if "--json" in arguments else printed.out + printed.err
-
-    return command
-
-
-def test_derive(run):
-    status, data = run("derive", MAP, "--json")
+def test_derive(run_json):
+    status, data = run_json("derive", MAP)
     assert status == 0
     assert data["sizes"] == ["t1 ceildiv 10", "t0", "min(t1, 10)"]
     assert [c["condition"] for c in data["constraints"]] == ["t1 divides 10 or 10 divides t1"]
@@ -31,8 +16,8 @@ def test_derive(run):
 @pytest.mark.parametrize(
     "sizes", ["32,20", "32x20", "32, 20", " (32 20) ", "[32,20,]", "32\u00d720"]
 )
-def test_explain_valid_sizes_however_they_are_typed(run, sizes):
-    status, data = run("explain", MAP, "--tile", sizes, "--json")
+def test_explain_valid_sizes_however_they_are_typed(run_json, sizes):
+    status, data = run_json("explain", MAP, "--tile", sizes)
     assert (status, data["status"], data["box"]["sizes"]) == (0, "valid", [2, 32, 10])
 
 
@@ -50,7 +35,7 @@ def test_verify_runs_a_generated_kernel(run):
     assert "210,000 elements match" in text
 
 
-def test_verify_reports_a_wrong_analysis(run, monkeypatch):
+def test_verify_reports_a_wrong_analysis(run_json, monkeypatch):
     from symtile import SymbolicTile
 
     right = SymbolicTile.grid_map
@@ -59,22 +44,22 @@ def test_verify_reports_a_wrong_analysis(run, monkeypatch):
         return right(tile, sizes).replace(results=[0, 0, 0])
 
     monkeypatch.setattr(SymbolicTile, "grid_map", every_tile_at_the_origin)
-    status, data = run("verify", MAP, "--tile", "32,20", "--json")
+    status, data = run_json("verify", MAP, "--tile", "32,20")
     assert (status, data["error"]["type"]) == (1, "MismatchError")
 
 
-def test_requirements_that_clash_are_listed(run):
+def test_requirements_that_clash_are_listed(run_json):
     rules = ["--require", "t1 is a power of two", "--require", "t1>=4", "--require", "t0 == 8"]
-    _, data = run("derive", MAP, *rules, "--json")
+    _, data = run_json("derive", MAP, *rules)
     assert (data["satisfiable"], len(data["conflict"])) == (False, 3)
 
 
-def test_a_file_as_windows_saves_it(run, tmp_path):
+def test_a_file_as_windows_saves_it(run_json, tmp_path):
     path = tmp_path / "größe map.txt"
     text = "\r\n(größe,\tj) -> (j / 10, größe, j mod 10),\r\n\r\ndomain:\r\n"
     text += "größe in [0, 299],\r\nj in [0, 699],\r\n"
     path.write_bytes(text.encode("utf-8-sig"))
-    assert run("derive", path, "--json")[1]["sizes"] == run("derive", MAP, "--json")[1]["sizes"]
+    assert run_json("derive", path)[1]["sizes"] == run_json("derive", MAP)[1]["sizes"]
 
 
 def test_the_module_runs_and_reads_standard_input():
@@ -128,8 +113,8 @@ def test_bad_input_exits_2(run, arguments, message):
 @pytest.mark.parametrize(
     "source", [[MAP], ["ij->ij", "--shapes", "300x700"]], ids=["map", "einsum"]
 )
-def test_dtypes_mean_what_symtile_prints(run, source, name, size):
-    _, data = run("tiles", *source, "--dtype", name, "--top", "1", "--json")
+def test_dtypes_mean_what_symtile_prints(run_json, source, name, size):
+    _, data = run_json("tiles", *source, "--dtype", name, "--top", "1")
     assert data["tilings"][0]["minimum_bytes"] == 300 * 700 * size
 
 
@@ -146,7 +131,7 @@ def test_a_program_at_valid_sizes_has_a_picture(run, tmp_path):
     assert (tmp_path / "a.svg").read_text().startswith("<svg")
 
 
-def test_the_width_in_a_layout_is_counted(run):
+def test_the_width_in_a_layout_is_counted(run_json):
     text = "y = pred[8,256]{1,0:T(8,128)E(32)} not(pred[8,256]{1,0:T(8,128)E(32)} x)"
-    best = run("tiles", text, "--top", "1", "--json")[1]["tilings"][0]
+    best = run_json("tiles", text, "--top", "1")[1]["tilings"][0]
     assert best["minimum_bytes"] == best["bytes_read"] == 8 * 256 * 4

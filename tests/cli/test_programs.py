@@ -1,28 +1,27 @@
 """`derive`, `explain` and `verify` on HLO."""
 
-import json
-
 import ml_dtypes
 import numpy as np
 import pytest
 
 from symtile.analysis.boxes import BoxEvaluator
-from symtile.cli import main, programs
+from symtile.cli import views
 from tests.frontends.hlo import dumps
 from tests.program.checks import CORPUS
 
 
 @pytest.fixture
-def symtile(capsys):
-    def run(command, source, *options):
-        source = CORPUS / source if source.endswith(".hlo") else source
-        words = [command, str(source), *map(str, options)]
-        status = main(words)
-        shown = capsys.readouterr()
-        assert main([*words, "--json"]) == status
-        return status, shown.out + shown.err, json.loads(capsys.readouterr().out)
+def symtile(run, run_json):
+    """Runs a command on text or on a file of the corpus, with and without `--json`."""
 
-    return run
+    def command(name, source, *options):
+        words = [name, CORPUS / source if source.endswith(".hlo") else source, *options]
+        status, text = run(*words)
+        json_status, data = run_json(*words)
+        assert json_status == status
+        return status, text, data
+
+    return command
 
 
 def test_derive_lists_every_fusion_with_its_status(symtile):
@@ -89,7 +88,7 @@ def test_verify_reports_progress_and_the_first_wrong_tile(symtile, monkeypatch):
         return boxes
 
     monkeypatch.setattr(BoxEvaluator, "boxes", shifted)
-    monkeypatch.setattr(programs, "_SECONDS_BETWEEN_REPORTS", 0)
+    monkeypatch.setattr(views, "_SECONDS_BETWEEN_REPORTS", 0)
     status, text, _ = symtile("verify", "softmax.hlo", "--tile", "1,4,37")
     assert status == 1
     assert "12 of 12 tiles" in text

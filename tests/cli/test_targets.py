@@ -1,12 +1,10 @@
 """`tiles`, `explain` for a target and `report`, on each kind of input; and the notebook views."""
 
-import json
 from html.parser import HTMLParser
 
 import pytest
 
 import symtile
-from symtile.cli import main
 from symtile.tiling import deadline
 from tests.program.checks import CORPUS
 from tests.tuning.support import analyze, applied, corpus
@@ -17,15 +15,6 @@ INPUTS = {
     "einsum": ["ij->ji", "--shapes", "256x512"],
 }
 ROWS = "(d0) -> (d0 floordiv 6, d0 mod 6), domain: d0 in [0, 47]"
-
-
-@pytest.fixture
-def run(capsys):
-    def command(*arguments):
-        status = main([*map(str, arguments), "--json"])
-        return status, json.loads(capsys.readouterr().out)
-
-    return command
 
 
 class Page(HTMLParser):
@@ -48,21 +37,21 @@ class Page(HTMLParser):
 
 
 @pytest.mark.parametrize("kind", INPUTS)
-def test_each_kind_of_input_gives_the_same_answers(kind, run, tmp_path):
+def test_each_kind_of_input_gives_the_same_answers(run_json, kind, tmp_path):
     given = [*INPUTS[kind], "--target", "pallas-tpu", "--memory", "256KiB"]
-    status, data = run("tiles", *given, "--pallas")
+    status, data = run_json("tiles", *given, "--pallas")
     (tiling,) = data["tilings"]
     assert (status, tiling["sizes"], tiling["grid"]) == (0, [128, 128], [4, 2])
     assert tiling["bytes_read"] == tiling["minimum_bytes"] == 4 * 256 * 512
     assert "pl.BlockSpec((128, 128), lambda i, j: (j, i))" in data["pallas"]
 
-    status, data = run("explain", *given, "--tile", "8x128")
+    status, data = run_json("explain", *given, "--tile", "8x128")
     assert (status, data["nearest"]) == (1, [[128, 128]])
     assert data["clause"]["origin"].startswith("pallas-tpu at %x")
-    assert run("explain", *given, "--tile", "128x128")[1]["tiling"] == tiling
+    assert run_json("explain", *given, "--tile", "128x128")[1]["tiling"] == tiling
 
     file = tmp_path / "report.html"
-    assert run("report", *given, "-o", file) == (0, {"file": str(file)})
+    assert run_json("report", *given, "-o", file) == (0, {"file": str(file)})
     page = Page(file.read_text(encoding="utf-8"))
     for words in (
         "Ranked tilings",
@@ -76,8 +65,10 @@ def test_each_kind_of_input_gives_the_same_answers(kind, run, tmp_path):
     assert all(link.startswith("#") for name, link in page.attributes if name in ("href", "src"))
 
 
-def test_targets_combine(run):
-    _, data = run("tiles", *INPUTS["einsum"], "--target", "triton", "--target", "tma", "--top", 99)
+def test_targets_combine(run_json):
+    _, data = run_json(
+        "tiles", *INPUTS["einsum"], "--target", "triton", "--target", "tma", "--top", 99
+    )
     assert (data["target"], data["targets"]) == ("triton + tma", ["triton", "tma"])
     assert {n for tiling in data["tilings"] for n in tiling["sizes"]} == {
         4,
@@ -88,13 +79,13 @@ def test_targets_combine(run):
         128,
         256,
     }
-    assert run("tiles", ROWS, "--target", "triton")[1]["target"] == "triton"
+    assert run_json("tiles", ROWS, "--target", "triton")[1]["target"] == "triton"
 
 
 @pytest.mark.parametrize("target", ["triton", "tma"])
-def test_pallas_specs_are_not_for_gpus(target, run):
+def test_pallas_specs_are_not_for_gpus(run_json, target):
     for command in (["tiles"], ["explain", "--tile", "3x3"]):
-        status, data = run(*command, *INPUTS["einsum"], "--target", target, "--pallas")
+        status, data = run_json(*command, *INPUTS["einsum"], "--target", target, "--pallas")
         assert (status, data["error"]["type"]) == (2, "UnsupportedError")
     analysis = applied("negate(x)", (20, 24))
     with pytest.raises(symtile.UnsupportedError, match="are for TPUs"):
@@ -116,11 +107,11 @@ def test_pallas_specs_are_not_for_gpus(target, run):
         (["y = s32[8] iota(), iota_dimension=0", "--tile", 4], 0, False),
     ],
 )
-def test_svg_draws_or_says_that_it_cannot(arguments, status, is_drawn, tmp_path, capsys):
+def test_svg_draws_or_says_that_it_cannot(run, arguments, status, is_drawn, tmp_path):
     file = tmp_path / "tile.svg"
-    assert main(["explain", *map(str, arguments), "--svg", str(file)]) == status
-    assert file.exists() == is_drawn
-    assert ("nothing to draw" in capsys.readouterr().out) != is_drawn
+    actual, text = run("explain", *arguments, "--svg", file)
+    assert (actual, file.exists()) == (status, is_drawn)
+    assert ("nothing to draw" in text) != is_drawn
 
 
 def test_a_report_out_of_time_keeps_its_other_sections(monkeypatch):
@@ -131,13 +122,15 @@ def test_a_report_out_of_time_keeps_its_other_sections(monkeypatch):
     assert "peak bytes <= 256" in text
 
 
-def test_top_and_require(run):
-    _, data = run("tiles", ROWS, "--top", 3, "--require", "t0 <= 20")
+def test_top_and_require(run_json):
+    _, data = run_json("tiles", ROWS, "--top", 3, "--require", "t0 <= 20")
     assert sorted(tiling["sizes"] for tiling in data["tilings"]) == [[6], [12], [18]]
 
 
-def test_when_nothing_fits_the_conflict_is_given(run):
-    status, data = run("tiles", ROWS, "--require", "t0 is a power of two", "--require", "t0 >= 4")
+def test_when_nothing_fits_the_conflict_is_given(run_json):
+    status, data = run_json(
+        "tiles", ROWS, "--require", "t0 is a power of two", "--require", "t0 >= 4"
+    )
     assert (status, data["tilings"], len(data["conflict"])) == (1, [], 3)
 
 
@@ -145,19 +138,19 @@ def test_when_nothing_fits_the_conflict_is_given(run):
     "options",
     [["--target", "gpu"], ["--memory", "a lot"], ["--top", "0"], ["--require", "t1 == 2"]],
 )
-def test_bad_options(options, run):
-    assert run("tiles", ROWS, *options)[0] == 2
+def test_bad_options(run_json, options):
+    assert run_json("tiles", ROWS, *options)[0] == 2
 
 
-def test_a_report_never_overwrites_its_input(run, tmp_path):
+def test_a_report_never_overwrites_its_input(run_json, tmp_path):
     file = tmp_path / "rows.txt"
     file.write_text(ROWS)
-    assert run("report", file, "-o", file)[0] == 2
-    assert run("report", file, "-o", tmp_path / "missing" / "report.html")[0] == 2
+    assert run_json("report", file, "-o", file)[0] == 2
+    assert run_json("report", file, "-o", tmp_path / "missing" / "report.html")[0] == 2
     assert file.read_text() == ROWS
 
 
-def test_names_stay_text(run, tmp_path):
+def test_names_stay_text(run_json, tmp_path):
     hostile = '<script>alert("x")</script>'
     analysis = applied("reshape(x)", (8, 6), (48,))
     for value in (analysis.output, *analysis.inputs):
@@ -167,7 +160,7 @@ def test_names_stay_text(run, tmp_path):
         assert hostile in Page(html).text
     file = tmp_path / "<img src=x>.hlo"
     file.write_text((CORPUS / "pack.hlo").read_text())
-    run("report", file, "-o", tmp_path / "report.html")
+    run_json("report", file, "-o", tmp_path / "report.html")
     page = Page((tmp_path / "report.html").read_text(encoding="utf-8"))
     assert "img" not in page.tags
     assert file.name in page.text

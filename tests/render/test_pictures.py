@@ -1,7 +1,7 @@
 from dataclasses import replace
 from xml.etree import ElementTree
 
-from symtile.render.picture import Mark
+from symtile.render.cell_table import Mark
 from tests.tiling.test_symbolic_tile import digits, spell, tile_of
 
 
@@ -14,12 +14,12 @@ def marked(panel, mark):
     }
 
 
-def test_a_drifting_tile_is_marked_beside_the_first():
+def test_a_tile_that_breaks_the_pattern_is_marked_beside_the_first():
     output, operand = tile_of(spell(digits("d0", 6), d0=18)).check([4]).picture.panels
-    assert marked(output, Mark.DRIFT) == {("", "6")}
+    assert marked(output, Mark.OFF_PATTERN) == {("", "6")}
     assert marked(operand, Mark.FIRST) == {("0", "0"), ("0", "1"), ("0", "2"), ("0", "3")}
     assert marked(operand, Mark.TILE) == {("0", "4"), ("0", "5"), ("1", "1")}
-    assert marked(operand, Mark.DRIFT) == {("1", "0")}
+    assert marked(operand, Mark.OFF_PATTERN) == {("1", "0")}
     assert marked(operand, Mark.EXPECTED) == {("0", "6")}
 
 
@@ -40,7 +40,7 @@ def test_large_shapes_are_cropped_around_the_witness():
     lines = str(picture).splitlines()
     assert len(lines) < 60
     assert max(map(len, lines)) < 120
-    assert len(marked(picture.panels[1], Mark.DRIFT)) == 1
+    assert len(marked(picture.panels[1], Mark.OFF_PATTERN)) == 1
 
 
 def test_svg_is_well_formed_and_keeps_text_as_text():

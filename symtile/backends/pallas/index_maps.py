@@ -48,6 +48,7 @@ def _as_tuple(result: Any) -> Sequence[Any]:
 
 
 def _needs_jax(index_map: Callable[..., Any], grid: Shape, prefetch: Sequence[Any]) -> bool:
+    """Whether the index map fails on plain integers, or is slow on them because it calls JAX."""
     try:
         first = _as_tuple(index_map(*[0] * len(grid), *prefetch))
     except Exception:  # perhaps it calls methods of arrays
@@ -59,6 +60,7 @@ def _needs_jax(index_map: Callable[..., Any], grid: Shape, prefetch: Sequence[An
 def _traced(
     index_map: Callable[..., Any], grid: Shape, rank: int, prefetch: Sequence[Any]
 ) -> Array:
+    """The same table as `tabulate` gives, from one call of the index map under `jax.vmap`."""
     jax, count = sys.modules["jax"], math.prod(grid)
     tables = list(map(jax.numpy.asarray, prefetch))
     points = np.indices(grid, np.int32).reshape(len(grid), count)

@@ -12,6 +12,7 @@ from symtile.arguments import Ints, Shape, as_axes, as_int, as_shape
 from symtile.backends.pallas.index_maps import tabulate
 from symtile.dtypes import Array
 from symtile.errors import ArgumentError, ArgumentTypeError, LimitError, UnsupportedError
+from symtile.integers import round_up
 from symtile.text import point_text
 
 MAX_PIECES = 1 << 24
@@ -37,10 +38,10 @@ class Findings(list[Finding]):
         return "\n".join(map(str, self)) or "no faults"
 
 
-class _Axis(NamedTuple):
+class _BlockAxis(NamedTuple):
     size: int
     step: int  # from an index to an element: the size, or 1 for `pl.Element`
-    low: int = 0
+    low: int = 0  # the padding of `pl.Element`, before and after the array
     high: int = 0
 
 
@@ -76,11 +77,14 @@ def lint_blocks(
     if not isinstance(prefetch, tuple | list):
         raise ArgumentTypeError("prefetch must be a list of arrays", fix="pass [array]")
     indices = tabulate(index_map or (lambda *_: (0,) * len(axes)), counts, len(axes), prefetch)
-    blocks = _Blocks(extents, counts, axes, indices)
-    return Findings([*blocks.out_of_bounds(), *(blocks.miswritten(revisited) if output else ())])
+    blocks = _GridBlocks(extents, counts, axes, indices)
+    findings = Findings(blocks.out_of_bounds())
+    if output:
+        findings += blocks.gaps_and_overlaps(revisited)
+    return findings
 
 
-def _block_axes(block_shape: Any, extents: Shape) -> list[_Axis]:
+def _block_axes(block_shape: Any, extents: Shape) -> list[_BlockAxis]:
     entries = [max(1, n) for n in extents] if block_shape is None else block_shape
     if not isinstance(entries, Sequence | np.ndarray) or isinstance(entries, str):
         raise ArgumentTypeError(
@@ -97,28 +101,31 @@ def _block_axes(block_shape: Any, extents: Shape) -> list[_Axis]:
     return axes
 
 
-def _block_axis(entry: Any) -> _Axis:
+def _block_axis(entry: Any) -> _BlockAxis:
     """Pallas's classes are known by name, so that plain shapes need no JAX."""
     kind = type(entry).__name__
     if kind in ("NoneType", "Squeezed"):
-        return _Axis(1, 1)
+        return _BlockAxis(1, 1)
     if kind in ("BoundedSlice", "Indirect"):
         raise UnsupportedError(
             f"an axis of {entry} cannot be checked", fix="use pl.Element for its largest slice"
         )
     size = as_int(getattr(entry, "block_size", entry), "a block size", minimum=1)
     if kind == "Element":
-        return _Axis(size, 1, *as_shape(entry.padding, "an axis's padding", rank=2))
-    return _Axis(size, size)
+        return _BlockAxis(size, 1, *as_shape(entry.padding, "an axis's padding", rank=2))
+    return _BlockAxis(size, size)
 
 
-class _Blocks:
+class _GridBlocks:
     """The block of each grid point, in the order in which they run."""
 
-    def __init__(self, extents: Shape, grid: Shape, axes: Sequence[_Axis], indices: Array) -> None:
+    def __init__(
+        self, extents: Shape, grid: Shape, axes: Sequence[_BlockAxis], indices: Array
+    ) -> None:
         self._extents, self._grid, self._axes, self._indices = extents, grid, axes, indices
         self._sizes, steps, lows, _ = np.array(axes, np.int64).reshape(-1, 4).T
-        far = 4 * MAX_EXTENT // steps  # further than any array, and short of overflow
+        # Indices are clipped to beyond any array, so that the products below do not overflow.
+        far = 4 * MAX_EXTENT // steps
         self._starts = indices.clip(-far, far) * steps - lows
 
     def _point(self, number: int) -> Shape:
@@ -127,7 +134,7 @@ class _Blocks:
     def out_of_bounds(self) -> Iterator[Finding]:
         # A partial last block may pass the end, as Pallas rounds the array up to whole blocks.
         ends = [
-            -(-(axis.low + extent + axis.high) // axis.size) * axis.size - axis.low
+            round_up(axis.low + extent + axis.high, axis.size) - axis.low
             for axis, extent in zip(self._axes, self._extents, strict=True)
         ]
         before = self._indices < 0
@@ -150,7 +157,7 @@ class _Blocks:
         )
         yield Finding("out of bounds", element, (point,), detail)
 
-    def miswritten(self, reduction_axes: Shape) -> Iterator[Finding]:
+    def gaps_and_overlaps(self, reduction_axes: Shape) -> Iterator[Finding]:
         if 0 in self._extents:
             return
         pieces = _Pieces(self._extents, self._starts, self._sizes, self._writers(reduction_axes))
@@ -172,17 +179,18 @@ class _Blocks:
             yield Finding("written twice", element, (first, second), detail)
 
     def _writers(self, reduction_axes: Shape) -> Array:
-        """The grid points that do not just go on accumulating into the block before theirs."""
+        """The numbers of the grid points, but for those that add to the previous point's block."""
         numbers = np.arange(len(self._starts))
         if not reduction_axes or not numbers.size:
             return numbers
-        goes_on = (self._starts[1:] == self._starts[:-1]).all(axis=1)
+        accumulates = (self._starts[1:] == self._starts[:-1]).all(axis=1)
         for axis, index in enumerate(np.unravel_index(numbers, self._grid)):
             if axis not in reduction_axes:
-                goes_on &= index[1:] == index[:-1]
-        return np.flatnonzero(np.append(True, ~goes_on))
+                accumulates &= index[1:] == index[:-1]
+        return np.flatnonzero(np.append(True, ~accumulates))
 
     def _hint(self, first: int, second: int, reduction_axes: Shape) -> str:
+        """Advice for two grid points that write the same block, if they may be a reduction."""
         pairs = enumerate(zip(self._point(first), self._point(second), strict=True))
         moved = [axis for axis, (a, b) in pairs if a != b]
         if (self._starts[first] != self._starts[second]).any():
@@ -195,7 +203,12 @@ class _Blocks:
 
 
 class _Pieces:
-    """The blocks, cut wherever any block starts or ends, so that pieces are equal or disjoint."""
+    """The blocks, cut wherever any block starts or ends, so that pieces are equal or disjoint.
+
+    On an axis of 8, the blocks [0:4] and [2:6] give the edges 0, 2, 4, 6 and 8, with four cells
+    between them. The first block's pieces are cells 0 and 1, and the second's are 1 and 2. So cell
+    1 is written twice, and cell 3 never. Pieces are kept sorted by cell, and then by writer.
+    """
 
     def __init__(self, extents: Shape, starts: Array, sizes: Array, writers: Array) -> None:
         self._edges: list[Array] = []
@@ -210,39 +223,44 @@ class _Pieces:
                     f"the blocks overlap in over {MAX_PIECES:,} pieces",
                     fix="check the same index map on a smaller array",
                 )
+            # Each piece so far splits into one for each of its block's cells, `first` to `stop`.
             own = np.arange(counts.sum()) - np.repeat(np.cumsum(counts) - stop, counts)
             cells = np.column_stack([np.repeat(cells, counts, axis=0), own])
             writers = np.repeat(writers, counts)
             self._edges.append(edges)
         order = np.lexsort([writers, *cells.T[::-1]])
         self._cells, self._writers = cells[order], writers[order]
-        self._is_new = np.ones(len(order), bool)
-        self._is_new[1:] = (self._cells[1:] != self._cells[:-1]).any(axis=1)
+        self._is_first_in_cell = np.ones(len(order), bool)
+        self._is_first_in_cell[1:] = (self._cells[1:] != self._cells[:-1]).any(axis=1)
 
     def _element(self, cell: Iterable[int]) -> Shape:
         return tuple(int(edges[n]) for edges, n in zip(self._edges, cell, strict=True))
 
     def first_gap(self) -> Shape | None:
         """The first element, in row-major order, that is in no piece."""
-        cells = self._cells[self._is_new]
+        cells = self._cells[self._is_first_in_cell]
         if len(cells) == math.prod(len(edges) - 1 for edges in self._edges):
             return None
-        # Up to the first gap, the pieces are the cells of a full table, in order.
-        rest, full = np.arange(len(cells) + 1), np.empty((len(cells) + 1, len(self._edges)), int)
+        # List the array's first cells in row-major order: the first that is missing is the gap.
+        # `np.unravel_index` would refuse an array whose count of cells overflows.
+        rest = np.arange(len(cells) + 1)
+        expected = np.empty((len(rest), len(self._edges)), int)
         for axis in reversed(range(len(self._edges))):
-            rest, full[:, axis] = np.divmod(rest, len(self._edges[axis]) - 1)
-        return self._element(full[np.append((cells != full[:-1]).any(axis=1), True).argmax()])
+            rest, expected[:, axis] = np.divmod(rest, len(self._edges[axis]) - 1)
+        differing = np.flatnonzero((cells != expected[:-1]).any(axis=1))
+        return self._element(expected[differing[0] if differing.size else -1])
 
     def covered(self) -> int:
-        cells = self._cells[self._is_new]
-        volumes = np.ones(len(cells), object)
+        """How many elements are in some piece."""
+        cells = self._cells[self._is_first_in_cell]
+        volumes = np.ones(len(cells), object)  # Python's integers, which do not overflow
         for edges, column in zip(self._edges, cells.T, strict=True):
             volumes *= np.diff(edges)[column]
         return int(volumes.sum())
 
     def first_overlap(self) -> tuple[Shape, tuple[int, int]] | None:
         """The first element that is in two pieces, and the first two writers of it."""
-        if self._is_new.all():
+        if self._is_first_in_cell.all():
             return None
-        at = int(self._is_new.argmin())
+        at = int(self._is_first_in_cell.argmin())
         return self._element(self._cells[at]), (int(self._writers[at - 1]), int(self._writers[at]))
