@@ -38,7 +38,7 @@ class Findings(list[Finding]):
         return "\n".join(map(str, self)) or "no faults"
 
 
-class _BlockAxis(NamedTuple):
+class _SpecAxis(NamedTuple):
     size: int
     step: int  # from an index to an element: the size, or 1 for `pl.Element`
     low: int = 0  # the padding of `pl.Element`, before and after the array
@@ -84,7 +84,7 @@ def lint_blocks(
     return findings
 
 
-def _block_axes(block_shape: Any, extents: Shape) -> list[_BlockAxis]:
+def _block_axes(block_shape: Any, extents: Shape) -> list[_SpecAxis]:
     entries = [max(1, n) for n in extents] if block_shape is None else block_shape
     if not isinstance(entries, Sequence | np.ndarray) or isinstance(entries, str):
         raise ArgumentTypeError(
@@ -101,26 +101,26 @@ def _block_axes(block_shape: Any, extents: Shape) -> list[_BlockAxis]:
     return axes
 
 
-def _block_axis(entry: Any) -> _BlockAxis:
+def _block_axis(entry: Any) -> _SpecAxis:
     """Pallas's classes are known by name, so that plain shapes need no JAX."""
     kind = type(entry).__name__
     if kind in ("NoneType", "Squeezed"):
-        return _BlockAxis(1, 1)
+        return _SpecAxis(1, 1)
     if kind in ("BoundedSlice", "Indirect"):
         raise UnsupportedError(
             f"an axis of {entry} cannot be checked", fix="use pl.Element for its largest slice"
         )
     size = as_int(getattr(entry, "block_size", entry), "a block size", minimum=1)
     if kind == "Element":
-        return _BlockAxis(size, 1, *as_shape(entry.padding, "an axis's padding", rank=2))
-    return _BlockAxis(size, size)
+        return _SpecAxis(size, 1, *as_shape(entry.padding, "an axis's padding", rank=2))
+    return _SpecAxis(size, size)
 
 
 class _GridBlocks:
     """The block of each grid point, in the order in which they run."""
 
     def __init__(
-        self, extents: Shape, grid: Shape, axes: Sequence[_BlockAxis], indices: Array
+        self, extents: Shape, grid: Shape, axes: Sequence[_SpecAxis], indices: Array
     ) -> None:
         self._extents, self._grid, self._axes, self._indices = extents, grid, axes, indices
         self._sizes, steps, lows, _ = np.array(axes, np.int64).reshape(-1, 4).T
