@@ -12,13 +12,13 @@ from symtile.gemm.arithmetic import converts, has_kernel
 from symtile.gemm.blas import choose_grouping, matmul_for, suits_matmul
 from symtile.gemm.run import BlockedGemm
 from symtile.gemm.strategy import GemmSettings, strategies
-from symtile.gemm.tensors import AxisView, Contraction, DType, Labels, Tensor
+from symtile.gemm.tensors import AxisView, DType, GemmProblem, Labels, Tensor
 
 __all__ = [
     "AxisView",
     "BlockedGemm",
-    "Contraction",
     "DType",
+    "GemmProblem",
     "GemmSettings",
     "Labels",
     "Tensor",

@@ -13,7 +13,7 @@ import numpy as np
 from symtile.dtypes import Array
 from symtile.gemm.run import BlockedGemm
 from symtile.gemm.strategy import GemmSettings, strategies
-from symtile.gemm.tensors import AxisView, Contraction, Labels, Tensor
+from symtile.gemm.tensors import AxisView, GemmProblem, Labels, Tensor
 from symtile.jit import (
     parallel,
 )
@@ -49,7 +49,7 @@ _SHORT_SUMS = range(16, 257)
 class MatrixGrouping:
     """The labels that merge into each matrix axis. All others are looped over."""
 
-    product: Contraction
+    product: GemmProblem
     rows: Labels
     columns: Labels
     depth: Labels
@@ -68,9 +68,9 @@ class MatrixGrouping:
         return not (self.rows or self.columns)
 
     @cached_property
-    def arranged(self) -> Contraction:
+    def arranged(self) -> GemmProblem:
         """The product, with a new array in place of each one whose strides BLAS cannot take."""
-        return Contraction(*map(self._arrange, self.product.tensors, self.matrices))
+        return GemmProblem(*map(self._arrange, self.product.tensors, self.matrices))
 
     @cached_property
     def copied(self) -> list[Tensor]:
@@ -108,7 +108,7 @@ def _is_matrix(tensor: Tensor, outer: Labels, inner: Labels) -> bool:
     return pitch >= row and pitch % item == 0
 
 
-def choose_grouping(product: Contraction) -> MatrixGrouping:
+def choose_grouping(product: GemmProblem) -> MatrixGrouping:
     """The grouping that moves the least data, where each call of BLAS reads its matrices anew."""
     left, right, out = product.tensors
     choices = itertools.product(
@@ -130,7 +130,7 @@ def _orders(labels: Labels, first: Tensor, second: Tensor, *, may_loop: bool) ->
 
 
 def suits_matmul(
-    grouping: MatrixGrouping, given: Contraction, threads: int, settings: GemmSettings
+    grouping: MatrixGrouping, given: GemmProblem, threads: int, settings: GemmSettings
 ) -> bool:
     """Whether a product is brief, or BLAS can run it at full speed on the `given` arrays."""
     product = grouping.arranged

@@ -9,7 +9,7 @@ from functools import cached_property
 from symtile.gemm.arithmetic import lane_bytes
 from symtile.gemm.kernel import ENTRY_BYTES
 from symtile.gemm.strategy import GemmStrategy
-from symtile.gemm.tensors import Contraction, Labels, Tensor
+from symtile.gemm.tensors import GemmProblem, Labels, Tensor
 from symtile.integers import ceil_div, round_up
 
 # Sizes of one array's block, as multiples of the level 2 cache.
@@ -84,7 +84,7 @@ class GemmBlocking:
 
 
 def choose_blocking(
-    product: Contraction, candidates: Sequence[GemmStrategy], threads: int
+    product: GemmProblem, candidates: Sequence[GemmStrategy], threads: int
 ) -> GemmBlocking:
     """The cheapest blocking among the few strategies that are cheapest in one block."""
     settings = candidates[0].settings

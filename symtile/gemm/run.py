@@ -10,7 +10,7 @@ from symtile.dtypes import Array
 from symtile.gemm.block import GemmBlock
 from symtile.gemm.blocking import choose_blocking
 from symtile.gemm.strategy import GemmStrategy
-from symtile.gemm.tensors import Contraction, Labels
+from symtile.gemm.tensors import GemmProblem, Labels
 from symtile.integers import ceil_div, round_up
 from symtile.jit import LINE, address, aligned_bytes, parallel
 
@@ -29,7 +29,7 @@ class _BlockPlace(NamedTuple):
 class _BlockGrid:
     """The blocks along some labels, numbered in row-major order."""
 
-    def __init__(self, product: Contraction, labels: Labels, sizes: dict[str, int]) -> None:
+    def __init__(self, product: GemmProblem, labels: Labels, sizes: dict[str, int]) -> None:
         self.extents, self.sizes = product.extents, sizes
         self.strides = {x: product.strides(x) for x in labels[::-1] if sizes[x] < self.extents[x]}
         self.count = math.prod([ceil_div(self.extents[x], sizes[x]) for x in labels])
@@ -75,7 +75,7 @@ class BlockedGemm:
     """
 
     def __init__(
-        self, product: Contraction, candidates: Sequence[GemmStrategy], threads: int
+        self, product: GemmProblem, candidates: Sequence[GemmStrategy], threads: int
     ) -> None:
         self._allocate = product.out.allocator()
         self._blocking = blocking = choose_blocking(product, candidates, threads)

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from symtile.gemm.arithmetic import converts, lane_bytes
 from symtile.gemm.kernel import RegisterTile
-from symtile.gemm.tensors import Contraction, DType, Labels, Tensor
+from symtile.gemm.tensors import DType, GemmProblem, Labels, Tensor
 from symtile.integers import ceil_div
 from symtile.jit import LINE, Machine
 
@@ -116,7 +116,7 @@ class GemmStrategy:
     """
 
     def __init__(
-        self, product: Contraction, vector_labels: Labels, dtype: DType, settings: GemmSettings
+        self, product: GemmProblem, vector_labels: Labels, dtype: DType, settings: GemmSettings
     ) -> None:
         self.product, self.vector_labels = product, vector_labels
         self.dtype, self.settings = dtype, settings
@@ -339,7 +339,7 @@ def _trailing(labels: Sequence[str], among: Labels) -> Labels:
     return tuple(itertools.takewhile(among.__contains__, reversed(labels)))[::-1]
 
 
-def strategies(product: Contraction, dtype: DType, settings: GemmSettings) -> list[GemmStrategy]:
+def strategies(product: GemmProblem, dtype: DType, settings: GemmSettings) -> list[GemmStrategy]:
     """Either operand as the right one, with vectors along any labels that suit some array."""
     return [
         GemmStrategy(form, labels, dtype, settings)
@@ -348,7 +348,7 @@ def strategies(product: Contraction, dtype: DType, settings: GemmSettings) -> li
     ]
 
 
-def _equivalent_forms(product: Contraction, registers: VectorRegisters) -> Iterator[Contraction]:
+def _equivalent_forms(product: GemmProblem, registers: VectorRegisters) -> Iterator[GemmProblem]:
     for form in (product, product.swapped()):
         yield form
         # In "hwc,c->hwc" with 3 channels, c is too short for a vector. With the factor
@@ -360,10 +360,10 @@ def _equivalent_forms(product: Contraction, registers: VectorRegisters) -> Itera
         if rest and is_short and not form.depth:
             shape = (right.extents[rest[-1]], *left.shape)
             repeated = Tensor((rest[-1], *left.labels), shape, (0, *left.strides), left.dtype)
-            yield Contraction(repeated, right, out)
+            yield GemmProblem(repeated, right, out)
 
 
-def _vector_labels(product: Contraction) -> Iterator[Labels]:
+def _vector_labels(product: GemmProblem) -> Iterator[Labels]:
     for labels in (product.columns, product.batch, product.depth):
         if not labels or labels[0] not in product.right.labels:
             continue

@@ -111,7 +111,7 @@ class Tensor:
 
 
 @dataclass(frozen=True)
-class Contraction:
+class GemmProblem:
     """`out[batch, rows, columns] = sum over depth of left[batch, rows, depth] * right[...]`.
 
     Each label is in one of these four classes. In "bij,bjk->bik" they are b, i, k and j.
@@ -174,8 +174,8 @@ class Contraction:
         """How far a step along `label` moves in each array."""
         return [tensor.stride_of.get(label, 0) for tensor in self.tensors]
 
-    def swapped(self) -> "Contraction":
-        return Contraction(self.right, self.left, self.out)
+    def swapped(self) -> "GemmProblem":
+        return GemmProblem(self.right, self.left, self.out)
 
 
 class AxisView:

@@ -123,7 +123,7 @@ def pack_packed(
     tiles, positions, perm = as_tiling(inner_tiles, inner_dims_pos, outer_dims_perm)
     padding = as_packed_element(padding_value, packed.bits, "padding_value")
     arguments = as_ints(shape, "shape"), tiles, packed, positions, perm
-    return _run(plan_pack, arguments, _packed(bits), data, out, threads, padding_value=padding)
+    return _run(plan_pack, arguments, _packed(bits), data, out, threads, padding)
 
 
 def unpack_packed(
@@ -193,14 +193,24 @@ def _run(
     x: Any,
     out: Any,
     threads: int | None,
-    **options: object,
+    padding: bytes | None = None,
 ) -> Any:
     """Calls the cached plan of a planner, whose `arguments` are normalised already."""
-    if out_dtype is not None:
-        options["out_dtype"] = out_dtype
     if threads is not None:
-        options["threads"] = as_int(threads, "threads")
-    return cached(planner, *arguments, **options)(x, out)
+        threads = as_int(threads, "threads")
+    # A key with no keywords is quicker to build.
+    return cached(_plan, planner, arguments, out_dtype, threads, padding)(x, out)
+
+
+def _plan(
+    planner: Callable[..., Plan],
+    arguments: tuple[object, ...],
+    out_dtype: Elements | None,
+    threads: int | None,
+    padding: bytes | None,
+) -> Plan:
+    options = {} if padding is None else {"padding_value": padding}
+    return planner(*arguments, out_dtype=out_dtype, threads=threads, **options)
 
 
 _FORMATS = {

@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from symtile.gemm import BlockedGemm, Contraction, GemmSettings, Tensor, strategies
+from symtile.gemm import BlockedGemm, GemmProblem, GemmSettings, Tensor, strategies
 from symtile.gemm.kernel import GemmKernel, RegisterTile
 from symtile.gemm.strategy import VectorRegisters
 from symtile.jit import Machine, bounds, compiler
@@ -54,7 +54,7 @@ def run_any_strategy(rng, equation, operands, out):
     if len(operands) == 1:
         equation, operands = f",{equation}", [np.ones((), dtype), *operands]
     arrays = zip(re.split(",|->", equation), [*operands, out], strict=True)
-    product = Contraction(*[Tensor(tuple(term), x.shape, x.strides, x.dtype) for term, x in arrays])
+    product = GemmProblem(*[Tensor(tuple(term), x.shape, x.strides, x.dtype) for term, x in arrays])
     strategy = pick(rng, strategies(product, dtype, tiny_settings(rng)))
     BlockedGemm(product, [strategy], threads=pick(rng, [1, 2, 3, 5])).run(*operands, out)
 

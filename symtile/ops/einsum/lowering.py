@@ -9,8 +9,8 @@ import numpy as np
 
 from symtile.errors import ArgumentTypeError
 from symtile.gemm import (
-    Contraction,
     DType,
+    GemmProblem,
     GemmSettings,
     Labels,
     Tensor,
@@ -70,7 +70,7 @@ class EinsumLowering:
             values = [value for value in values if value is not left and value is not right]
             kept = counts.multiply(left.labels, right.labels)
             out = _natural_result(left, right, kept, self.dtype) if values else self.target
-            values.append(self._multiply(Contraction(left, right, out)))
+            values.append(self._multiply(GemmProblem(left, right, out)))
         return values[0]
 
     def _order(self, values: Sequence[Tensor]) -> Path:
@@ -112,14 +112,14 @@ class EinsumLowering:
             return self._emit(unary_kernel_step(source, result, dtype, self.threads, self.settings))
         return self._emit(reduce_step(source, _in_dtype(result, dtype)))
 
-    def _multiply(self, given: Contraction) -> Tensor:
+    def _multiply(self, given: GemmProblem) -> Tensor:
         """The result is `given.out`, or an array in the order and dtype that `np.matmul` needs."""
         dtype, threads, settings = self.dtype, self.threads, self.settings
         if not given.depth:
             if self._suits_kernel(given.out.size):
                 return self._emit(kernel_step(given, dtype, threads, settings))
             return self._emit(multiply_step(given, dtype))
-        grouping = choose_grouping(Contraction(*(_in_dtype(x, dtype) for x in given.tensors)))
+        grouping = choose_grouping(GemmProblem(*(_in_dtype(x, dtype) for x in given.tensors)))
         if has_kernel(dtype) and not suits_matmul(grouping, given, threads, settings):
             return self._emit(kernel_step(given, dtype, threads, settings))
         self._arrange(given.left, grouping.arranged.left)

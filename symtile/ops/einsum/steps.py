@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from symtile.dtypes import Array
-from symtile.gemm import AxisView, BlockedGemm, Contraction, DType, GemmSettings, Tensor, strategies
+from symtile.gemm import AxisView, BlockedGemm, DType, GemmProblem, GemmSettings, Tensor, strategies
 from symtile.ops.transposes import plan_transpose
 
 _PLANNED_FROM = 1 << 14
@@ -87,7 +87,7 @@ def reduce_step(source: Tensor, result: Tensor) -> LoweredStep:
     return LoweredStep("reduce", (source,), result, run, flops=source.size)
 
 
-def multiply_step(product: Contraction, dtype: DType) -> LoweredStep:
+def multiply_step(product: GemmProblem, dtype: DType) -> LoweredStep:
     """A product with nothing to sum."""
     groups, new_result = [[label] for label in product.out.labels], product.out.allocator()
     left_view, right_view = AxisView(product.left, groups), AxisView(product.right, groups)
@@ -101,7 +101,7 @@ def multiply_step(product: Contraction, dtype: DType) -> LoweredStep:
     return product_step(product, run, "numpy")
 
 
-def product_step(product: Contraction, run: Callable[..., Array], method: str) -> LoweredStep:
+def product_step(product: GemmProblem, run: Callable[..., Array], method: str) -> LoweredStep:
     kind, flops = "elementwise product", product.multiplications
     if product.depth:
         kind, flops = "batched matrix product" if product.batch else "matrix product", 2 * flops
@@ -109,7 +109,7 @@ def product_step(product: Contraction, run: Callable[..., Array], method: str) -
 
 
 def kernel_step(
-    product: Contraction, dtype: DType, threads: int, settings: GemmSettings
+    product: GemmProblem, dtype: DType, threads: int, settings: GemmSettings
 ) -> LoweredStep:
     """A product in blocks, on a generated kernel that computes in `dtype`."""
     gemm = BlockedGemm(product, strategies(product, dtype, settings), threads)
@@ -120,7 +120,7 @@ def unary_kernel_step(
     source: Tensor, result: Tensor, dtype: DType, threads: int, settings: GemmSettings
 ) -> LoweredStep:
     """A sum or a conversion on a generated kernel, as a product with the number 1."""
-    product = Contraction(Tensor((), (), (), dtype), source, result)
+    product = GemmProblem(Tensor((), (), (), dtype), source, result)
     step = kernel_step(product, dtype, threads, settings)
     kind, flops = ("reduce", source.size) if result.size < source.size else ("convert", 0)
     run = functools.partial(step.run, np.ones((), dtype))
