@@ -7,7 +7,7 @@ from symtile.affine import Attempt, Effort, Var
 from symtile.tiling.conditions import ALWAYS, AnyOf, Box, Condition, Rewriter, any_of
 from symtile.tiling.search import is_feasible, whole_box
 
-_STEPS_PER_PROOF = 40_000
+_STEPS_PER_PROOF = 22_000
 
 
 def without_redundancy(conditions: Sequence[Condition]) -> list[Condition]:
