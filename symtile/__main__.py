@@ -1,4 +1,4 @@
-from symtile.cli import main
+from symtile.cli import run_process
 
 if __name__ == "__main__":
-    raise SystemExit(main())
+    run_process()

@@ -74,7 +74,8 @@ def test_no_two_classes_share_a_name():
     homes = defaultdict(list)
     for module, tree in TREES.items():
         for node in tree.body:
-            if isinstance(node, ast.ClassDef):
+            # Operations have XLA's names, and are always written as `ops.Copy` and so on.
+            if isinstance(node, ast.ClassDef) and not module.startswith("graph.operations."):
                 homes[node.name.lstrip("_")].append(module)
     assert {name: modules for name, modules in homes.items() if len(modules) > 1} == {}
 

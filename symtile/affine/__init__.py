@@ -47,8 +47,6 @@ from symtile.affine.solver.points import (
 from symtile.affine.solver.questions import Answer, Point
 from symtile.affine.solver.reads import ReadSet, corners, neighbours, range_size, row_major
 
-drift = periodicity
-
 __all__ = [
     "FEW_POINTS",
     "MAX_ENUMERATION",
@@ -86,7 +84,6 @@ __all__ = [
     "dims_of",
     "distinct_atoms",
     "domain_mask",
-    "drift",
     "evaluate_box",
     "find_nonzero",
     "find_point",

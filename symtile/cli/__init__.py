@@ -1,5 +1,5 @@
 """The `symtile` command."""
 
-from symtile.cli.main import main
+from symtile.cli.main import main, run_process
 
-__all__ = ["main"]
+__all__ = ["main", "run_process"]

@@ -1,7 +1,6 @@
 """Parses a command line, runs the command, prints its outcome and gives the exit status."""
 
 import argparse
-import atexit
 import errno
 import gc
 import io
@@ -102,13 +101,20 @@ def _build_parser() -> argparse.ArgumentParser:
     return parser
 
 
+def run_process() -> NoReturn:
+    """Runs `symtile` as a process of its own.
+
+    Collecting cycles, and tearing down modules at exit, would take a sixth of a short command. All
+    output has been flushed by then.
+    """
+    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
+    os._exit(main())
+
+
 def main(arguments: Sequence[str] | None = None) -> int:
     """Runs `symtile`, and returns its exit status."""
     if arguments is None:
         arguments = sys.argv[1:]
-        # A short command makes little garbage, so searching for it often, or at exit, wastes time.
-        gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
-        atexit.register(gc.disable)
     as_json = "--json" in arguments
     try:
         outcome, stream = _run(arguments), sys.stdout

@@ -24,8 +24,9 @@ class GraphBuilder:
     %flip (x: f32[2,3]) -> f32[3,2]
     """
 
-    def __init__(self, name: str) -> None:
+    def __init__(self, name: str, max_elements: float = MAX_ELEMENTS) -> None:
         self.name = name
+        self._max_elements = max_elements
         self.instructions: list[Instruction] = []
         self._parameters: list[tuple[int, int]] = []  # each one's number, and its place above
         self._depth = 1
@@ -90,7 +91,7 @@ class GraphBuilder:
         for leaf in result.leaves:
             shape = leaf.shape
             # An empty array is measured by its longest axis.
-            if len(shape) > MAX_RANK or (math.prod(shape) or max(shape)) > MAX_ELEMENTS:
+            if len(shape) > MAX_RANK or (math.prod(shape) or max(shape)) > self._max_elements:
                 raise LimitError(f"an array may have {MAX_RANK} axes and 2^63 - 1 elements")
         for callee in operation.callees():
             self._depth = max(self._depth, callee.depth + 1)

@@ -1,5 +1,6 @@
 """Programs that are made in Python, and not read from HLO."""
 
+import math
 from collections.abc import Iterable, Sequence
 
 from numpy.typing import DTypeLike
@@ -45,7 +46,8 @@ def from_contraction(
     element, result_shape = element_of(as_dtype(dtype)), as_shape(out_shape, "out_shape")
     if not maps or len(maps) != len(shapes):
         raise ArgumentError(f"{len(maps)} maps do not pair with {len(shapes)} shapes")
-    builder, result = GraphBuilder(name), ArrayType(element, result_shape)
+    builder = GraphBuilder(name, max_elements=math.inf)  # a map may have any extents
+    result = ArrayType(element, result_shape)
     types = {f"x{n}": ArrayType(element, as_shape(shape)) for n, shape in enumerate(shapes)}
     types |= {maps[0].variable_names[v]: ArrayType("s64", ()) for v in maps[0].runtime}
     parameters = tuple(builder.parameter(x, label) for label, x in types.items())

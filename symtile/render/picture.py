@@ -5,10 +5,9 @@ from dataclasses import dataclass
 from itertools import pairwise, product
 from typing import cast
 
-from symtile.affine import IndexingMap, Interval, simplify
+from symtile.affine import IndexingMap, Interval, ReadSet, simplify
 from symtile.arguments import Shape
 from symtile.render.cell_table import CellTable, Mark
-from symtile.render.read_set import ReadSet
 from symtile.text import point_text
 from symtile.tiling import SymbolicTile, Witness, narrowed
 
@@ -109,7 +108,7 @@ class _DrawnTile:
         self.last = tuple(
             min(o + t, n) - 1 for o, t, n in zip(self.corner, sizes, out_shape, strict=True)
         )
-        self.reads = ReadSet(narrowed(m, self.corner, self.last, runtime)).holds
+        self.reads = ReadSet.of(narrowed(m, self.corner, self.last, runtime)).contains
 
     def contains(self, point: Shape) -> bool:
         return all(a <= i <= b for a, i, b in zip(self.corner, point, self.last, strict=True))

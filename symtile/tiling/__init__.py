@@ -1,7 +1,6 @@
 """Symbolic tiles, constraints on tile sizes, and verdicts."""
 
 from symtile.affine import check_time, time_limit, timed
-from symtile.affine.solver import deadline
 from symtile.tiling import require
 from symtile.tiling.clause import Clause, MapEvidence
 from symtile.tiling.conditions import (
@@ -54,7 +53,6 @@ __all__ = [
     "as_constraint",
     "branch_and_bound",
     "check_time",
-    "deadline",
     "divides",
     "equals",
     "judge",

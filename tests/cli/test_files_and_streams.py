@@ -68,11 +68,12 @@ def test_output_keeps_its_mode(run, command, tmp_path):
 def test_output_to_a_pipe(run, command, tmp_path):
     path = tmp_path / "pipe"
     os.mkfifo(path)
-    with ThreadPoolExecutor(1) as pool:
-        reading = pool.submit(path.read_text)
-        run(*command, path, MAP)
+    with subprocess.Popen(["timeout", "30", "cat", path], stdout=subprocess.PIPE) as reader:
+        with ThreadPoolExecutor(1) as pool:
+            received = pool.submit(reader.stdout.read)
+            write(command, MAP, path)
         assert path.is_fifo()
-        assert "</svg>" in reading.result()
+        assert b"</svg>" in received.result()
 
 
 def test_output_to_a_redirected_stream_keeps_what_is_there(tmp_path):

@@ -5,7 +5,7 @@ from html.parser import HTMLParser
 import pytest
 
 import symtile
-from symtile.tiling import deadline
+from symtile.affine.solver import deadline
 from tests.program.checks import CORPUS
 from tests.tuning.support import analyze, applied, corpus
 

@@ -162,8 +162,6 @@ class ReadSet:
             for axes, part in self.parts
         )
 
-    holds = contains
-
     def _contains_linked(self, element: Shape) -> bool:
         if element not in self._contained:
             readers = self.readers(element)

@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from symtile.affine import Division, Kind, drift
+from symtile.affine import Division, Kind, periodicity
 from symtile.analysis.nodes import Access
 from symtile.arguments import Shape
 from symtile.dtypes import Array
@@ -49,7 +49,7 @@ def _periods(accesses: Iterable[Access]) -> Iterator[tuple[int, int]]:
     atoms = {atom for access in accesses for e in access.map.results for atom in e.atoms()}
     for atom in atoms:
         for v in atom.inputs if isinstance(atom, Division) else ():
-            if v.kind is Kind.DIM and (found := drift(atom, v, {})):
+            if v.kind is Kind.DIM and (found := periodicity(atom, v, {})):
                 yield v.index, found.period
 
 
