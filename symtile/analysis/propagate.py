@@ -20,15 +20,16 @@ MAX_OFFSET_READS = 128
 
 
 class Propagation:
-    """`nodes` has each distinct (value, map) pair under `root`, users before their operands.
+    """`nodes` has each distinct (value, map) pair under `roots`, users before their operands.
 
+    Each root comes with the axis of `extents` that each of its own runs along, if any does.
     `cut_axes` gives, for some reductions, the axes of `extents` that their range variables become.
     Given `ends`, it stops at those values, and maps keep every variable that their masks mention.
     """
 
     def __init__(
         self,
-        root: Value,
+        roots: Sequence[tuple[Value, Sequence[int | None]]],
         extents: Shape,
         cut_axes: Mapping[Value, range],
         ends: Container[Value] = (),
@@ -47,9 +48,12 @@ class Propagation:
         self._queue: list[tuple[int, int, Value]] = []
         self._absorbed: dict[Node | None, Node] = {}
         dims = dims_of(extents)
-        if root.type.size:
-            identity = IndexingMap(dims, dims[: root.type.rank])
-            self._node(root, self._standard(identity, (), root))
+        self.roots: list[Node | None] = []
+        for root, placement in roots:
+            m = IndexingMap(dims, [0 if axis is None else dims[axis] for axis in placement])
+            self.roots.append(
+                self._node(root, self._standard(m, (), root)) if root.type.size else None
+            )
         while self._queue:
             value = heapq.heappop(self._queue)[-1]
             for node in self._widest(list(self._waiting.pop(value).values())):

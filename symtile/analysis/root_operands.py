@@ -14,7 +14,9 @@ def operand_accesses(computation: Computation, output: int) -> list[list[Access]
     value = outputs[output]
     found: dict[Value, list[Access]] = {leaf: [] for operand in operands for leaf in operand}
     if value in found or isinstance(computation.root.operation, ops.Call | ops.BatchNorm):
-        for node in Propagation(value, value.type.shape, {}, ends=found).nodes:
+        for node in Propagation(
+            [(value, range(value.type.rank))], value.type.shape, {}, ends=found
+        ).nodes:
             found.get(node.value, []).append(node.access)
     else:
         for operand, access in zip(value.operands, _own_accesses(value), strict=True):

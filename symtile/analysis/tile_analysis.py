@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 from symtile.analysis.boxes import BoxEvaluator
 from symtile.analysis.local_maps import local_maps_of
 from symtile.analysis.nodes import Node
+from symtile.analysis.outputs import Output, largest_of
 from symtile.analysis.propagate import Propagation
 from symtile.analysis.verdicts import ProgramVerdict, clauses_of
 from symtile.arguments import Ints, Shape, as_ints
@@ -22,33 +23,49 @@ from symtile.tiling import Clause, Constraint, Tile, as_cell, judge
 
 
 class ReductionAxis(NamedTuple):
-    """An axis that `instruction` sums or reduces, and that tile sizes cut."""
+    """An axis of a loop, which tile sizes cut. `instruction` is the last of those that share it."""
 
     instruction: Instruction
     extent: int
+    instructions: tuple[Instruction, ...]
 
 
 class TileAnalysis:
-    """The maps, symbolic tiles and constraints of `output`, with the axes of some reductions cut.
+    """The maps, symbolic tiles and constraints of `outputs`, with the axes of some loops cut.
 
     `nodes` has each distinct (value, map) pair, users before their operands. Tile sizes and
-    indices have one entry for each of `extents`: the output's `shape`, then any `reductions`.
+    indices have one entry for each of `extents`: the `shape` of `output`, which is the largest of
+    the outputs, and then any `reductions`. Each of `loops` is reductions that share their axes.
     """
 
-    def __init__(self, inputs: Sequence[Value], output: Value, cut: Sequence[Value]) -> None:
+    def __init__(
+        self, inputs: Sequence[Value], outputs: Sequence[Output], loops: Sequence[Sequence[Value]]
+    ) -> None:
         self.inputs = tuple(inputs)
-        self.output = output
-        self.shape: Shape = output.type.shape
+        self.placed_outputs = outputs
+        self.outputs = tuple(output.value for output in outputs)
+        self.output = largest_of(self.outputs)
+        self.shape: Shape = self.output.type.shape
         self.reductions: list[ReductionAxis] = []
         self._cut_axes: dict[Value, range] = {}
-        for value in cut:
+        for loop in loops:
             first = len(self.shape) + len(self.reductions)
-            extents = [s.extent for s in local_maps_of(value, {}).maps[0].ranges]
+            extents = [s.extent for s in local_maps_of(loop[0], {}).maps[0].ranges]
             if all(extents):
-                self.reductions += [ReductionAxis(value.instruction, n) for n in extents]
-                self._cut_axes[value] = range(first, first + len(extents))
+                instructions = tuple(dict.fromkeys(value.instruction for value in loop))
+                self.reductions += [
+                    ReductionAxis(instructions[0], n, instructions) for n in extents
+                ]
+                self._cut_axes.update(dict.fromkeys(loop, range(first, first + len(extents))))
         self.extents: Shape = self.shape + tuple(axis.extent for axis in self.reductions)
-        self.nodes: list[Node] = Propagation(output, self.extents, self._cut_axes).nodes
+        propagation = Propagation(outputs, self.extents, self._cut_axes)
+        self.nodes: list[Node] = propagation.nodes
+        self.roots = propagation.roots
+        """The node of each output, or None for one with no elements."""
+
+    def bind(self, args: Sequence[Any]) -> dict[Value, Array]:
+        """The array for each input, from a user's arguments."""
+        return bind(self.inputs, args)
 
     def axes_cutting(self, value: Value) -> range:
         """The axes of `extents` that cut what `value` reduces."""
@@ -98,7 +115,7 @@ class TileAnalysis:
         array. Under others they are covers. `args` are needed only for runtime offsets.
         """
         cell = as_cell(index, self.grid(sizes))
-        evaluator = self.box_evaluator(sizes, bind(self.inputs, args) if args else {})
+        evaluator = self.box_evaluator(sizes, self.bind(args) if args else {})
         boxes = (
             dict.fromkeys(evaluator.boxes(node.access, cell).single() for node in nodes)
             for nodes in self.input_nodes

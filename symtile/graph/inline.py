@@ -56,10 +56,14 @@ class Value:
 
 
 class FlatGraph(NamedTuple):
-    """The arrays that a computation takes and gives, in order."""
+    """The arrays that a computation takes and gives, in order.
+
+    `names` has the arrays of each instruction, once for each call of its computation.
+    """
 
     inputs: tuple[Value, ...]
     outputs: tuple[Value, ...]
+    names: dict[str, list[tuple[Value, ...]]]
 
 
 def flatten(computation: Computation) -> FlatGraph:
@@ -68,7 +72,7 @@ def flatten(computation: Computation) -> FlatGraph:
         inliner = _Inliner(computation)
         results = inliner.results(computation, inliner.arguments)[computation.root]
         outputs = tuple(map(inliner.laid_out, results, computation.result_type.leaves))
-        computation.flattened = FlatGraph(_joined(inliner.arguments), outputs)
+        computation.flattened = FlatGraph(_joined(inliner.arguments), outputs, inliner.names)
     return cast(FlatGraph, computation.flattened)
 
 
@@ -118,6 +122,7 @@ class _Inliner:
                 fix="analyse one of its fusions or callees",
             )
         self._count = 0
+        self.names: dict[str, list[tuple[Value, ...]]] = {}
         self.arguments = [
             self.values(replace(parameter, type=declared), ())
             for parameter, declared in zip(
@@ -172,4 +177,7 @@ class _Inliner:
                 case _:
                     result = self.values(instruction, _joined(operands))
             results[instruction] = result
+            if isinstance(instruction.operation, ops.BatchNorm):  # its steps all have its name
+                self.names[instruction.name] = []
+            self.names.setdefault(instruction.name, []).append(result)
         return results

@@ -17,7 +17,7 @@ _GENERALITY = {"token": 0, "pred": 0, "unsigned": 1, "signed": 1, "float": 2, "c
 
 def bind(inputs: Sequence[Value], args: Sequence[Any]) -> dict[Value, Array]:
     """One array for each input. Tuples, lists and dicts of arrays are flattened as JAX does."""
-    args = list(_leaves(args))
+    args = flattened(args)
     if len(args) != len(inputs):
         expected = ", ".join(f"{value.name}: {value.type}" for value in inputs)
         raise ArgumentError(
@@ -25,6 +25,11 @@ def bind(inputs: Sequence[Value], args: Sequence[Any]) -> dict[Value, Array]:
             fix=f"pass ({expected:.400})",
         )
     return {value: _as_input(value, arg) for value, arg in zip(inputs, args, strict=True)}
+
+
+def flattened(args: Sequence[Any]) -> list[Any]:
+    """The arrays within tuples, lists and dicts of them."""
+    return list(_leaves(args))
 
 
 def _leaves(args: Sequence[Any]) -> Iterator[Any]:

@@ -9,7 +9,7 @@ _COMMUTATIVE = ("add", "multiply", "maximum", "minimum", "and", "or", "xor")
 
 def commutative_function(body: Computation) -> str | None:
     """The opcode, if all that `body` gives is one commutative function of its two parameters."""
-    inputs, outputs = flatten(body)
+    inputs, outputs, _ = flatten(body)
     match list(set(outputs)):
         case [output] if isinstance(op := output.operation, ops.Elementwise):
             if op.function in _COMMUTATIVE and set(output.operands) == set(inputs):

@@ -5,14 +5,17 @@ from collections.abc import Iterable, Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
+from symtile.analysis.outputs import largest_of, placed_outputs
 from symtile.analysis.tile_analysis import TileAnalysis
 from symtile.analysis.verdicts import ProgramVerdict
 from symtile.arguments import Ints
 from symtile.dtypes import Array
-from symtile.errors import ArgumentError, ArgumentTypeError
-from symtile.graph import operations as ops
-from symtile.graph.inline import FlatGraph, Value, ancestors
-from symtile.graph.inputs import bind
+from symtile.errors import ArgumentError, ArgumentTypeError, UnsupportedError
+from symtile.graph.inline import FlatGraph, Value
+from symtile.graph.inputs import bind, flattened
+from symtile.graph.reference import evaluate
+from symtile.graph.regions import with_inputs
+from symtile.kernel.body.loops import shared_loops
 from symtile.kernel.box_run.batches import Progress
 from symtile.kernel.kernel import Kernel
 from symtile.kernel.symbolic import SymbolicKernel
@@ -42,13 +45,31 @@ class Analysis(TileAnalysis):
     [[Tile(offsets=(4, 0), sizes=(2, 8), strides=(1, 1))]]
     """
 
-    def __init__(self, graph: FlatGraph, output: int, reductions: bool | Iterable[str]) -> None:
-        value = graph.outputs[output]
-        super().__init__(graph.inputs, value, _chosen_reductions(value, reductions))
+    def __init__(
+        self,
+        graph: FlatGraph,
+        outputs: Sequence[Value],
+        reductions: bool | Iterable[str] = False,
+        materialized: Sequence[Value] = (),
+    ) -> None:
+        self._parameters, self._materialized = graph.inputs, materialized
+        inputs = graph.inputs
+        if materialized:
+            inputs, outputs = map(tuple, with_inputs(inputs, outputs, materialized))
+        placed, shape = placed_outputs(outputs), largest_of(outputs).type.shape
+        self._loops = None if reductions is False else shared_loops(placed, shape)
+        super().__init__(inputs, placed, _chosen_loops(self._loops or [], reductions, outputs[0]))
+
+    def bind(self, args: Sequence[Any]) -> dict[Value, Array]:
+        """The array for each input. Materialized values that `args` leave out are computed."""
+        if self._materialized and len(flattened(args)) == len(self._parameters):
+            given = bind(self._parameters, args)
+            args = [*given.values(), *evaluate(self._materialized, given)]
+        return super().bind(args)
 
     @cached_property
     def _symbolic_kernel(self) -> SymbolicKernel:
-        return SymbolicKernel(self)
+        return SymbolicKernel(self, self._loops)
 
     def check(
         self,
@@ -72,28 +93,28 @@ class Analysis(TileAnalysis):
         """The program at these tile sizes, which need not be valid."""
         return Kernel(self._symbolic_kernel, sizes)
 
-    def run(self, sizes: Ints, *args: Any, progress: Progress | None = None) -> Array:
+    def run(self, sizes: Ints, *args: Any, progress: Progress | None = None) -> Any:
         """The output, with each tile computed from the boxes that `reads` names and nothing else.
 
-        `progress(done, total)` is told the number of finished tiles now and then.
+        Several outputs come as a tuple. `progress(done, total)` is told the number of finished
+        tiles now and then.
         """
         if not (progress is None or callable(progress)):
             raise ArgumentTypeError(f"progress must be a function, not {progress!r:.60}")
-        return self.kernel(sizes).run_on_boxes(bind(self.inputs, args), progress)
+        first, *others = self.kernel(sizes).run_on_boxes(self.bind(args), progress)
+        return (first, *others) if others else first
 
     def verify(
         self, sizes: Ints, *args: Any, seed: int = 0, progress: Progress | None = None
     ) -> Comparison:
-        """Compares `run` with the whole-array evaluation, on `args` or on seeded inputs.
+        """Compares `run`, and the kernel's `run`, with the whole-array evaluation.
 
-        Raises `MismatchError`, which names the first wrong tile, or `UndecidedError` if no seeded
-        inputs tell the elements of the output apart.
+        It takes `args`, or else seeded inputs. Raises `MismatchError`, which names the first wrong
+        tile, or `UndecidedError` if no seeded inputs tell the elements of an output apart.
         """
-        clamped = self.clamp(sizes)
-        run = functools.partial(self.run, clamped, progress=progress)
-        return verify(
-            self.inputs, self.output, self.nodes, clamped[: len(self.shape)], run, args, seed
-        )
+        kernel = self.kernel(sizes)
+        on_boxes = functools.partial(self.run, kernel.sizes, progress=progress)
+        return verify(kernel, on_boxes, self.bind(args) if args else None, seed)
 
     def plan(self, sizes: Ints | None = None, *, threads: int | None = None) -> "Plan":
         """One fused plan, if the output only moves the elements of one input through one map.
@@ -101,6 +122,8 @@ class Analysis(TileAnalysis):
         Call it on that input, with any offsets as `runtime`, already clamped. Raises
         `UnsupportedError`, which says what else the output does.
         """
+        if len(self.outputs) > 1:
+            raise UnsupportedError("a plan has one output", fix="analyse them one at a time")
         return fused_plan(self.output, self.nodes, sizes, threads)
 
     def tilings(
@@ -146,23 +169,23 @@ class Analysis(TileAnalysis):
         return f"<Analysis of {self.output}: {self.output.type}>"
 
 
-def _chosen_reductions(output: Value, choice: bool | Iterable[str]) -> Sequence[Value]:
-    """The reductions whose axes get tile sizes: as named, or all of them from the output back."""
-    if choice is False:
-        return []
-    found = [v for v in reversed(ancestors([output])) if isinstance(v.operation, ops.Reduction)]
-    if choice is True:
-        return found
+def _chosen_loops(
+    loops: list[list[Value]], choice: bool | Iterable[str], output: Value
+) -> list[list[Value]]:
+    """The loops whose axes get tile sizes: all of them, or those of the reductions named."""
+    if isinstance(choice, bool):
+        return loops
     if not isinstance(choice, Iterable):
         raise ArgumentTypeError(f"reductions must be True or a list of names, not {choice!r:.60}")
-    chosen = []
-    for name in dict.fromkeys([choice] if isinstance(choice, str) else map(str, choice)):
-        named = [value for value in found if value.instruction.name == name.removeprefix("%")]
+    chosen: list[list[Value]] = []
+    for name in [choice] if isinstance(choice, str) else map(str, choice):
+        wanted = name.removeprefix("%")
+        named = [loop for loop in loops if any(x.instruction.name == wanted for x in loop)]
         if not named:
-            known = ", ".join(dict.fromkeys(value.instruction.name for value in found))
+            known = ", ".join(dict.fromkeys(x.instruction.name for loop in loops for x in loop))
             raise ArgumentError(
                 f"{output} depends on no reduction named {name!r:.80}",
                 fix=f"its reductions are: {known or 'none':.400}",
             )
-        chosen += named
+        chosen += [loop for loop in named if loop not in chosen]
     return chosen

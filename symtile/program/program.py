@@ -13,12 +13,13 @@ from symtile.analysis.nodes import Access
 from symtile.analysis.root_operands import operand_accesses
 from symtile.arguments import as_int
 from symtile.dtypes import Array
-from symtile.errors import ArgumentError, UnsupportedError
+from symtile.errors import ArgumentError, ArgumentTypeError, UnsupportedError
 from symtile.graph.builder import isolated
 from symtile.graph.graph import Computation, Instruction
-from symtile.graph.inline import Value, ancestors, flatten
+from symtile.graph.inline import FlatGraph, Value, ancestors, flatten
 from symtile.graph.inputs import bind
 from symtile.graph.reference import computing, evaluate
+from symtile.graph.regions import values_named
 from symtile.graph.types import UNBOUNDED, ArrayType
 from symtile.program.analysis import Analysis
 
@@ -52,17 +53,32 @@ class Program:
             raise _unbounded(root)
         return operand_accesses(self.computation, self._output(output))
 
-    def analyze(self, output: int = 0, *, reductions: bool | Iterable[str] = False) -> Analysis:
-        """How tiles of one output read each value, down to the parameters.
+    def analyze(
+        self,
+        output: int | str | Sequence[int | str] = 0,
+        *,
+        reductions: bool | Iterable[str] = False,
+        materialize: str | Iterable[str] = (),
+    ) -> Analysis:
+        """How tiles of the outputs read each value, down to the parameters.
 
-        With `reductions`, tile sizes go on to cut the axes that are summed or reduced: those of
-        every instruction, or of the ones named. `Analysis.reductions` lists them.
+        `output` is an output's number, an instruction's name, or a list of those. With
+        `reductions`, tile sizes go on to cut the kernel's loops: all of them, or those of the
+        instructions named. The instructions in `materialize` count as further inputs.
         """
-        graph, number = flatten(self.computation), self._output(output)
-        _require_bounds([graph.outputs[number]])
-        return Analysis(graph, number, reductions)
+        graph = flatten(self.computation)
+        outputs: list[Value] = []
+        for one in output if isinstance(output, list | tuple) else [output]:
+            if isinstance(one, str):
+                outputs += values_named(graph, one)
+            else:
+                outputs.append(graph.outputs[self._output(one)])
+        if not outputs:
+            raise ArgumentError("output names no array", fix="give a number, a name or a list")
+        _require_bounds(outputs)
+        return Analysis(graph, outputs, reductions, _materialized(graph, materialize))
 
-    def _output(self, output: int) -> int:
+    def _output(self, output: Any) -> int:
         number, count = as_int(output, "output"), len(self.outputs)
         if not -count <= number < count:
             raise ArgumentError(f"there is no output {number}: %{self.name} has {count}")
@@ -78,6 +94,14 @@ class Program:
 
     def __repr__(self) -> str:
         return f"<{type(self).__name__} {self.computation}>"
+
+
+def _materialized(graph: FlatGraph, names: str | Iterable[str]) -> list[Value]:
+    listed = list(names) if isinstance(names, Iterable) and not isinstance(names, str) else [names]
+    if not all(isinstance(name, str) for name in listed):
+        raise ArgumentTypeError(f"materialize takes names of instructions, not {names!r:.60}")
+    values = dict.fromkeys(value for name in listed for value in values_named(graph, name))
+    return [value for value in values if value not in graph.inputs]
 
 
 def _require_bounds(outputs: Sequence[Value]) -> None:

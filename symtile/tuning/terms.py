@@ -104,6 +104,26 @@ class CoveredElements(Factor):
 
 
 @dataclass(frozen=True)
+class OnceIf(Factor):
+    """1 where `condition` holds, and `count` elsewhere."""
+
+    condition: Condition
+    count: Factor
+
+    @property
+    def variables(self) -> frozenset[Var]:
+        return self.condition.variables | self.count.variables
+
+    def least(self, box: Box) -> float:
+        return self.count.least(box) if self.condition.over(box) is False else 1
+
+    def to_sympy(self) -> Any:
+        import sympy
+
+        return sympy.Piecewise((1, self.condition.to_sympy()), (self.count.to_sympy(), True))
+
+
+@dataclass(frozen=True)
 class Unless(Factor):
     """0 where `condition` holds, and 1 elsewhere."""
 

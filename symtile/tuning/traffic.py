@@ -21,10 +21,19 @@ from symtile.affine import (
 )
 from symtile.caches import bounded_cache
 from symtile.kernel.blocks import Block
-from symtile.kernel.symbolic import SymbolicKernel
-from symtile.tiling import Box, Condition, any_of
+from symtile.kernel.symbolic import LoopNest, SymbolicKernel
+from symtile.tiling import Box, Condition, all_of, any_of, equals
 from symtile.tuning.masks import Unshared, at_first_offsets, tile_counts
-from symtile.tuning.terms import CoveredElements, Factor, Formula, Term, TileCount, Unless, merged
+from symtile.tuning.terms import (
+    CoveredElements,
+    Factor,
+    Formula,
+    OnceIf,
+    Term,
+    TileCount,
+    Unless,
+    merged,
+)
 
 LINE_BYTES = 128  # a shorter contiguous run costs as much as this one
 TILE_BYTES = 1024  # starting a tile costs as much as moving this many bytes
@@ -43,16 +52,25 @@ class Traffic:
     """What the tiles of a kernel load and store. A box counts whole, even where it overhangs."""
 
     def __init__(self, kernel: SymbolicKernel) -> None:
+        sizes = kernel.analysis.constraints.sizes
         self.loads = [
-            Transfer(block, Term(block.bits, _elements(block) + _once(block, aliases)))
-            for block, aliases in kernel.loads
+            Transfer(block, Term(block.bits, _elements(block, nest) + _once(block, aliases)))
+            for block, aliases, nests in kernel.loads
+            for nest in nests
         ]
         self.stores = [
-            Transfer(block, Term(block.bits, _elements(block, len(block.shape))))
+            Transfer(block, Term(block.bits, _elements(block, LoopNest(block.node.access.axes))))
             for block in kernel.stores
         ]
-        grid = tuple(TileCount(t, 0, t.upper - 1) for t in kernel.analysis.constraints.sizes)
-        self._overhead = Term(8 * TILE_BYTES if kernel.blocks else 0, grid)
+        # Each step of an innermost loop pays the fee, as each tile does if there is no loop.
+        nests = {frozenset(range(kernel.rank))}
+        nests.update(nest.all_axes for load in kernel.loads for nest in load.nests)
+        innermost = [axes for axes in nests if not any(axes < other for other in nests)]
+        self._fees = [
+            Term(8 * TILE_BYTES, tuple(_tiles_along(sizes[axis]) for axis in axes))
+            for axes in sorted(map(sorted, innermost))
+            if kernel.blocks
+        ]
 
     @cached_property
     def cost(self) -> list[Term]:
@@ -62,7 +80,7 @@ class Traffic:
             for block, bits in self.loads + self.stores
             if block.bits
         ]
-        return merged([*moves, self._overhead])
+        return merged([*moves, *self._fees])
 
 
 class _RunAxis(NamedTuple):
@@ -124,18 +142,18 @@ def _once(block: Block, aliases: Mapping[Block, Condition]) -> tuple[Factor, ...
     )
 
 
-def _elements(block: Block, rank: int | None = None) -> tuple[Factor, ...]:
-    """The elements in all of a block's boxes, over the first `rank` axes of the grid."""
+def _elements(block: Block, nest: LoopNest) -> tuple[Factor, ...]:
+    """The elements in all of a block's boxes, each as often as `nest` repeats it."""
     m, sizes = at_first_offsets(block.node.map), block.node.tile.constraints.sizes
     if m.is_known_empty:
         return (Formula(as_expr(0)),)
-    dims = m.dims[:rank]
+    dims = [d for d in m.dims if d.index in nest.axes]
     # A size formula ignores the mask, so it may mention an axis that the masked result does not.
     links = [
         weighted_sum([(v, 1) for v in e.variables | {m.dims[t.index] for t in size.variables}])
         for e, size in zip(m.results, block.sizes, strict=True)
     ]
-    factors = []
+    factors: list[Factor] = []
     whole_axes = [Bound(d, d.bounds) for d in dims]
     for own, positions, bounds in independent_parts(links, [*m.constraints, *whole_axes]):
         mask = tuple(bound for bound in bounds if bound in m.constraints)
@@ -143,7 +161,16 @@ def _elements(block: Block, rank: int | None = None) -> tuple[Factor, ...]:
         term = Term(1, (*tiles, *(Formula(block.sizes[n]) for n in positions)))
         results = tuple(m.results[n] for n in positions)
         factors.append(CoveredElements(term, _distinct(results, mask)))
+    for axis, inner in nest.unless_whole:
+        is_hoisted = all_of(equals(sizes[n], sizes[n].upper) for n in sorted(inner))
+        factors.append(OnceIf(is_hoisted, _tiles_along(sizes[axis])))
+        if nest.is_made_outside:
+            factors.append(Unless(is_hoisted))
     return tuple(factors)
+
+
+def _tiles_along(size: Var) -> TileCount:
+    return TileCount(size, 0, size.upper - 1)
 
 
 @bounded_cache(4096)

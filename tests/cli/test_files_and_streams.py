@@ -71,7 +71,7 @@ def test_output_to_a_pipe(run, command, tmp_path):
     with subprocess.Popen(["timeout", "30", "cat", path], stdout=subprocess.PIPE) as reader:
         with ThreadPoolExecutor(1) as pool:
             received = pool.submit(reader.stdout.read)
-            write(command, MAP, path)
+            run(command[0], MAP, *command[1:], path)
         assert path.is_fifo()
         assert b"</svg>" in received.result()
 

@@ -5,6 +5,8 @@ from pathlib import Path
 
 import numpy as np
 
+from symtile.kernel.interpret import interpreter_work
+
 CORPUS = Path(__file__).parent.parent / "corpus"
 CORPUS_FILES = sorted(path.name for path in CORPUS.glob("*.hlo"))
 
@@ -43,9 +45,17 @@ def assert_matches(program, args, expected, tolerance, seed=0):
         analysis = program.analyze(number)
         for sizes in sizes_to_try(analysis, seed):
             assert_close(analysis.run(sizes, *args), wanted, tolerance)
+            assert_kernel_matches(analysis.kernel(sizes), args, wanted, tolerance)
         stepped = program.analyze(number, reductions=True)
         sizes = [rng.randint(1, max(extent, 1)) for extent in stepped.extents]
         assert_close(stepped.run(sizes, *args), wanted, tolerance)
+        assert_kernel_matches(stepped.kernel(sizes), args, wanted, tolerance)
+
+
+def assert_kernel_matches(kernel, args, wanted, tolerance):
+    assert "store(" in str(kernel) or not wanted.size
+    if interpreter_work(kernel.body()) < 1 << 27:  # stacked windows recompute a great deal
+        assert_close(kernel.run(*args)[0], wanted, tolerance)
 
 
 def covered(boxes, shape):

@@ -258,7 +258,7 @@ A, B = np.ones((5, 12), np.float32), np.ones((3, 4, 7), np.float32)
         (lambda p: p.analyze().run((1, 1), A, B, progress=1), ArgumentTypeError, "progress"),
         (lambda p: from_map("(d) -> (d)"), ArgumentTypeError, "IndexingMap"),
         (lambda p: from_map(IndexingMap.identity([4]), [3]).run([1] * 3), ArgumentError, "outside"),
-        (lambda p: p.analyze("0"), ArgumentTypeError, "output"),
+        (lambda p: p.analyze(0.5), ArgumentTypeError, "output"),
         (lambda p: p.analyze(reductions=["flat"]), ArgumentError, "are: product"),
         (lambda p: p.analyze(reductions=3), ArgumentTypeError, "list of names"),
         (lambda p: p.analyze().check((1, 1, 1)), ArgumentError, "reductions=True"),

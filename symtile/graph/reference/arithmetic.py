@@ -59,7 +59,7 @@ def fold(
     if not length:
         return [np.broadcast_to(value, kept) for value in initial]
     if function := commutative_function(body):
-        return [_fold_commutative(function, native(arrays[0]), widest(initial[0]), count, where)]
+        return [fold_commutative(function, native(arrays[0]), widest(initial[0]), count, where)]
     # Joining neighbours keeps the order, so the reducer need only be associative.
     present = np.broadcast_to(True if where is None else where, shape)
     columns = [native(x).reshape(*kept, length) for x in (present, *arrays)]
@@ -86,7 +86,7 @@ def _neutral(function: str, start: Array) -> Array:
     return np.asarray({"add": -0.0, "multiply": 1, "xor": 0}.get(function, start))
 
 
-def _fold_commutative(
+def fold_commutative(
     function: str, x: Array, start: Array, count: int, where: Array | None
 ) -> Array:
     axes = tuple(range(-count, 0))

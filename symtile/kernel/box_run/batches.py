@@ -5,7 +5,7 @@ of the grid, of size 1 where its tiles are all alike, so what tiles share is com
 """
 
 import math
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -40,28 +40,27 @@ class BoxRun:
         self.inputs = {value: _contiguous(x) for value, x in inputs.items()}
         self.wholes: dict[int, list[Array]] = {}  # the results of constants and opaque operations
         self.schedule = list(last_uses({block: block.operands for block in kernel.operations}))
-        self._root = kernel.analysis.output.type
 
-    def output(self, progress: Progress | None) -> Array:
+    def outputs(self, progress: Progress | None) -> list[Array]:
         sizes = self.evaluator.sizes
         grid = self.kernel.analysis.grid(sizes)
-        digits = digits_of({node.access for node in self.nodes}, sizes, grid, self._root.rank)
-        done, total = 0, math.prod(grid[: self._root.rank])
+        digits = digits_of({node.access for node in self.nodes}, sizes, grid, self.kernel.rank)
+        done, total = 0, math.prod(grid[: self.kernel.rank])
         with computing():
-            result = np.empty(self._root.shape, self._root.dtype)
+            results = [np.empty(x.type.shape, x.type.dtype) for x in self.kernel.analysis.outputs]
             for batch in self._batches(digits):
-                batch.write(result)
+                batch.write(results)
                 done += batch.count
                 if progress:
                     progress(done, total)
-        return result
+        return results
 
     def _batches(self, digits: list[GridDigit]) -> Iterator["_Batch"]:
         """Cuts the grid until each part's arrays are small, or no longer shrink."""
         counts = {
             place: len(values)
             for place, (axis, values) in enumerate(digits)
-            if len(values) > 1 and axis < self._root.rank
+            if len(values) > 1 and axis < self.kernel.rank
         }
         excess = math.prod(counts.values()) / _BATCH_TILES
         if len(counts) > MAX_DIGITS:
@@ -110,7 +109,7 @@ class _Batch:
                 along(self._places.index(place), self._lead, values) if is_long else int(values[0])
             )
             self._index[axis] = self._index[axis] + step
-        rank = run.nodes[0].value.type.rank
+        rank = run.kernel.rank
         self._output_axes = {n for n, digit in enumerate(self._digits) if digit.axis < rank}
         self.count = self._tiles(self._output_axes)
         self._array_sizes = sorted(self._estimate_sizes(), key=lambda size: size.elements)
@@ -174,8 +173,8 @@ class _Batch:
                         node, self._tiles(axes & self._output_axes) * math.prod(spans), axes
                     )
 
-    def write(self, result: Array) -> None:
-        """Computes this batch's tiles of the output."""
+    def write(self, results: Sequence[Array]) -> None:
+        """Computes this batch's tiles of the outputs."""
         arrays: dict[Node, BoxedArray] = {}
         for block, dead in self._run.schedule:
             node = block.node
@@ -183,10 +182,13 @@ class _Batch:
             if np.any(self.boxes(node).present):
                 arrays[node] = self._array(node, operands)
             for operand in dead:
-                arrays.pop(operand.node, None)
-        root, rank = self._run.nodes[0], self._lead + result.ndim
-        index: Any = points(self.boxes(root), self._lead, rank)
-        result[..., *index] = arrays[root].take(index, rank)
+                if not operand.is_output:
+                    arrays.pop(operand.node, None)
+        for root, result in zip(self._run.kernel.analysis.roots, results, strict=True):
+            if root:
+                rank = self._lead + result.ndim
+                index: Any = points(self.boxes(root), self._lead, rank)
+                result[..., *index] = arrays[root].take(index, rank)
 
     def _array(self, node: Node, arrays: list[BoxedArray | None]) -> BoxedArray:
         value, boxes, run = node.value, self.boxes(node), self._run

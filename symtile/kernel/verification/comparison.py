@@ -12,7 +12,9 @@ from symtile.kernel.verification.rounding import epsilon
 
 _ELEMENTS_AT_ONCE = 1 << 20
 _MARGIN = 8
-"""A difference may be this many times the noise, and must be as many times under a typical gap."""
+"""A difference may be this many times the noise."""
+_LEAST_GAP = 4
+"""A typical gap between elements must be this many times any difference."""
 
 
 @np.errstate(all="ignore")
@@ -38,7 +40,7 @@ def compare(actual: Array, expected: Array, sizes: Shape, perturbed: Iterable[Ar
     if is_wrong.any():
         raise _mismatch(actual, expected, sizes, places[is_wrong])
     largest = float(difference.max())
-    if largest * _MARGIN >= _typical_gap(expected, default=float(np.abs(wanted).max())):
+    if largest * _LEAST_GAP >= _typical_gap(expected, default=float(np.abs(wanted).max())):
         raise UndecidedError(
             "rounding moves the output as much as a wrong read would",
             cause=f"elements differ by up to {largest:.3g}, which rounding could explain",

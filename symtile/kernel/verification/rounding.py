@@ -33,32 +33,41 @@ def epsilon(dtype: np.dtype[np.generic]) -> float:
     return float(ml_dtypes.finfo(dtype).eps)
 
 
-def perturbed_outputs(output: Value, inputs: Mapping[Value, Array]) -> Iterator[Array]:
-    """The output with every rounding error upward, then downward, then with random signs."""
+def perturbed_outputs(
+    output: Value, inputs: Mapping[Value, Array], steps: int = 0
+) -> Iterator[Array]:
+    """The output with every rounding error upward, then downward, then with random signs.
+
+    With `steps`, the errors are those of a kernel whose loops have up to that many. It sums in
+    float32, and an online softmax changes the operands of arithmetic of any kind.
+    """
     rng = np.random.default_rng(0)
     for signs in ([1.0], [-1.0], *[[-1.0, 1.0]] * _RANDOM_RUNS):
-        yield evaluate([output], inputs, functools.partial(_perturbed, rng, signs))[0]
+        yield evaluate([output], inputs, functools.partial(_perturbed, rng, signs, steps))[0]
 
 
 def _perturbed(
     rng: np.random.Generator,
     signs: list[float],
+    steps: int,
     value: Value,
     operands: Sequence[Array],
     result: Array,
 ) -> Array:
     """`result` with its rounding error added, with one of `signs` for each element."""
-    if not _may_round_differently(value):
+    if not _may_round_differently(value, is_kernel=steps > 0):
         return result
-    error = np.nan_to_num(_rounding_error(value, operands, result), posinf=0)
+    error = np.nan_to_num(_rounding_error(value, operands, result, steps), posinf=0)
     direction = rng.choice(signs, result.shape) * (1 + 1j if value.type.kind == "complex" else 1)
     return convert(widest(result) + direction * error, value.type.element)
 
 
-def _may_round_differently(value: Value) -> bool:
+def _may_round_differently(value: Value, *, is_kernel: bool) -> bool:
     if value.type.kind not in ("float", "complex"):
         return False
     match value.operation:
+        case ops.Elementwise(function) if is_kernel:
+            return function not in _EXACT
         case ops.Elementwise(function):
             is_reproducible = function in _REPRODUCIBLE and value.type.kind == "float"
             # Narrow types are computed in float32, whose last bit their own rounding hides.
@@ -69,11 +78,14 @@ def _may_round_differently(value: Value) -> bool:
     return isinstance(value.operation, ops.Reduction)
 
 
-def _rounding_error(value: Value, operands: Sequence[Array], result: Array) -> Array:
+def _rounding_error(value: Value, operands: Sequence[Array], result: Array, steps: int) -> Array:
     """The result's last place, and for a sum also the last place of the sum of its terms' sizes."""
     error = epsilon(result.dtype) * np.abs(widest(result))
     if isinstance(value.operation, ops.Reduction):
         sizes = [np.abs(x).astype(x.dtype) for x in operands]
         total = apply(value.instruction, sizes)[value.leaf]
-        error = error + _SUM_ROUNDOFF * np.nan_to_num(np.abs(widest(total)), posinf=0)
+        roundoff = _SUM_ROUNDOFF
+        if steps:
+            roundoff = min(epsilon(result.dtype), epsilon(np.dtype(np.float32))) * (1 + steps / 4)
+        error = error + roundoff * np.nan_to_num(np.abs(widest(total)), posinf=0)
     return np.asarray(error)

@@ -7,14 +7,17 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from symtile.analysis.nodes import Node
-from symtile.arguments import Shape, as_int
+from symtile.analysis.propagate import Propagation
+from symtile.arguments import as_int
 from symtile.dtypes import Array
-from symtile.errors import LimitError, UndecidedError
+from symtile.errors import LimitError, MismatchError, UndecidedError, UnsupportedError
 from symtile.graph import operations as ops
 from symtile.graph.inline import Value, ancestors
-from symtile.graph.inputs import bind
 from symtile.graph.reference import evaluate, require_evaluable
 from symtile.integers import ceil_div
+from symtile.kernel.body.ir import ForLoop, all_statements
+from symtile.kernel.interpret import interpreter_work
+from symtile.kernel.kernel import Kernel
 from symtile.kernel.verification.comparison import compare
 from symtile.kernel.verification.evidence import Evidence
 from symtile.kernel.verification.random_inputs import Distribution, distributions, random_array
@@ -29,6 +32,8 @@ _LEAST_ROUNDS_TO_GIVE_UP = 3
 _SPARE_WORK = 1 << 24
 """The elements to compute in search of better inputs, once those found are good enough."""
 _WORK_OF_AN_INSTRUCTION = 5_000
+_SPARE_KERNEL_WORK = 1 << 29
+_MOST_RECOMPUTATION = 16
 
 
 class Comparison(NamedTuple):
@@ -36,6 +41,7 @@ class Comparison(NamedTuple):
 
     `not_finite` counts the elements that were NaN or infinite in every run, which show little.
     `weakness` says why inputs that the user gave could not tell elements apart, if they could not.
+    `unchecked_kernel` says why only the run on boxes was compared, if the kernel's was not.
     """
 
     tiles: int
@@ -44,6 +50,7 @@ class Comparison(NamedTuple):
     largest_difference: float
     runs: int = 1
     weakness: str = ""
+    unchecked_kernel: str = ""
 
     def __str__(self) -> str:
         tiles = counted(self.tiles, "tile")
@@ -52,61 +59,74 @@ class Comparison(NamedTuple):
         text = f"{self.elements:,} elements in {tiles} match the run on whole arrays"
         if self.runs > 1:
             text += f", on {self.runs} sets of inputs"
-        return text + (f" ({self.not_finite:,} are not finite)" if self.not_finite else "")
+        if self.not_finite:
+            text += f" ({self.not_finite:,} are not finite)"
+        if self.unchecked_kernel:
+            text += f"; the kernel's own run was not compared, as {self.unchecked_kernel}"
+        return text
 
 
 def verify(
-    inputs: Sequence[Value],
-    output: Value,
-    nodes: Sequence[Node],
-    sizes: Shape,
-    run: Callable[..., Array],
-    args: Sequence[Any],
-    seed: int,
+    kernel: Kernel, on_boxes: Callable[..., Any], given: Mapping[Value, Array] | None, seed: int
 ) -> Comparison:
-    """Compares `run` with the whole-array evaluation, on `args` or else on seeded inputs."""
-    values = ancestors([output])
+    """Compares both runs with the whole-array evaluation, on `given` or else on seeded inputs."""
+    values, inputs = ancestors(kernel.outputs), kernel.inputs
     require_evaluable([*values, *inputs])
     needed = sum(x.type.size for x in inputs) + max(value.type.size for value in values)
     if needed > MAX_VERIFY_ELEMENTS:
         raise LimitError(
-            f"verifying {output} needs arrays of {needed:,} elements",
+            f"verifying {kernel.analysis.output} needs arrays of {needed:,} elements",
             cause=f"the limit is {MAX_VERIFY_ELEMENTS:,}",
             fix="verify one fusion, or the same program on smaller shapes",
         )
     rng = np.random.default_rng(as_int(seed, "seed", minimum=0))
-    if not output.type.size:
-        return Comparison(0, 0, 0, 0.0)
-    trials = _Trials(inputs, output, nodes, sizes, run)
-    if args or not any(x.type.size for x in set(inputs).intersection(values)):
-        given = args or [random_array(x.type, rng) for x in inputs]
-        trials.try_inputs(bind(inputs, given))
-        return trials.result(trials.evidence.weakness if args else "")
-    trials.search(distributions(_reduced_lengths(nodes)), rng)
-    if weakness := trials.evidence.weakness:
-        raise UndecidedError(
-            f"no seeded inputs tell the elements of {output} apart, so a match would show nothing",
-            cause=weakness,
-            fix="pass arguments of your own (--inputs), or verify one fusion at a time",
-        )
-    return trials.result()
+    results = [
+        _Trials(kernel, number, on_boxes).verify(given, rng)
+        for number, output in enumerate(kernel.outputs)
+        if output.type.size
+    ]
+    return Comparison(
+        math.prod(kernel.grid[: kernel.symbolic.rank]),
+        sum(result.elements for result in results),
+        sum(result.not_finite for result in results),
+        max((result.largest_difference for result in results), default=0.0),
+        max((result.runs for result in results), default=1),
+        max((result.weakness for result in results), default=""),
+        max((result.unchecked_kernel for result in results), default=""),
+    )
 
 
 class _Trials:
-    """The runs of one verification, and what they have shown."""
+    """The runs that check output `number` of a kernel, and what they have shown."""
 
-    def __init__(
-        self,
-        inputs: Sequence[Value],
-        output: Value,
-        nodes: Sequence[Node],
-        sizes: Shape,
-        run: Callable[..., Array],
-    ) -> None:
-        self._inputs, self._output, self._sizes, self._run = inputs, output, sizes, run
-        self.evidence = Evidence(output.type.shape, _varying_axes(output, nodes))
+    def __init__(self, kernel: Kernel, number: int, on_boxes: Callable[..., Any]) -> None:
+        self._kernel, self._number, self._on_boxes = kernel, number, on_boxes
+        self._inputs = kernel.inputs
+        self._output, placement = kernel.analysis.placed_outputs[number]
+        self._sizes = tuple(1 if axis is None else kernel.sizes[axis] for axis in placement)
+        self._nodes = kernel.analysis.nodes
+        if len(kernel.outputs) > 1:
+            own = [(self._output, range(self._output.type.rank))]
+            self._nodes = Propagation(own, self._output.type.shape, {}).nodes
+        self.evidence = Evidence(self._output.type.shape, _varying_axes(self._output, self._nodes))
         self._never_finite: Array = np.ones((), bool)
         self._differences: list[float] = []
+        self._unchecked_kernel = _obstacle_to_running(kernel)
+
+    def verify(self, given: Mapping[Value, Array] | None, rng: np.random.Generator) -> Comparison:
+        used = set(self._inputs).intersection(ancestors([self._output]))
+        if given or not any(x.type.size for x in used):
+            self.try_inputs(given or {x: random_array(x.type, rng) for x in self._inputs})
+            return self._result(self.evidence.weakness if given else "")
+        self.search(distributions(_reduced_lengths(self._nodes)), rng)
+        if weakness := self.evidence.weakness:
+            raise UndecidedError(
+                f"no seeded inputs tell the elements of {self._output} apart, "
+                "so a match would show nothing",
+                cause=weakness,
+                fix="pass arguments of your own (--inputs), or verify one fusion at a time",
+            )
+        return self._result()
 
     def search(self, choices: Sequence[Distribution], rng: np.random.Generator) -> None:
         """Draws from each distribution for as long as it tells more, and then from the next."""
@@ -134,17 +154,51 @@ class _Trials:
         if tells_more or not self._differences:
             with np.errstate(all="ignore"):
                 self._never_finite = self._never_finite & ~np.isfinite(expected)
-            actual, perturbed = self._run(*inputs.values()), perturbed_outputs(self._output, inputs)
-            self._differences.append(compare(actual, expected, self._sizes, perturbed))
+            self._differences.append(self._compare_boxes(inputs, expected))
+            if not self._unchecked_kernel:
+                self._compare_kernel(inputs, expected)
         return tells_more
 
-    def result(self, weakness: str = "") -> Comparison:
-        shape = self._output.type.shape
-        tiles = math.prod(map(ceil_div, shape, self._sizes))
-        not_finite, runs = int(self._never_finite.sum()), len(self._differences)
-        return Comparison(
-            tiles, math.prod(shape), not_finite, max(self._differences), runs, weakness
+    def _compare_boxes(self, inputs: Mapping[Value, Array], expected: Array) -> float:
+        results = self._on_boxes(*inputs.values())
+        actual = results[self._number] if isinstance(results, tuple) else results
+        return compare(actual, expected, self._sizes, perturbed_outputs(self._output, inputs))
+
+    def _compare_kernel(self, inputs: Mapping[Value, Array], expected: Array) -> None:
+        actual = self._kernel.run(*inputs.values())[self._number]
+        loops = (
+            x for x in all_statements(self._kernel.body().statements) if isinstance(x, ForLoop)
         )
+        steps = max((math.prod(v.extent for v in loop.steps) for loop in loops), default=1)
+        try:
+            compare(actual, expected, self._sizes, perturbed_outputs(self._output, inputs, steps))
+        except MismatchError as error:
+            error.message = f"in the kernel's run, {error.message}"
+            raise
+        except UndecidedError as error:
+            self._unchecked_kernel = error.message
+
+    def _result(self, weakness: str = "") -> Comparison:
+        return Comparison(
+            math.prod(map(ceil_div, self._output.type.shape, self._sizes)),
+            self._output.type.size,
+            int(self._never_finite.sum()),
+            max(self._differences),
+            len(self._differences),
+            weakness,
+            self._unchecked_kernel,
+        )
+
+
+def _obstacle_to_running(kernel: Kernel) -> str:
+    """Why the kernel's own run is left out, if it is."""
+    try:
+        work = interpreter_work(kernel.body())
+    except (LimitError, UnsupportedError) as error:
+        return error.message
+    elements = sum(value.type.size for value in ancestors(kernel.outputs))
+    is_slow = work > _SPARE_KERNEL_WORK + _MOST_RECOMPUTATION * elements
+    return "it takes too many small steps, or recomputes too much" if is_slow else ""
 
 
 def _varying_axes(output: Value, nodes: Sequence[Node]) -> list[int]:

@@ -1,0 +1,17 @@
+"""How the languages that kernels are written in differ, as far as a body is concerned."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+
+class Dialect(NamedTuple):
+    """What a kernel's language asks of its body.
+
+    `padded` gives the size at which a lane is held. With `keeps_precision`, a result that only
+    feeds more arithmetic stays in float32 and is not rounded to a narrower float, as XLA allows.
+    With `splits_every_lane`, a lane is split wherever it is reshaped, and not only for a dot.
+    """
+
+    padded: Callable[[int], int] = int
+    keeps_precision: bool = False
+    splits_every_lane: bool = False

@@ -1,0 +1,19 @@
+"""Writes the body of a kernel as text: the one walk that pseudocode and every emitter share."""
+
+from symtile.kernel.writing.functions import number_text, operator_text
+from symtile.kernel.writing.indices import PythonPrinter
+from symtile.kernel.writing.python import Names, comment_text, tidy, tuple_text, wrapped
+from symtile.kernel.writing.walk import BodyWriter, TextScope
+
+__all__ = [
+    "BodyWriter",
+    "Names",
+    "PythonPrinter",
+    "TextScope",
+    "comment_text",
+    "number_text",
+    "operator_text",
+    "tidy",
+    "tuple_text",
+    "wrapped",
+]

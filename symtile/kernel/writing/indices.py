@@ -1,0 +1,48 @@
+"""Prints index expressions as Python."""
+
+from collections.abc import Callable
+
+from symtile.affine import Atom, Division, Expr, FloorDiv, Printer, Select
+from symtile.integers import ceil_div
+
+
+class PythonPrinter(Printer):
+    """`text_of` names variables, and any other atom that has a name, and otherwise gives None.
+
+    `minimum`, `maximum` and `where` are taken from `module`. If the language `truncates` its
+    divisions, as C does, a dividend that may be negative is first raised by whole divisors.
+    """
+
+    def __init__(
+        self, text_of: Callable[[Atom], str | None], module: str = "", *, truncates: bool = False
+    ) -> None:
+        super().__init__({})
+        self._text_of = text_of
+        self._prefix = f"{module}." if module else ""
+        self._truncates = truncates
+
+    def word(self, text: str) -> str:
+        functions = {"min": "minimum", "max": "maximum", "select": "where"}
+        if text in functions:
+            return self._prefix + functions[text]
+        return {"floordiv": "//", "mod": "%"}.get(text, text)
+
+    def operand(self, e: Expr) -> str:
+        is_named = isinstance(e, Atom) and self._text_of(e) is not None
+        return self.sum(e) if is_named else super().operand(e)
+
+    def atom(self, atom: Atom) -> str:
+        return self._text_of(atom) or self.spelled_out(atom)
+
+    def spelled_out(self, atom: Atom) -> str:
+        """The atom's own operation, even if the atom has a name."""
+        match atom:
+            case Division(dividend=x, divisor=n):
+                rows = ceil_div(-x.lower, n) if self._truncates and x.lower < 0 else 0
+                text = f"{self.operand(x + rows * n)} {self.word(atom.name)} {n}"
+                return f"({text} - {rows})" if rows and isinstance(atom, FloorDiv) else text
+            case Select(operands=(test, a, b)):
+                return (
+                    f"{self.word(atom.name)}({self.sum(test)} <= 0, {self.sum(a)}, {self.sum(b)})"
+                )
+        return super().atom(atom)
