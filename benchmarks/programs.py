@@ -1,5 +1,6 @@
 """Reading HLO, analysing programs, and running them tile by tile."""
 
+import math
 import random
 import time
 from collections.abc import Callable
@@ -8,7 +9,7 @@ import numpy as np
 
 from benchmarks.harness import Row, best_time, main
 from symtile import load_hlo
-from symtile.kernel.verification import compare, random_array
+from symtile.kernel.verification import random_array
 
 _SUM = "sum {\n a = f32[] parameter(0)\n b = f32[] parameter(1)\n ROOT c = f32[] add(a, b)\n}\n"
 _METADATA = ', metadata={op_name="jit(step)/layer/mul" source_file="model.py" source_line=41}'
@@ -198,9 +199,11 @@ def running(rng: random.Random, quick: bool) -> list[Row]:
         module = load_hlo(str(text))
         analysis, generator = module.analyze(), np.random.default_rng(0)
         args = [random_array(x, generator) for x in module.inputs]
+        (expected,) = module.run(*args)
         whole = best_time(lambda: module.run(*args))  # noqa: B023
         for sizes in tilings:
-            tiles = compare(analysis.run(sizes, *args), module.run(*args)[0], sizes).tiles
+            np.testing.assert_allclose(analysis.run(sizes, *args), expected, rtol=1e-4, atol=1e-4)
+            tiles = math.prod(analysis.grid(sizes))
             seconds = once(lambda: analysis.run(sizes, *args))  # noqa: B023
             case = f"{name} {analysis.shape} by {sizes}: {tiles:,} tiles"
             rows.append(Row("Run tile by tile", case, seconds, {"whole arrays": whole}))
