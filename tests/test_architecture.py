@@ -23,6 +23,7 @@ FACADES = {
     "affine.indexing_map",
     "tiling.symbolic_tile",
     "tiling.verdict",
+    "plan.plan",
     "kernel.kernel",
     "tuning.tilings",
     "program.analysis",

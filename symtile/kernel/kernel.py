@@ -24,6 +24,13 @@ MAX_RUN_WORK = 1 << 36
 """The most elements that `Kernel.run` computes."""
 
 
+def require_language(language: str) -> None:
+    if language not in ("triton", "pallas"):
+        raise ArgumentError(
+            f"there is no emitter for {language!r:.60}", fix="use 'triton' or 'pallas'"
+        )
+
+
 class Kernel:
     """A program at given tile sizes: a grid, and the loops, loads, operations and stores in it.
 
@@ -87,17 +94,14 @@ class Kernel:
 
         Raises `UnsupportedError` for an instruction that the language cannot express.
         """
+        require_language(language)
         if language == "triton":
             from symtile.backends.triton import triton_source
 
             return triton_source(self)
-        if language == "pallas":
-            from symtile.backends.pallas import pallas_source
+        from symtile.backends.pallas import pallas_source
 
-            return pallas_source(self)
-        raise ArgumentError(
-            f"there is no emitter for {language!r:.60}", fix="use 'triton' or 'pallas'"
-        )
+        return pallas_source(self)
 
     @cached_property
     def loaded_blocks(self) -> list[Block]:

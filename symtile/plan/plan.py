@@ -68,7 +68,8 @@ class Plan:
 
         With ef57 the map has one more result, which picks the high or the low half.
         """
-        self.map, self.source, self.target, self.fill = m, source, target, fill
+        self.map, self.fill = m, fill
+        self.input_storage, self.output_storage = source, target
         self.out_shape = target.shape[: len(m.dims)]
         self.threads = None if threads is None else as_int(threads, "threads", minimum=1)
         self._tile, self._sizes = tile, sizes
@@ -91,7 +92,7 @@ class Plan:
         self._gathers = False
 
     def __reduce__(self) -> tuple[Any, ...]:
-        arguments = self.map, self.source, self.target, self.fill, self.threads
+        arguments = self.map, self.input_storage, self.output_storage, self.fill, self.threads
         return Plan, (*arguments, self._tile, self._sizes, self._transfer.conversion)
 
     @cached_property
@@ -112,12 +113,12 @@ class Plan:
     @property
     def input_size(self) -> int:
         """The elements in the input's buffer, padding included; bytes for packed elements."""
-        return self.source.size
+        return self.input_storage.size
 
     @property
     def output_size(self) -> int:
         """The elements in the output's buffer, padding included; bytes for packed elements."""
-        return self.target.size
+        return self.output_storage.size
 
     def __call__(self, x: Any, out: Any = None, runtime: Ints = _NO_RUNTIME) -> Any:
         """The result for `x`, written to `out` if one is given. Both may have any strides."""
@@ -139,35 +140,54 @@ class Plan:
 
         Raises `MismatchError` at the first wrong element, and `LimitError` for too large a plan.
         """
-        if self.source.dtype.hasobject:
+        if self.input_storage.dtype.hasobject:
             # Kernels may not move references, so plain bytes of the same width stand in.
-            raw = np.dtype((np.void, self.source.bits // 8))
-            source, target = (replace(storage, dtype=raw) for storage in (self.source, self.target))
+            raw = np.dtype((np.void, self.input_storage.bits // 8))
+            source, target = (
+                replace(storage, dtype=raw) for storage in (self.input_storage, self.output_storage)
+            )
             fill = bytes(raw.itemsize)
             return Plan(
                 self.map, source, target, fill, self.threads, self._tile, self._sizes
             ).verify()
         native = functools.cache(functools.partial(self._lower, engine="native"))
         run = functools.partial(self._run, native)
-        return verify(self.map, self.source, self.target, self.fill, self._transfer.conversion, run)
+        return verify(
+            self.map,
+            self.input_storage,
+            self.output_storage,
+            self.fill,
+            self._transfer.conversion,
+            run,
+        )
+
+    def source(self, language: str, sizes: Ints | None = None) -> str:
+        """A module in `"triton"` or `"pallas"`, whose `run(x, *runtime)` gives `(plan(x),)`.
+
+        `sizes` tile the result. By default, they make both the loads and the stores contiguous.
+        """
+        from symtile.program.plan_source import plan_source
+
+        return plan_source(self, language, sizes)
 
     def __str__(self) -> str:
         sizes = "none found" if self.sizes is None else self.sizes
         schedule = self._contiguous_schedule()
-        return f"{self.source} -> {self.target}\nmap: {self.map}\ntile sizes: {sizes}\n{schedule}"
+        arrays = f"{self.input_storage} -> {self.output_storage}"
+        return f"{arrays}\nmap: {self.map}\ntile sizes: {sizes}\n{schedule}"
 
     def __repr__(self) -> str:
-        return f"<Plan {self.source} -> {self.target}>"
+        return f"<Plan {self.input_storage} -> {self.output_storage}>"
 
     def _contiguous_schedule(self) -> Schedule:
         return self._lower((None, None, self._least_runtime))
 
     def _check_and_run(self, x: Array, out: Any, runtime: Ints) -> Any:
         values = self._checked(runtime)
-        source = self.source.accept(x, "x")
+        source = self.input_storage.accept(x, "x")
         dtype = source.dtype if self._converted_dtype is None else self._converted_dtype
         result = self._allocate(dtype) if out is None else as_output(out)
-        target = self.target.accept(result, "out")
+        target = self.output_storage.accept(result, "out")
         mark_written(out)
         if np.may_share_memory(source, result):
             source = source.copy("K")
@@ -233,20 +253,23 @@ class Plan:
     def _lower(self, key: _ScheduleKey, engine: Engine = "auto") -> Schedule:
         source_strides, target_strides, runtime = key
         m, transfer = self._result_map, self._transfer
-        strides = (self.source.bit_strides(source_strides), self.target.bit_strides(target_strides))
+        strides = (
+            self.input_storage.bit_strides(source_strides),
+            self.output_storage.bit_strides(target_strides),
+        )
         if runtime:
             m = m.substitute(dict(zip(m.runtime, runtime, strict=True)), runtime=(), names=())
         lowering = gather_steps if runtime is None else lower_steps
         steps = lowering(m, *strides, transfer) if transfer.bits else []
         return Schedule(
-            [*steps, *self.target.spare_bit_fills()], threads=self.threads, engine=engine
+            [*steps, *self.output_storage.spare_bit_fills()], threads=self.threads, engine=engine
         )
 
     def _prefers_gather(self, schedule: Schedule) -> bool:
         """Whether `schedule` is a gather already, or a small map is lowered again and again."""
         if self._transfer.conversion is not None:
             return False  # A gather cannot convert elements.
-        is_small = math.prod(self.target.shape) < ELEMENTS_PER_PIECE
+        is_small = math.prod(self.output_storage.shape) < ELEMENTS_PER_PIECE
         if is_small and len(self._schedules) >= MAX_SCHEDULES:
             return True
         return any(isinstance(step, Gather) for step in schedule.steps)
@@ -257,7 +280,7 @@ class Plan:
         term_inputs = [atom.inputs for e in self._result_map.results for atom, _ in e.terms]
         in_mask = [v for bound in self._result_map.constraints for v in bound.expr.variables]
         return (
-            self.source.bits >= 8
+            self.input_storage.bits >= 8
             and all(len({v.kind for v in inputs}) == 1 for inputs in term_inputs)
             and all(v.kind is not Kind.RUNTIME for v in in_mask)
         )
@@ -273,7 +296,7 @@ class Plan:
 
     def _shift(self, source: Array, runtime: Shape) -> int:
         """By how many bytes `runtime` moves the reads, from where its least values put them."""
-        strides = self.source.bit_strides(source.strides)
+        strides = self.input_storage.bit_strides(source.strides)
         axes = zip(self._first_read(runtime), self._least_read, strides, strict=True)
         return sum([(new - old) * stride for new, old, stride in axes]) // 8
 

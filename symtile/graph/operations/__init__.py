@@ -5,6 +5,7 @@ Their values on numpy are in `reference`, which uses neither the maps nor the ti
 
 from symtile.graph.graph import Operation
 from symtile.graph.operations.bitcasts import Bitcast, BitcastConvert
+from symtile.graph.operations.mapped import MappedRead
 from symtile.graph.operations.movement import (
     Broadcast,
     Concatenate,
@@ -93,6 +94,7 @@ __all__ = [
     "GetTupleElement",
     "Iota",
     "Map",
+    "MappedRead",
     "Movement",
     "Opaque",
     "Operation",
