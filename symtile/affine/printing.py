@@ -1,9 +1,19 @@
 """Expressions in XLA's text form."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
-from symtile.affine.expr import Atom, Division, Expr, FloorDiv, Kind, Product, Var, from_terms
+from symtile.affine.expr import (
+    Atom,
+    Division,
+    Expr,
+    FloorDiv,
+    Interval,
+    Kind,
+    Product,
+    Var,
+    from_terms,
+)
 from symtile.affine.piecewise import Select
 from symtile.errors import LimitError
 
@@ -26,6 +36,23 @@ def are_names(names: Sequence[object], count: int) -> bool:
 def format_expr(e: Expr, names: Mapping[Var, str] | None = None) -> str:
     """`e` as text that parses back to it."""
     return Printer(names or {}).listed([e])
+
+
+def format_signature(
+    variables: Sequence[Var], results: Sequence[Expr], names: Mapping[Var, str]
+) -> str:
+    """A map without its domain, such as `(d0)[s0] -> (d0 + s0)`."""
+    listed, text = Printer(names).listed, ""
+    for kind, opening, closing in zip(Kind, "([{", ")]}", strict=False):
+        if (own := [v for v in variables if v.kind is kind]) or kind is Kind.DIM:
+            text += f"{opening}{listed(own)}{closing}"
+    return f"{text} -> ({listed(results)})"
+
+
+def format_domain(domain: Iterable[tuple[Expr, Interval]], names: Mapping[Var, str]) -> str:
+    """A map's domain, such as `d0 in [0, 9], d0 + s0 in [1, 8]`."""
+    listed = Printer(names).listed
+    return ", ".join(f"{listed([e])} in {interval}" for e, interval in domain)
 
 
 def require_printable(e: Expr) -> None:

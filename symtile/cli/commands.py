@@ -63,10 +63,10 @@ def derive(source: Input, options: Namespace) -> Outcome:
     fusions = program.fusions if isinstance(program, Module) and is_whole else {}
     listed = views.show_fusions(fusions)
     texts, outputs = [listed.text], []
-    numbers = range(len(program.outputs)) if is_whole else [options.output]
-    for number in numbers[:_OUTPUTS_SHOWN]:
+    choices = [[n] for n in range(len(program.outputs))] if is_whole else [options.output]
+    for chosen in choices[:_OUTPUTS_SHOWN]:
         try:
-            analysis = inputs.analyze(program, number, source, options)
+            analysis = inputs.analyze(program, chosen, source, options)
         except LimitError as error:
             if not listed.text:
                 raise
@@ -74,10 +74,11 @@ def derive(source: Input, options: Namespace) -> Outcome:
         else:
             constraint = inputs.with_requirements(analysis.constraints, options)
             shown = views.show_analysis(analysis, constraint)
-        texts.append(f"output {number} of {program.name}: {shown.text}")
-        outputs.append({"output": number} | shown.data)
-    if len(numbers) > _OUTPUTS_SHOWN:
-        texts.append(f"{len(numbers) - _OUTPUTS_SHOWN} more outputs: pick one with --output")
+        label = f"{'outputs' if chosen[1:] else 'output'} {', '.join(map(str, chosen))}"
+        texts.append(f"{label} of {program.name}: {shown.text}")
+        outputs.append({"output": chosen if chosen[1:] else chosen[0]} | shown.data)
+    if len(choices) > _OUTPUTS_SHOWN:
+        texts.append(f"{len(choices) - _OUTPUTS_SHOWN} more outputs: pick one with --output")
     data = {"program": program.name, **listed.data, "outputs": outputs}
     return Outcome("\n\n".join(filter(None, texts)), data)
 
@@ -95,11 +96,12 @@ def explain(source: Input, options: Namespace) -> Outcome:
     sizes = options.tile
     has_target = options.pallas or options.target is not None or options.memory is not None
     with time_limit() if has_target else nullcontext():
-        tilings = inputs.load_tilings(source, options) if has_target else None
         subject: SymbolicTile | Analysis
         verdict: Verdict
-        if tilings is not None:
-            subject = tilings.analysis
+        tilings = None
+        if has_target:
+            subject = inputs.load_analysis(source, options)
+            tilings = inputs.tilings_of(subject, options)
             verdict = against_target = tilings.limits.check(sizes)
         else:
             load = inputs.load_tile if source.kind == "map" else inputs.load_analysis
@@ -150,10 +152,13 @@ def _write_svg(picture: Picture | None, path: Path) -> Outcome:
 def verify(source: Input, options: Namespace) -> Outcome:
     if source.kind == "map":
         return _verify_plan(source, options)
-    analysis = inputs.load_analysis(source, options)
+    program = inputs.load_program(source, options)
+    analysis = inputs.analyze(program, options.output or [0], source, options)
     sizes = _small_sizes(analysis) if options.tile is None else options.tile
     verdict = analysis.check(sizes)
-    args = inputs.read_arrays(options.inputs, analysis.inputs) if options.inputs else ()
+    args = []
+    if options.inputs:
+        args = inputs.read_arrays(options.inputs, analysis.inputs, len(program.inputs))
     with views.ProgressLine() as progress:
         result = analysis.verify(sizes, *args, seed=options.seed, progress=progress)
     data = {"verified": True, **result._asdict()}
@@ -203,12 +208,38 @@ def tiles(source: Input, options: Namespace) -> Outcome:
 
     count = as_int(options.top, "--top", minimum=1)
     with time_limit():
-        tilings = inputs.load_tilings(source, options)
+        tilings = inputs.tilings_of(inputs.load_analysis(source, options), options)
         best = tilings.best(count)
         parts = [views.show_ranking(tilings, best)]
         if best and options.pallas:
             parts.append(views.show_pallas(best[0]))
     return views.stacked(*parts)
+
+
+@command(
+    "write a kernel in Triton, Pallas or pseudocode",
+    "--tile",
+    *_TILING_OPTIONS,
+    "-o",
+    required=["--to"],
+)
+def emit(source: Input, options: Namespace) -> Outcome:
+    from symtile.cli.kernels import load_kernel
+
+    kernel = load_kernel(source, options)
+    text = f"{kernel}\n" if options.to == "pseudocode" else kernel.source(options.to)
+    data = {
+        "language": options.to,
+        "sizes": kernel.sizes,
+        "grid": kernel.grid,
+        "inputs": [value.name for value in kernel.inputs],
+        **views.analysis_data(kernel.analysis),
+        "source": text,
+    }
+    if options.o is None:
+        return Outcome(text.removesuffix("\n"), data)
+    write_file(options.o, text)
+    return Outcome(f"wrote {options.o}", data | {"file": str(options.o)})
 
 
 @command("write one self-contained HTML page", "--tile", *_TILING_OPTIONS, required=["-o"])
@@ -221,6 +252,7 @@ def report(source: Input, options: Namespace) -> Outcome:
     else:  # the equation, or the map as the user wrote it, without its long domain
         title = source.text.partition("domain:")[0].strip().rstrip(", \n")
     with time_limit():
-        page = Report(inputs.load_tilings(source, options), options.tile, title=title).html()
+        tilings = inputs.tilings_of(inputs.load_analysis(source, options), options)
+        page = Report(tilings, options.tile, title=title).html()
     write_file(options.o, page)
     return Outcome(f"wrote {options.o}", {"file": str(options.o)})

@@ -9,6 +9,7 @@ import os
 import re
 from argparse import Namespace
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
@@ -93,8 +94,10 @@ def load_tile(source: Input, options: Namespace) -> SymbolicTile:
     from symtile.affine import IndexingMap
     from symtile.tiling import SymbolicTile
 
-    if options.fusion or options.output or options.inputs:
-        raise ArgumentError("--fusion, --output and --inputs are for programs, but INPUT is a map")
+    if options.fusion or any(options.output or ()) or options.materialize or options.inputs:
+        raise ArgumentError(
+            "--fusion, --output, --materialize and --inputs are for programs, but INPUT is a map"
+        )
     return SymbolicTile.from_indexing_map(IndexingMap.parse(source.text), options.out_shape)
 
 
@@ -119,19 +122,27 @@ def load_program(source: Input, options: Namespace) -> Program:
     return from_map(IndexingMap.parse(source.text), None, options.out_shape, element_dtype(options))
 
 
-def analyze(program: Program, output: int, source: Input, options: Namespace) -> Analysis:
-    """The analysis of one output, with the reductions cut that the options ask for.
+def analyze(
+    program: Program,
+    outputs: Sequence[int | str],
+    source: Input,
+    options: Namespace,
+    *,
+    cut_loops: bool = False,
+) -> Analysis:
+    """The analysis of some outputs, with the reductions cut that the options ask for.
 
     Without `--reductions`, they are cut if `--tile` has more sizes than the output has axes.
-    Without either, only an einsum's are cut.
+    Without either, they are cut for an einsum, and with `cut_loops`.
     """
+    analyzed = partial(program.analyze, outputs, materialize=options.materialize or ())
     if options.reductions is not None:
-        return program.analyze(output, reductions=options.reductions or True)
+        return analyzed(reductions=options.reductions or True)
     if options.tile is None:
-        return program.analyze(output, reductions=source.kind == "einsum")
-    analysis, count = program.analyze(output), len(options.tile)
+        return analyzed(reductions=cut_loops or source.kind == "einsum")
+    analysis, count = analyzed(), len(options.tile)
     if count > len(analysis.shape):
-        analysis = program.analyze(output, reductions=True)
+        analysis = analyzed(reductions=True)
     if count != len(analysis.extents):
         fix = f"give one for each axis of {analysis.shape}"
         if analysis.reductions:
@@ -144,21 +155,26 @@ def analyze(program: Program, output: int, source: Input, options: Namespace) ->
 
 
 def load_analysis(source: Input, options: Namespace) -> Analysis:
-    """The analysis of the output that `--output` names, or of the first."""
-    return analyze(load_program(source, options), options.output or 0, source, options)
+    """The analysis of the outputs that `--output` names, or of the first."""
+    return analyze(load_program(source, options), options.output or [0], source, options)
 
 
-def load_tilings(source: Input, options: Namespace) -> Tilings:
-    """The tilings that suit `--target`, `--memory` and `--require`."""
-    analysis = load_analysis(source, options)
-    tilings = analysis.tilings(options.target, options.memory, require=options.require or [])
-    if options.pallas:
+def tilings_of(
+    analysis: Analysis, options: Namespace, target: str | None = None, memory: str | None = None
+) -> Tilings:
+    """The tilings that suit `--require`, and `--target` and `--memory` or else those given here."""
+    memory = memory if options.memory is None else options.memory
+    tilings = analysis.tilings(options.target or target, memory, require=options.require or [])
+    if options.pallas or options.to == "pallas":
         tilings.limits.require_pallas()
     return tilings
 
 
-def read_arrays(path: Path, inputs: Sequence[Value]) -> list[Array]:
-    """A program's arguments, from an `.npz` file."""
+def read_arrays(path: Path, inputs: Sequence[Value], parameters: int) -> list[Array]:
+    """A program's arguments, from an `.npz` file.
+
+    The `inputs` after the first `parameters` are materialized values, which the file may lack.
+    """
     import zipfile
     import zlib
 
@@ -166,29 +182,30 @@ def read_arrays(path: Path, inputs: Sequence[Value]) -> list[Array]:
 
     try:
         with path.open("rb") as file, np.lib.npyio.NpzFile(file) as saved:
-            arrays = [np.asarray(saved[key]) for key in _argument_keys(saved.files, inputs)]
+            keys = _argument_keys(saved.files, inputs, parameters)
+            arrays = [np.asarray(saved[key]) for key in keys]
     except (OSError, ValueError, EOFError, MemoryError, zipfile.BadZipFile, zlib.error) as error:
         raise ArgumentError(
             f"cannot read arrays from {path}",
             cause=getattr(error, "strerror", None) or str(error),
             fix="save them in order with numpy.savez(FILE, *args), or as arg0=..., arg1=...",
         ) from None
-    for number, value in enumerate(inputs):
+    for number, value in enumerate(inputs[: len(arrays)]):
         dtype = value.type.dtype
         if arrays[number].dtype == f"V{dtype.itemsize}":  # numpy saves bfloat16 as raw bytes
             arrays[number] = arrays[number].view(dtype)
     return arrays
 
 
-def _argument_keys(saved: list[str], inputs: Sequence[Value]) -> list[str]:
-    """The keys `arg0`..., `arr_0`... or the parameters' names; or else all keys, in order."""
-    for keys in (
+def _argument_keys(saved: list[str], inputs: Sequence[Value], parameters: int) -> list[str]:
+    """The keys `arg0`..., `arr_0`... or the inputs' names; or else all keys, in order."""
+    namings = [
         [f"arg{number}" for number in range(len(inputs))],
         [f"arr_{number}" for number in range(len(inputs))],
         [value.name for value in inputs],
         [value.name.rpartition(".")[0] for value in inputs],  # JAX's parameter x is x.1
-        saved,
-    ):
-        if len(keys) == len(set(keys)) == len(inputs) and set(keys) <= set(saved):
+    ]
+    for keys in (*namings, *(naming[:parameters] for naming in namings), saved):
+        if len(keys) == len(set(keys)) in (len(inputs), parameters) and set(keys) <= set(saved):
             return keys
-    raise ValueError(f"the program takes {len(inputs)}, and the file has {saved!s:.200}")
+    raise ValueError(f"the program takes {parameters}, and the file has {saved!s:.200}")

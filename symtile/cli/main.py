@@ -38,6 +38,10 @@ def _integers(text: str) -> tuple[int, ...]:
     return tuple(map(int, words))
 
 
+def _number_or_name(text: str) -> int | str:
+    return int(text) if re.fullmatch(r"\s*[-+]?[0-9]{1,40}\s*", text) else text
+
+
 def _option(metavar: str, help: str, **settings: Any) -> dict[str, Any]:
     return {"metavar": metavar, "help": help, **settings}
 
@@ -47,7 +51,15 @@ _COMMON_OPTIONS: dict[str, dict[str, Any]] = {
     "--json": {"action": "store_true", "help": "print JSON"},
     "--out-shape": _option("SHAPE", "a map's output, if past its bounds", type=_integers),
     "--fusion": _option("NAME", "one fusion or computation of a module"),
-    "--output": _option("N", "one of a program's outputs", type=int),
+    "--output": _option(
+        "N|NAME",
+        "a program's output, or any instruction; several share one kernel",
+        type=_number_or_name,
+        action="append",
+    ),
+    "--materialize": _option(
+        "NAME", "instructions that count as further inputs", nargs="+", action="extend"
+    ),
     "--reductions": _option(
         "NAME",
         "also cut the axes that a program's instructions reduce: all, or those named",
@@ -57,6 +69,7 @@ _COMMON_OPTIONS: dict[str, dict[str, Any]] = {
 }
 # A command names those that it takes.
 _OPTIONS: dict[str, dict[str, Any]] = {
+    "--to": {"choices": ["triton", "pallas", "pseudocode"], "help": "the language"},
     "--tile": _option("SIZES", "such as 4,7", type=_integers),
     "--require": _option(
         "RULE", "such as '8 divides t0', 't1 is a power of two' or 't0 <= 64'", action="append"

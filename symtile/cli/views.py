@@ -14,6 +14,7 @@ from symtile.errors import LimitError, MismatchError, SymtileError, TilingError,
 from symtile.text import columns, counted, labelled, point_text
 
 if TYPE_CHECKING:
+    from symtile.analysis.tile_analysis import TileAnalysis
     from symtile.arguments import Shape
     from symtile.graph.graph import Instruction
     from symtile.graph.inline import Value
@@ -230,7 +231,7 @@ def show_analysis(analysis: Analysis, constraint: Constraint) -> Outcome:
     for axis, (extent, note) in enumerate(zip(analysis.extents, notes, strict=True)):
         bounds = f"t{axis} in [1, {max(extent, 1)}]"
         axes.append(f"{bounds} ({note})" if note else bounds)
-    heading = f"{analysis.output} {analysis.output.type}"
+    heading = ", ".join(f"{output} {output.type}" for output in analysis.outputs)
     parts = ["\n".join([heading, *labelled({"tile sizes": ", ".join(axes)})])]
     maps = [_show_access(access, values, analysis.inputs) for access, values in readers.items()]
     parts += [shown.text for shown in maps[:_MAPS_SHOWN]]
@@ -240,12 +241,21 @@ def show_analysis(analysis: Analysis, constraint: Constraint) -> Outcome:
     parts.append("\n".join([*_opaque_lines(analysis), shown.text]))
     data = {
         "shape": analysis.shape,
-        "extents": analysis.extents,
-        "reductions": [reduction.instruction.name for reduction in analysis.reductions],
+        **analysis_data(analysis),
         "tiles": [shown.data for shown in maps],
         "opaque": list(map(_instruction_data, analysis.opaque)),
     }
     return Outcome("\n\n".join(part.rstrip() for part in parts), data | shown.data)
+
+
+def analysis_data(analysis: TileAnalysis) -> dict[str, Any]:
+    """What is computed, and what each tile size cuts."""
+    return {
+        "computes": [output.name for output in analysis.outputs],
+        "extents": analysis.extents,
+        "reductions": [axis.instruction.name for axis in analysis.reductions],
+        "loops": [[x.name for x in axis.instructions] for axis in analysis.reductions],
+    }
 
 
 def _axis_notes(analysis: Analysis) -> list[str]:
@@ -253,9 +263,12 @@ def _axis_notes(analysis: Analysis) -> list[str]:
     from symtile.graph.operations import Contraction
 
     match analysis.output.operation:
-        case Contraction(maps) if maps[0].names:
+        case Contraction(maps) if maps[0].names and len(analysis.outputs) == 1:
             return list(maps[0].names[: len(analysis.extents)])
-    reduced = [f"reduced by %{axis.instruction.name}" for axis in analysis.reductions]
+    reduced = [
+        f"reduced by {', '.join(f'%{x.name}' for x in axis.instructions)}"
+        for axis in analysis.reductions
+    ]
     return [""] * len(analysis.shape) + reduced
 
 
@@ -322,16 +335,17 @@ def show_ranking(tilings: Tilings, best: Sequence[Tiling]) -> Outcome:
     """A table of the `best` tilings; or, if there are none, the clauses that conflict."""
     from symtile.tiling import timed
 
-    conflict, limits, output = tilings.conflict(), tilings.limits, tilings.analysis.output
+    conflict, limits = tilings.conflict(), tilings.limits
     data = {
         "target": limits.target_name,
         "targets": [target.name for target in limits.targets],
         "memory": limits.memory,
-        "extents": tilings.analysis.extents,
+        **analysis_data(tilings.analysis),
         "tilings": list(map(_tiling_data, timed(best))),
         "conflict": list(map(_clause_data, conflict)),
     }
-    lines = ["; ".join([f"{output} = {output.type}", *limits.notes])]
+    outputs = ", ".join(f"{x} = {x.type}" for x in tilings.analysis.outputs)
+    lines = ["; ".join([outputs, *limits.notes])]
     if not best:
         lines.append("no tiling fits, because of:")
         for clause in conflict:

@@ -23,7 +23,7 @@ _MOST_LINES = 48
 Edges = dict[Block, list[Block]]
 
 
-# The graph, in rows, with the inputs above and the output at the bottom
+# The graph, in rows, with the inputs above and the outputs at the bottom
 
 
 @dataclass(eq=False)
@@ -68,7 +68,7 @@ def graph_svg(edges: Edges, describe: Callable[[Block], tuple[str, int]]) -> Mar
     slots, paths = _route(edges)
     every = list(dict.fromkeys([*(slot for path in paths for slot in path), *slots.values()]))
     top = max(slot.row for slot in every)
-    for row in range(1, top + 1):
+    for row in range(top + 1):
         _place([slot for slot in every if slot.row == row])
     left = min(slot.x - slot.width / 2 for slot in every) - _MARGIN
     for slot in every:
@@ -106,7 +106,7 @@ def _route(edges: Edges) -> tuple[dict[Block, _Slot], list[list[_Slot]]]:
 
 def _place(row: list[_Slot]) -> None:
     """Puts each slot as near to the middle of those below it as its neighbours allow."""
-    wanted = {slot: statistics.fmean(below.x for below in slot.below) for slot in row}
+    wanted = {slot: statistics.fmean([x.x for x in slot.below] or [0]) for slot in row}
     row.sort(key=wanted.__getitem__)
     packed, end = {}, 0.0
     for slot in row:

@@ -7,9 +7,12 @@ from collections.abc import Callable, Iterable, Sequence
 from functools import cached_property
 from importlib import resources
 
+from symtile.affine import IndexingMap
+from symtile.affine.printing import format_domain, format_signature
 from symtile.arguments import Ints, Shape
 from symtile.errors import LimitError, UndecidedError, UnsupportedError
 from symtile.kernel.blocks import Block
+from symtile.kernel.kernel import Kernel
 from symtile.program import Access
 from symtile.render.figures import boxes_figure, drawn_edges, graph_svg, map_class
 from symtile.render.markup import Markup, joined, table, tag
@@ -29,6 +32,7 @@ _FEW_ELEMENTS = 256
 
 # Whatever gets into the page, it can run no script and fetch nothing.
 _POLICY = "default-src 'none'; style-src 'unsafe-inline'"
+_REFUSALS = (UndecidedError, UnsupportedError, LimitError)
 _FIGURES = {
     "sizes": "tile sizes",
     "grid": "grid",
@@ -49,7 +53,7 @@ class Report:
     def __init__(self, tilings: Tilings, sizes: Ints | None = None, *, title: str = "") -> None:
         self._tilings = tilings
         self._analysis, self._limits = tilings.analysis, tilings.limits
-        self._title = title or repr(self._analysis.output)
+        self._title = title or ", ".join(map(repr, self._analysis.outputs))
         self._verdict = None if sizes is None else self._limits.check(sizes)
         self._sections: dict[str, tuple[str, Callable[[], Markup | None]]] = {
             "tilings": ("Ranked tilings", self._ranking),
@@ -57,7 +61,8 @@ class Report:
             "constraints": ("Constraints", self._constraints),
             "program": ("Program", self._program),
             "tiles": ("Tiles", self._pictures),
-            "pallas": ("Pallas", self._pallas),
+            "kernel": ("Kernel", self._kernel),
+            "pallas": ("Pallas specs", self._pallas),
         }
 
     def html(self) -> str:
@@ -86,7 +91,7 @@ class Report:
             heading, build = self._sections[name]
             try:
                 content = build()
-            except (UndecidedError, UnsupportedError, LimitError) as error:
+            except _REFUSALS as error:
                 content = tag("pre", error)
             if content:
                 parts.append(
@@ -113,8 +118,8 @@ class Report:
         return self._tilings.at(sizes) if self._analysis.check(sizes) else None
 
     def _header(self) -> Markup:
-        output, verdict = self._analysis.output, self._verdict
-        facts = [f"{output} = {output.type}", *self._limits.notes]
+        verdict = self._verdict
+        facts = [*(f"{x} = {x.type}" for x in self._analysis.outputs), *self._limits.notes]
         parts = [tag("h1", self._title), tag("p", " · ".join(facts), class_="lead")]
         if verdict is not None and not verdict:
             summary, *details = str(verdict).splitlines()
@@ -213,7 +218,7 @@ class Report:
             "tr",
             tag("td", tag("span", f"M{number}", class_=f"chip {map_class(number)}")),
             tag("td", names),
-            tag("td", tag("code", node.map)),
+            tag("td", _map_lines(node.map)),
             tag("td", lines),
         )
 
@@ -226,7 +231,8 @@ class Report:
         inputs = [block for block in blocks if block.is_input and block.shape]
         inputs.sort(key=lambda block: block.node.value.order)
         sizes, index = self._shown.sizes, tuple(count // 2 for count in self._shown.grid)
-        drawn = dict.fromkeys([blocks[0], *inputs[:_PICTURES_SHOWN]])
+        outputs = [block for block in blocks if block.is_output]
+        drawn = dict.fromkeys([*outputs[:_PICTURES_SHOWN], *inputs[:_PICTURES_SHOWN]])
         return joined(
             _note(f"Tile {point_text(index)} of the grid, on the last two axes of each array."),
             boxes_figure(list(drawn), sizes, index),
@@ -242,11 +248,42 @@ class Report:
         drawing = Markup(picture.svg())
         return tag("details", tag("summary", summary), drawing, class_="cells", open=is_open)
 
+    def _kernel(self) -> Markup | None:
+        """The kernel at the sizes that were given, valid or not, or else at the best."""
+        chosen = self._shown if self._verdict is None else self._verdict
+        if chosen is None:
+            return None
+        kernel = Kernel(self._limits.kernel, chosen.sizes)
+        return joined(
+            _note(f"In tiles of {point_text(kernel.sizes)}."),
+            tag("pre", kernel, class_="code"),
+            [self._source(kernel, language) for language in ("triton",)],
+        )
+
+    def _source(self, kernel: Kernel, language: str) -> Markup:
+        heading = f"{language.title()} source"
+        try:
+            if language == "pallas":
+                self._limits.require_pallas()
+            content = tag("pre", kernel.source(language), class_="code")
+        except _REFUSALS as error:
+            heading, content = f"{heading}: none", tag("pre", error)
+        return tag("details", tag("summary", heading), content, class_="source")
+
     def _pallas(self) -> Markup | None:
         return tag("pre", self._shown.to_pallas().source) if self._shown else None
 
     def __repr__(self) -> str:
         return f"<Report of {self._title}>"
+
+
+def _map_lines(m: IndexingMap) -> Markup:
+    """The map, and under it, fainter, its domain."""
+    names = m.variable_names
+    return joined(
+        tag("code", format_signature(m.variables, m.results, names)),
+        tag("code", format_domain(m.domain, names), class_="note"),
+    )
 
 
 def _clause_table(clauses: Sequence[Clause]) -> Markup:
