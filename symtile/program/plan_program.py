@@ -22,7 +22,7 @@ _INT32 = np.iinfo(np.int32)
 
 
 class _Parts(NamedTuple):
-    """An element moves as `number` unsigned integers of `bits`. Several make a further last axis."""
+    """An element moves as `number` unsigned integers of `bits`. Several make a last axis."""
 
     bits: int
     number: int
