@@ -159,8 +159,20 @@ class GemmStrategy:
         product, labels = self.product, self.vector_labels
         is_long = product.count(labels) * lane_bytes(self.dtype) >= 2 * self.settings.untiled_bytes
         if product.depth and is_long and product.larger.order[-1] == labels[-1]:
+            if self._multiplies_long_rows_by_a_vector():
+                return False
             return not product.rows or not (product.columns or self.is_outer_product)
         return not self.is_outer_product and not (product.depth and product.rows + product.columns)
+
+    def _multiplies_long_rows_by_a_vector(self) -> bool:
+        """Then a tile reads several rows as streams, and loads the vector once for all of them."""
+        product = self.product
+        row_bytes = product.count(self.vector_labels) * product.larger.dtype.itemsize
+        return (
+            self.vector_labels == product.left.ordered(product.depth)
+            and product.count(product.rows + product.columns) >= STREAMS
+            and row_bytes >= STREAMS * self.settings.long_run
+        )
 
     def _choose_prefetched(self) -> int | None:
         """The operand whose next block is fetched during this one's arithmetic."""

@@ -112,3 +112,11 @@ def test_a_tile_stays_in_registers_with_one_instruction_for_each_sum(
     loop = lines[fused[0] : fused[sums - 1]]
     assert not [line for line in loop if re.search(r"\br?sp\b|:$", line)]
     assert dtype.kind == "c" or len(fused) == sums
+
+
+@pytest.mark.parametrize(("row", "is_tiled"), [(1023, False), (1024, True)])
+def test_a_matrix_times_a_vector_takes_several_long_rows_at_once(row, is_tiled):
+    extents, dtype = {"i": 4096, "j": row}, np.dtype("f")
+    product = GemmProblem(*[Tensor.dense(term, extents, dtype) for term in ("ij", "j", "i")])
+    tiles = [strategy.tile for strategy in strategies(product, dtype, GemmSettings(Machine()))]
+    assert all(tile.rows * tile.columns > 1 for tile in tiles) == is_tiled
