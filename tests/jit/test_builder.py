@@ -8,7 +8,7 @@ import pytest
 from symtile.jit import Function, Int, IrType, Struct, address, compiler, kernel_for
 from symtile.jit.binding import BuiltinKernel
 from symtile.jit.threads import CallerKernel, WorkerKernel
-from tests.runtime.support import AARCH64, AVX2
+from tests.runtime.support import AARCH64, AVX2, HOST
 
 
 @dataclass(frozen=True)
@@ -100,3 +100,18 @@ def test_python_and_generated_code_agree_on_a_struct():
 @pytest.mark.parametrize(("cpu", "instruction"), [(AVX2, "\tpause"), (AARCH64, "\tyield")])
 def test_spin_loops_pause(kernel, cpu, instruction):
     assert instruction in compiler.assembly(kernel(cpu), cpu)
+
+
+@dataclass(frozen=True)
+class Returns:
+    number: int
+
+    def render(self):
+        return Function().finish(self.number)
+
+
+def test_the_least_recently_used_kernel_is_dropped():
+    for number in [*range(compiler.MAX_KERNELS), 0, compiler.MAX_KERNELS]:
+        kernel_for(Returns(number))
+    kept = [compiler.is_compiled(Returns(number), HOST.cpu) for number in range(3)]
+    assert kept == [True, False, True]

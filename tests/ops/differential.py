@@ -9,9 +9,10 @@ import faulthandler
 
 import numpy as np
 
+from symtile.jit import using_machine
 from tests.ops.cases import GENERATORS
 from tests.plan.support import assert_same, forced, place, raw
-from tests.runtime.support import small_machine
+from tests.runtime.support import tiny_machine
 
 
 def check(generator, seed):
@@ -38,7 +39,7 @@ def check(generator, seed):
 
 def check_many(generator, seeds, engine):
     """Every other call runs as if the caches were tiny, to reach the paths of large arrays."""
-    for parity, machine in enumerate([contextlib.nullcontext(), small_machine()]):
+    for parity, machine in enumerate([contextlib.nullcontext(), using_machine(tiny_machine())]):
         with machine, forced(engine):
             for seed in seeds[parity::2]:
                 check(generator, seed)

@@ -46,9 +46,12 @@ def test_memory_stays_flat_over_distinct_shapes_and_strides():
         gc.collect()
         return sys.getallocatedblocks()
 
+    # The extents are past the integers that CPython shares, which take no blocks: up to 1,024 on
+    # 3.15. One block that leaked for each plan would show.
     count = MAX_CACHED_PLANS + 8 * MAX_SCHEDULES
-    full = blocks_after(range(300, 300 + count))
-    assert blocks_after(range(2000, 2000 + count)) - full < count
+    symtile.clear_caches()
+    full = blocks_after(range(2000, 2000 + count))
+    assert blocks_after(range(4000, 4000 + count)) - full < count // 2
 
 
 @pytest.mark.parametrize("engine", ["auto", "native"])

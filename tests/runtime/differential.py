@@ -3,12 +3,10 @@
 import faulthandler
 import sys
 
-from symtile.jit import compiler
 from tests.runtime.support import check_random, check_random_matrix
 
 if __name__ == "__main__":
     faulthandler.enable()
-    compiler.MAX_KERNELS = 10_000
     first, count = map(int, sys.argv[1:])
     for seed in range(first, first + count):
         print(f"seed {seed}", end="\r", flush=True)

@@ -3,12 +3,14 @@
 import ctypes
 import math
 import mmap
-from unittest import mock
 
 import numpy as np
 
-from symtile.jit import Cpu, Machine, using_machine
+from symtile.jit import Cpu, Machine
 from symtile.runtime import Conversion, Copy, Fill, Loop, Schedule
+from symtile.runtime.copy.launch import plan_launch
+from symtile.runtime.copy.select import choose_view
+from symtile.runtime.steps import normalize, widen_elements
 
 X86 = "x86_64-unknown-linux-gnu"
 SSE2 = Cpu(X86, "x86-64", "+sse2")
@@ -32,11 +34,6 @@ def fenced(size, at_end, rng):
     return (readable[inner - size :] if at_end else readable[:size]), readable
 
 
-def cpus(count):
-    """Lets `threads=` reach `count` on any machine."""
-    return mock.patch("os.sched_getaffinity", return_value=set(range(count)), create=True)
-
-
 def tiny_machine(cpu=None, cache=1):
     """Small arrays take the paths of large ones on it: blocks, streaming stores and threads."""
     caches = (HOST.cache_bytes(1), HOST.cache_bytes(2), cache)
@@ -46,10 +43,6 @@ def tiny_machine(cpu=None, cache=1):
 def random_machine(rng):
     cpu = SSE2 if runs_here(SSE2) and rng.random() < 0.15 else None
     return tiny_machine(cpu, cache=1 if rng.random() < 0.6 else 1 << 30)
-
-
-def small_machine():
-    return using_machine(tiny_machine())
 
 
 def positions(extents, strides, offset):
@@ -176,6 +169,11 @@ def random_padded(rng, bits, conversion=None):
         source_size,
         -(-count * run // 8),
     )
+
+
+def launch_of(step, machine):
+    step = widen_elements(normalize(step))
+    return plan_launch(step, choose_view(step, machine), threads=2)
 
 
 def check(steps, source_size, target_size, rng, engine="native", slack=0, machine=HOST):

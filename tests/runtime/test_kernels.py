@@ -20,6 +20,7 @@ from tests.runtime.support import (
     HOST,
     SSE2,
     check,
+    launch_of,
     tiny_machine,
     transposition,
 )
@@ -80,11 +81,6 @@ CASES = {
     "broadcast": ((Copy((Loop(99, 32, 640), Loop(20, 0, 32)), 32), 396, 7920), "shuffle 8x4"),
     "fill": ((Fill((Loop(7, 0, 8000), Loop(301, 0, 24)), 24, b"abc"), 1, 6903), "shuffle 8x1"),
 }
-
-
-def launch_of(step, machine):
-    step = widen_elements(normalize(step))
-    return plan_launch(step, choose_view(step, machine), threads=2)
 
 
 @pytest.mark.parametrize("name", CASES)

@@ -7,14 +7,14 @@ import textwrap
 import tracemalloc
 import weakref
 from concurrent.futures import ThreadPoolExecutor
-from unittest import mock
 
 import numpy as np
 import pytest
 
+from symtile import clear_caches
 from symtile.jit import compiler
 from symtile.runtime import Schedule
-from tests.runtime.support import tiny_machine, transposition
+from tests.runtime.support import HOST, launch_of, tiny_machine, transposition
 
 PRELUDE = """
 import os, signal, threading, time
@@ -138,23 +138,20 @@ def test_nothing_is_written_after_an_interrupt():
     assert results == ["False"] * 8 + ["True"]
 
 
-def test_an_evicted_kernel_lives_while_it_is_held_and_no_longer():
+def test_a_dropped_kernel_lives_while_it_is_held_and_no_longer():
     x, y = np.arange(7 * 400, dtype=np.int64).reshape(400, 7), np.zeros((7, 400), np.int64)
-    held, other = (
-        Schedule([transposition(64, shape, (1, 0))[0]], engine="native")
-        for shape in ((400, 7), (2, 400))
-    )
-    with mock.patch.multiple(compiler, MAX_KERNELS=1, _kernels=type(compiler._kernels)()):
-        held.run(x, y)
-        (kernel,) = map(weakref.ref, compiler._kernels.values())
-        other.run(x, y)
-        gc.collect()
-        assert kernel() not in (None, *compiler._kernels.values())
-        held.run(x, y)
-        assert np.array_equal(y, x.T)
-        del held
-        gc.collect()
-        assert kernel() is None
+    step = transposition(64, x.shape, (1, 0))[0]
+    held = Schedule([step], engine="native")
+    held.run(x, y.copy())
+    kernel = weakref.ref(compiler.kernel_for(launch_of(step, HOST).kernel))
+    clear_caches()
+    gc.collect()
+    assert kernel() is not None
+    held.run(x, y)
+    assert np.array_equal(y, x.T)
+    del held
+    gc.collect()
+    assert kernel() is None
 
 
 def test_memory_is_flat_over_distinct_shapes():

@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 
 from symtile import clear_plan_cache, einsum
+from symtile.jit import Machine, using_machine
 from tests.ops.einsum.cases import BFLOAT16, assert_same, random_values
-from tests.runtime.support import cpus
 
 FLOAT8, INT4 = np.dtype(ml_dtypes.float8_e4m3fn), np.dtype(ml_dtypes.int4)
 
@@ -43,7 +43,7 @@ def peak_memory(call):
 def test_memory_stays_within_one_copy(equation, shapes, threads, dtypes):
     rng = np.random.default_rng(0)
     operands = [random_values(rng, *pair) for pair in zip(shapes, dtypes, strict=True)]
-    with cpus(threads):
+    with using_machine(Machine(cpu_count=threads)):
         out = einsum(equation, *operands, threads=threads)
         peak = peak_memory(lambda: einsum(equation, *operands, out=out, threads=threads))
     assert peak <= sum(x.nbytes for x in (*operands, out))

@@ -10,10 +10,11 @@ import pytest
 
 from symtile import clear_plan_cache, einsum, plan_einsum, plan_transpose
 from symtile.gemm.block import GemmBlock
+from symtile.jit import Machine, using_machine
 from tests.ops.einsum.cases import assert_same, random_values
-from tests.runtime.support import cpus
 
 STACK = random_values(np.random.default_rng(0), (6, 130, 130), "f")
+EIGHT_CPUS = Machine(cpu_count=8)
 BATCHED, PACKED = "bij,bjk->bik", "bij,jkb->ki"
 
 
@@ -24,7 +25,7 @@ def operands(equation):
 @pytest.fixture(autouse=True)
 def eight_cpus():
     clear_plan_cache()
-    with cpus(8):
+    with using_machine(EIGHT_CPUS):
         yield
     clear_plan_cache()
 
@@ -41,7 +42,8 @@ def test_concurrent_calls_are_right_and_leave_blas_to_the_user():
         equation = (BATCHED, PACKED)[number % 2]
         if number % 16 == 0:
             clear_plan_cache()
-        assert_same(einsum(equation, *operands(equation), threads=3), expected[equation])
+        with using_machine(EIGHT_CPUS):  # Each thread has its own current machine.
+            assert_same(einsum(equation, *operands(equation), threads=3), expected[equation])
         return blas_threads()
 
     def limited():
