@@ -1,0 +1,219 @@
+"""Chooses the block that Pallas fetches for a load, and the shape in which it sees the array."""
+
+import math
+from collections.abc import Callable, Iterator, Sequence, Set
+from typing import NamedTuple
+
+from symtile.affine import Expr, FloorDiv, Kind, Max, Min, Var, as_expr, simplify, weighted_sum
+from symtile.arguments import Shape
+from symtile.backends.pallas.rounding import (
+    LANES,
+    SUBLANES,
+    WORD_BITS,
+    RoundedAxis,
+    alignments,
+    packing,
+    round_axis,
+)
+from symtile.integers import ceil_div
+
+_GATHER_COST, _SHIFT_COST = 8, 2
+_WORTH_A_RESHAPE = 0.6
+"""On a TPU, a reshape of the last two axes is a copy. So it must cut a block's cost to this."""
+
+
+class ArrayView(NamedTuple):
+    """An array reshaped to `shape`, and an index into that."""
+
+    shape: Shape
+    index: tuple[Expr, ...]
+
+    def replaced(self, first: int, stop: int, axes: "ArrayView") -> "ArrayView":
+        return ArrayView(
+            (*self.shape[:first], *axes.shape, *self.shape[stop:]),
+            (*self.index[:first], *axes.index, *self.index[stop:]),
+        )
+
+
+class Reach(NamedTuple):
+    """The `span` consecutive integers from `start`."""
+
+    start: Expr
+    span: int
+
+
+class FetchedBlock(NamedTuple):
+    """A block of an array that is reshaped to `shape`. `positions` are a load's index within it."""
+
+    shape: Shape
+    axes: tuple[RoundedAxis, ...]
+    positions: tuple[Expr, ...]
+
+    @property
+    def sizes(self) -> Shape:
+        return tuple(axis.size for axis in self.axes)
+
+    @property
+    def is_blocked(self) -> bool:
+        return all(axis.is_blocked for axis in self.axes)
+
+
+def is_squeezed(sizes: Shape, axis: int) -> bool:
+    """Whether the kernel sees a block without this axis. A TPU has no blocks of rank 0."""
+    return sizes[axis] == 1 and axis < len(sizes) - 1
+
+
+def vmem_bytes(sizes: Shape, element: str) -> int:
+    """The memory of one buffer, whose last two axes are padded to whole vector registers."""
+    *outer, rows, columns = 1, 1, *sizes
+    words = ceil_div(rows, packing(element))
+    sublanes = min(ceil_div(words, SUBLANES) * SUBLANES, 1 << (words - 1).bit_length())
+    return math.prod(outer) * sublanes * ceil_div(columns, LANES) * LANES * WORD_BITS // 8
+
+
+def flat_index(view: ArrayView) -> Expr:
+    flat = as_expr(0)
+    for e, extent in zip(view.index, view.shape, strict=True):
+        flat = flat * extent + e
+    return simplify(flat)
+
+
+def reach_of(e: Expr, is_fixed: Callable[[Var], bool]) -> Reach:
+    """A range that holds `e` for all values of the variables that are not fixed."""
+    start, span = as_expr(e.constant), 1
+    for atom, k in e.terms:
+        own = Reach(as_expr(atom.lower), atom.bounds.size)
+        if all(map(is_fixed, atom.variables)):
+            own = Reach(atom, 1)
+        elif isinstance(atom, FloorDiv):
+            first, length = reach_of(atom.dividend, is_fixed)
+            highest = simplify(first % atom.divisor).upper + length - 1
+            own = min(own, Reach(first // atom.divisor, highest // atom.divisor + 1), key=_span)
+        elif isinstance(atom, Min | Max):
+            firsts, lengths = zip(*(reach_of(x, is_fixed) for x in atom.operands), strict=True)
+            own = min(own, Reach(atom.rebuild(*firsts), max(lengths)), key=_span)
+        start += (own.start if k > 0 else own.start + own.span - 1) * k
+        span += (own.span - 1) * abs(k)
+    return Reach(simplify(start), span)
+
+
+def _span(reach: Reach) -> int:
+    return reach.span
+
+
+class Digits(NamedTuple):
+    """Positions that a slice and a reshape give: from `start`, an array of shape `radices`.
+
+    Each of `lanes` runs along one axis from its entry in `firsts`. The last axis has no lane, and
+    is longer than 1 if there are gaps between the elements.
+    """
+
+    start: Expr
+    lanes: tuple[Var, ...]
+    radices: Shape
+    firsts: Shape
+
+    @property
+    def span(self) -> int:
+        return math.prod(self.radices)
+
+
+def digits_of(positions: Sequence[Expr], axis: int, varying: Set[Var]) -> Digits | None:
+    """The positions on `axis` as `Digits`, unless they take a gather.
+
+    `varying` are the variables that vary within a tile.
+    """
+    e = positions[axis]
+    terms = sorted((t for t in e.terms if t[0].variables & varying), key=lambda term: -term[1])
+    lanes = [v for v, k in terms if isinstance(v, Var) and v.kind is Kind.RANGE and k > 0]
+    others = (x.variables for number, x in enumerate(positions) if number != axis)
+    if len(lanes) < len(terms) or not frozenset().union(*others).isdisjoint(lanes):
+        return None
+    if not lanes:
+        return Digits(e, (), (1,), (0,))
+    strides = [*(k for _, k in terms), 1]
+    radices = [lanes[0].extent, *(a // b for a, b in zip(strides, strides[1:], strict=False))]
+    extents = [*(lane.extent for lane in lanes), 1]
+    is_nested = math.prod(radices[1:]) == strides[0] and all(map(int.__le__, extents, radices))
+    is_sparse = any(0 < n < radix < LANES for n, radix in zip(extents, radices, strict=True))
+    if not is_nested or (is_sparse and axis == len(positions) - 1):  # lanes have no strided reads
+        return None
+    firsts = [e.constant // k % radix for k, radix in zip(strides[1:], radices[1:], strict=True)]
+    if any(a + n > radix for a, n, radix in zip(firsts, extents[1:], radices[1:], strict=True)):
+        firsts = [0] * len(firsts)
+    skipped = sum(first * k for first, k in zip(firsts, strides[1:], strict=True))
+    return Digits(e - weighted_sum(terms) - skipped, tuple(lanes), tuple(radices), (0, *firsts))
+
+
+def choose_block(view: ArrayView, element: str, known: Set[Var], varying: Set[Var]) -> FetchedBlock:
+    """A block that holds the index for every value of the variables that are not `known`.
+
+    An index map can compute the `known` variables. The `varying` ones vary within a tile.
+    """
+
+    def priced(view: ArrayView) -> tuple[int, ArrayView, FetchedBlock]:
+        block = _rounded(view, element, known)
+        return _cost(block, element, varying), view, block
+
+    cost, view, block = priced(view if view.shape else ArrayView((1, 1), (as_expr(0),) * 2))
+    while True:
+        best = min(map(priced, _reshapes(view)), key=lambda choice: choice[0], default=None)
+        if best is None or best[0] > cost * _WORTH_A_RESHAPE:
+            return block
+        cost, view, block = best
+
+
+def _rounded(view: ArrayView, element: str, known: Set[Var]) -> FetchedBlock:
+    reaches = [reach_of(e, known.__contains__) for e in view.index]
+    multiples = list(alignments(len(view.shape), element))
+    if len(multiples) > 1 and _is_tiled_by(reaches[-2], SUBLANES):
+        multiples[-2] = SUBLANES  # half of a packed tile is better than a shift
+    wanted = list(zip(reaches, view.shape, multiples, strict=True))
+    axes = [round_axis(*reach, extent, multiple) for reach, extent, multiple in wanted]
+    if not all(axis.is_blocked for axis in axes):
+        axes = [round_axis(*reach, n, multiple, by_element=True) for reach, n, multiple in wanted]
+    positions = (
+        simplify(e - reach.start + axis.offset)
+        for e, reach, axis in zip(view.index, reaches, axes, strict=True)
+    )
+    return FetchedBlock(view.shape, tuple(axes), tuple(positions))
+
+
+def _is_tiled_by(reach: Reach, multiple: int) -> bool:
+    return reach.span % multiple == 0 and is_multiple(reach.start, reach.span)
+
+
+def is_multiple(e: Expr, multiple: int) -> bool:
+    return all(k % multiple == 0 for k in (e.constant, *(k for _, k in e.terms)))
+
+
+def _cost(block: FetchedBlock, element: str, varying: Set[Var]) -> int:
+    """The block's bytes, times a factor for each axis from which it is hard to take the tile."""
+    *outer, rows, columns = 1, 1, *block.sizes
+    cost = vmem_bytes((*outer, max(rows, SUBLANES), columns), element)
+    for axis, multiple in enumerate(alignments(len(block.shape), element)):
+        digits = digits_of(block.positions, axis, varying)
+        if digits is None:
+            cost *= _GATHER_COST
+        elif digits.start.terms and not is_multiple(digits.start, multiple):
+            cost *= _SHIFT_COST
+    return cost
+
+
+def _reshapes(view: ArrayView) -> Iterator[ArrayView]:
+    """The view with some adjacent axes merged, or with one cut at a stride of its index."""
+    rank, zero = len(view.shape), as_expr(0)
+    if rank == 1:
+        yield ArrayView((1, *view.shape), (zero, *view.index))
+        yield ArrayView((*view.shape, 1), (*view.index, zero))
+    for first in range(rank):
+        for stop in range(first + 2, rank + 1):
+            part = ArrayView(view.shape[first:stop], view.index[first:stop])
+            merged = ArrayView((math.prod(part.shape),), (flat_index(part),))
+            yield view.replaced(first, stop, merged)
+    for axis, (e, extent) in enumerate(zip(view.index, view.shape, strict=True)):
+        least = LANES // 2 if axis == rank - 1 else 2  # a short last axis is mostly padding
+        for stride in dict.fromkeys(abs(k) for _, k in e.terms):
+            if least <= stride < extent and extent % stride == 0:
+                index = simplify(e // stride), simplify(e % stride)
+                yield view.replaced(axis, axis + 1, ArrayView((extent // stride, stride), index))

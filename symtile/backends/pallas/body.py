@@ -1,0 +1,241 @@
+"""Writes a Pallas kernel: the part of it that runs at each step of the grid, and its stores."""
+
+import dataclasses
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from typing import NamedTuple
+
+from symtile.affine import Expr, Kind, Var, as_expr
+from symtile.arguments import Shape
+from symtile.backends.pallas.blocks import is_squeezed
+from symtile.backends.pallas.grid import PallasGrid, Phase
+from symtile.backends.pallas.loads import BlockSpec, LoadWriter
+from symtile.backends.pallas.rounding import LANES, SUBLANES
+from symtile.graph.inline import Value
+from symtile.kernel.body import ir
+from symtile.kernel.body.build import Body
+from symtile.kernel.writing import Names, tuple_text, wrapped
+
+
+class Stage(NamedTuple):
+    """Statements that run together, and the tiles that they read from scratch memory."""
+
+    statements: list[ir.Statement]
+    saved: list[ir.Op]
+
+
+class PallasWriter(LoadWriter):
+    """Also collects the block of each of the `outputs`, and the tiles that are kept in `scratch`.
+
+    No variable outlives a step of the grid. So accumulators live in scratch memory, as does the
+    result of a reduction that a later stage needs. Loads and elementwise operations are redone.
+    """
+
+    def __init__(
+        self, body: Body, names: Names, arrays: Mapping[Value, str], stored: Sequence[str]
+    ) -> None:
+        super().__init__(body, names, arrays)
+        self.grid = PallasGrid(body)
+        self.outputs: dict[int, BlockSpec] = {}
+        self.scratch: dict[ir.Op, str] = {}
+        self.stored = [names.fresh(f"{name}_ref") for name in stored]
+        self.ids = {
+            v: names.fresh("step" if v is self.grid.step else self.counter_name(v))
+            for v in self.grid.axes
+        }
+
+    def write_kernel(self) -> None:
+        grid = self.grid
+        self.on_grid = frozenset(grid.tiles)
+        self.scopes[0].known.update(self.ids)
+        for number, name in enumerate(self.ids.values()):
+            self.line(f"{name} = ", f"pl.program_id({number})")
+        if not grid.phases:
+            self.write(self.body.statements)
+            return
+        between, within, kept = _stages(self.body.statements, grid.phases)
+        for phase, before, steps, results in zip(grid.phases, between, within, kept, strict=False):
+            accumulators = phase.loop.accumulators
+            if before.statements or accumulators:
+                with self._when("start", self._at_step(phase, is_last=False)):
+                    self._restore(before.saved)
+                    self.write(before.statements, [*results, *(x.initial for x in accumulators)])
+                    for op in results:
+                        self._save(op, self.tile(op))
+                    for x in accumulators:
+                        self._save(x, self.filled(x.initial, x.lanes))
+            self._write_phase(phase, steps)
+        if between[-1].statements:
+            with self._when("finish", self._at_step(grid.phases[-1], is_last=True)):
+                self._restore(between[-1].saved)
+                self.write(between[-1].statements)
+
+    def _at_step(self, phase: Phase, *, is_last: bool) -> list[str]:
+        if self.grid.step:
+            return [f"{self.ids[self.grid.step]} == {phase.last if is_last else phase.first}"]
+        return [f"{self.ids[v]} == {v.upper if is_last else 0}" for v in phase.counters]
+
+    def _write_phase(self, phase: Phase, stage: Stage) -> None:
+        loop, step, tests = phase.loop, self.grid.step, []
+        counters: dict[Var, Expr] = phase.digits(step) if step else {v: v for v in phase.counters}
+        if step:
+            tests += [f"{self.ids[step]} >= {phase.first}"] * (phase.first > 0)
+            tests += [f"{self.ids[step]} <= {phase.last}"] * (phase.last < step.upper)
+        for v, e in counters.items():
+            start, stop = loop.ranges.get(v, (as_expr(0), as_expr(v.extent)))
+            tests += [f"{self.index(e, ())} >= {self.index(start, ())}"] if start != 0 else []
+            tests += [f"{self.index(e, ())} < {self.index(stop, ())}"] if stop != v.extent else []
+        taps = tuple(v for v in loop.steps if v not in phase.counters)
+        inner = dataclasses.replace(loop, steps=taps, body=stage.statements)
+        with self._when("accumulate" if loop.accumulators else "store_tile", tests):
+            for v, e in counters.items() if step else ():
+                self.scopes[-1].known[v] = self.assign(self.counter_name(v), self.index(e, ()))
+            self.on_grid |= set(counters)
+            self._restore(stage.saved)
+            self.repeat(inner, [], lambda: self._write_step(inner))
+            self.on_grid -= set(counters)
+
+    def _write_step(self, loop: ir.ForLoop) -> None:
+        self._restore(loop.accumulators)
+        names = {x: self.lookup(x) for x in loop.accumulators}
+        updates = self.step(loop, names)
+        for accumulator, name in names.items():
+            self._save(accumulator, updates[name])
+
+    @contextmanager
+    def _when(self, hint: str, tests: Sequence[str]) -> Iterator[None]:
+        """A scope that runs only where all of `tests` hold."""
+        with self.nested(1 if tests else 0) as scope:
+            indent = self.scopes[-2].indent
+            scope.lines.append("")
+            if tests:
+                condition = " & ".join(f"({test})" for test in tests)
+                scope.lines += wrapped("@", f"pl.when({condition})", indent)
+                scope.lines.append(f"{' ' * indent}def {self.names.fresh(hint)}():")
+            yield
+            scope.lines.append("")
+
+    # Scratch memory. A scalar is kept as a tile of (1, 1), which is what the vector unit stores.
+
+    def _save(self, op: ir.Op, text: str) -> None:
+        if op not in self.scratch:
+            self.scratch[op] = self.names.fresh(f"{self.hint(op)}_ref")
+        self.line(f"{self.scratch[op]}[...] = ", text if op.lanes else f"jnp.full((1, 1), {text})")
+
+    def _restore(self, operations: Iterable[ir.Op]) -> None:
+        for op in operations:
+            held = op.accumulator if isinstance(op, ir.Total) and op not in self.scratch else op
+            text = f"{self.scratch[held]}[{'...' if op.lanes else '0, 0'}]"
+            self.scopes[-1].known[op] = self.assign(self.hint(held), text)
+
+    # Stores
+
+    def store(self, store: ir.Store) -> None:
+        """Pallas drops whatever a block has past the end of its array."""
+        self.outputs[store.number] = spec = self._output_block(store)
+        sizes = [n for axis, n in enumerate(spec.sizes) if not is_squeezed(spec.sizes, axis)]
+        text = self.filled(store.value, store.lanes)
+        if not store.lanes:
+            text = f"jnp.full({tuple_text(sizes)}, {text})"
+        elif sizes != [lane.extent for lane in store.lanes]:
+            text = f"({text}).reshape({self.stored[store.number]}.shape)"
+        tests = [f"{self.lookup(v)} == 0" for v in self.grid.lacked_by(store)]
+        target, note = f"{self.stored[store.number]}[...] = ", f"{store.array} = {store.array.type}"
+        if not tests:
+            self.line(target, text, note)
+            return
+        with self._when("store_once", tests):
+            self.line(target, text, note)
+
+    def _output_block(self, store: ir.Store) -> BlockSpec:
+        """The tile itself. The array is reshaped if that makes the tile a block for a TPU."""
+        axes: list[tuple[int, int, Expr]] = []
+        for e, extent in zip(store.index, store.array.type.shape, strict=True):
+            counter = next((v for v in e.variables if v.kind is Kind.DIM), None)
+            if counter is None:
+                axes.append((extent, extent, as_expr(0)))
+            else:
+                size = self.axis_of[counter].size
+                axes.append((extent, size, self.grid.stored_tile(store, counter)))
+        unit = 1, 1, as_expr(0)
+        if not axes:
+            axes = [unit, unit]
+        elif len(axes) == 1 and not _is_tiled(*axes[0][:2], SUBLANES * LANES):
+            axes = [unit, *axes] if _is_tiled(*axes[0][:2], LANES) else [*axes, unit]
+        if len(axes) > 1:
+            extent, size, index = axes[-2]
+            if not _is_tiled(extent, size, SUBLANES) and extent % size == 0:
+                axes[-2:-1] = [(extent // size, 1, index), (size, size, as_expr(0))]
+        return BlockSpec(store.array, *zip(*axes, strict=True))
+
+
+def _is_tiled(extent: int, size: int, multiple: int) -> bool:
+    return size == extent or size % multiple == 0
+
+
+def suits_tpu(shape: Shape, sizes: Shape) -> bool:
+    """Whether an output's block has last axes that a TPU accepts."""
+    return all(map(_is_tiled, shape[::-1], sizes[::-1], (LANES, SUBLANES)))
+
+
+def _stages(
+    statements: Sequence[ir.Statement], phases: Sequence[Phase]
+) -> tuple[list[Stage], list[Stage], list[list[ir.Op]]]:
+    """The stages around and between the phases, those within them, and what the former save."""
+    ends = [statements.index(phase.loop) for phase in phases]
+    firsts = [0, *(end + 1 for end in ends)]
+    parts = [statements[a:b] for a, b in zip(firsts, [*ends, None], strict=True)]
+    carried = {x for phase in phases for x in phase.loop.accumulators}
+    saved: list[ir.Op] = []
+
+    def stage(count: int, own: Sequence[ir.Statement], results: Iterable[ir.Op]) -> Stage:
+        earlier = [x for part in parts[:count] for x in part if isinstance(x, ir.Op)]
+        held = {x for x in earlier if isinstance(x, _REDUCTIONS)}
+        held |= {x for x in statements if isinstance(x, ir.Total) and x.accumulator in carried}
+        needed = _needed([*earlier, *own], results, held)
+        read = [x for x in needed if x in held and isinstance(x, ir.Op)]
+        saved.extend(x for x in read if not (isinstance(x, ir.Total) and x.accumulator in carried))
+        return Stage([x for x in needed if x not in held], read)
+
+    between, within, kept = [stage(len(phases), parts[-1], ())], [], []
+    for number, phase in reversed(list(enumerate(phases))):
+        accumulators = phase.loop.accumulators
+        within.append(stage(number + 1, phase.loop.body, [x.update for x in accumulators]))
+        kept.append([x for x in dict.fromkeys(saved) if x in parts[number]])
+        results = [*kept[-1], *(x.initial for x in accumulators)]
+        between.append(stage(number, parts[number], results))
+    return between[::-1], within[::-1], kept[::-1]
+
+
+_REDUCTIONS = ir.DotLanes | ir.ReduceLanes | ir.Extract | ir.Total
+
+
+def _needed(
+    statements: Sequence[ir.Statement], results: Iterable[ir.Op], held: set[ir.Op]
+) -> list[ir.Statement]:
+    """The stores among `statements`, and what they and `results` need. `held` needs nothing."""
+    live: set[ir.Op] = set()
+
+    def use(operations: Iterable[ir.Op]) -> None:
+        for op in operations:
+            live.update([op, *op.operands] if isinstance(op, ir.Index | ir.Mask) else [op])
+
+    use(results)
+    needed: list[ir.Statement] = []
+    for statement in reversed(statements):
+        if isinstance(statement, ir.Op) and statement not in live:
+            continue
+        if isinstance(statement, ir.ForLoop) and live.isdisjoint(statement.accumulators):
+            continue
+        needed.append(statement)
+        for x in () if statement in held else ir.all_statements([statement]):
+            match x:
+                case ir.Store():
+                    use([x.value])
+                case ir.ForLoop():
+                    use(op for carried in x.accumulators for op in (carried.initial, carried.update))
+                case ir.Total():
+                    use([x.accumulator])
+                case _:
+                    use(x.operands)
+    return needed[::-1]

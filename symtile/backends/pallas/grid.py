@@ -1,0 +1,113 @@
+"""Lays a kernel's tiles and its outer loops out on the grid of a `pallas_call`."""
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from symtile.affine import Expr, Kind, Var, as_expr, maximum, minimum, select, simplify
+from symtile.kernel.body import ir
+from symtile.kernel.body.build import Body
+
+_MOST_TAPS = 64
+
+
+class Phase(NamedTuple):
+    """An outer loop, whose `counters` go on the grid. Its other counters stay in the kernel.
+
+    Where there are several, they take turns on one axis of the grid, this one from step `first`.
+    """
+
+    loop: ir.ForLoop
+    counters: tuple[Var, ...]
+    first: int
+
+    @property
+    def last(self) -> int:
+        return self.first + math.prod(v.extent for v in self.counters) - 1
+
+    def digits(self, step: Expr) -> dict[Var, Expr]:
+        """Each counter at a step of the shared axis, which lies within this phase."""
+        found, stride = {}, self.last - self.first + 1
+        for v in self.counters:
+            stride //= v.extent
+            quotient = (step - self.first) // stride
+            found[v] = quotient % v.extent if found else quotient
+        return found
+
+
+class PallasGrid:
+    """`axes` are the counters of `tiles`, and then those of one loop or the `step` of several.
+
+    `fetched` gives each loop's counter as an index map sees it. That stays where it is during
+    skipped steps and other phases, so that Pallas fetches nothing for them.
+    """
+
+    def __init__(self, body: Body) -> None:
+        self.stores = [x for x in ir.all_statements(body.statements) if isinstance(x, ir.Store)]
+        tiles = [axis.counter for axis in body.grid if axis.counter]
+        self.tiles = sorted(tiles, key=lambda v: sum(v not in _counters(x) for x in self.stores))
+        self.phases: list[Phase] = []
+        for loop in body.statements:
+            if isinstance(loop, ir.ForLoop) and (counters := _outer_counters(loop, body)):
+                first = self.phases[-1].last + 1 if self.phases else 0
+                self.phases.append(Phase(loop, counters, first))
+        self.step = Var(Kind.DIM, -1, 0, self.phases[-1].last) if self.phases[1:] else None
+        steps = [self.step] if self.step else [v for x in self.phases for v in x.counters]
+        self.axes = [*self.tiles, *steps]
+        self.fetched: dict[Var, Expr] = {}
+        for phase in reversed(self.phases):
+            for v, e in self._counters_within(phase).items():
+                if v in phase.loop.ranges:
+                    start, stop = phase.loop.ranges[v]
+                    e = minimum(maximum(minimum(e, stop - 1), start), v.upper)
+                if self.step and v in self.fetched:
+                    e = select(self.step - phase.last, e, self.fetched[v])
+                self.fetched[v] = simplify(e)
+
+    def _counters_within(self, phase: Phase) -> dict[Var, Expr]:
+        if self.step is None:
+            return {v: v for v in phase.counters}
+        return phase.digits(minimum(maximum(self.step, phase.first), phase.last))
+
+    def is_parallel(self, axis: Var) -> bool:
+        """Whether each program along `axis` has output blocks of its own, and no state."""
+        is_tile = axis in self.tiles
+        return is_tile and all(axis in _counters(store) for store in self.stores)
+
+    def lacked_by(self, store: ir.Store) -> list[Var]:
+        """The counters that an output does not have. It is stored where they are all zero."""
+        return [v for v in self._around(store) if v not in _counters(store)]
+
+    def stored_tile(self, store: ir.Store, counter: Var) -> Expr:
+        """An output's block index along `counter`.
+
+        Pallas writes a block back when it leaves it, so it must not come to it a second time. Once
+        a slower counter that the output lacks has moved on, the last block stays.
+        """
+        order = self._around(store)
+        slower = [v for v in self.lacked_by(store) if order.index(v) < order.index(counter)]
+        return select(sum(slower, as_expr(0)), counter, counter.upper)
+
+    def _around(self, store: ir.Store) -> list[Var]:
+        loops = (phase.counters for phase in self.phases if store in phase.loop.body)
+        return [*self.tiles, *next(loops, ())]
+
+
+def _counters(store: ir.Store) -> set[Var]:
+    return {v for e in store.index for v in e.variables}
+
+
+def _outer_counters(loop: ir.ForLoop, body: Body) -> tuple[Var, ...]:
+    """The counters of a loop but for the taps of a window, whose reads mostly overlap."""
+    loads = [x for x in ir.all_statements(loop.body) if isinstance(x, ir.Load)]
+    single = [x.counter for x in body.axes if not x.lanes and x.extent <= _MOST_TAPS]
+    taps = [v for v in loop.steps if v in single and _slides(v, loads)]
+    outer = tuple(v for v in loop.steps if v not in taps)
+    # A reducer that may not be commutative takes its steps in their order.
+    is_ordered = any(x in x.companions for x in loop.accumulators)
+    is_reordered = outer != loop.steps[: len(outer)]
+    return loop.steps if not loop.accumulators or (is_ordered and is_reordered) else outer
+
+
+def _slides(counter: Var, loads: Sequence[ir.Load]) -> bool:
+    return any(e.variables > {counter} for load in loads for e in load.index)

@@ -1,0 +1,333 @@
+"""Writes a kernel's loads: which block each one fetches, and how it takes its tile from that."""
+
+import math
+from collections.abc import Hashable, Mapping, Sequence
+from typing import NamedTuple
+
+from symtile.affine import Expr, Kind, Var, as_expr, maximum, minimum, simplify
+from symtile.arguments import Shape
+from symtile.backends.pallas.blocks import (
+    ArrayView,
+    Digits,
+    FetchedBlock,
+    choose_block,
+    digits_of,
+    flat_index,
+    is_multiple,
+    is_squeezed,
+    reach_of,
+)
+from symtile.backends.pallas.functions import cast, is_word
+from symtile.backends.pallas.rounding import alignments
+from symtile.backends.pallas.tiles import JaxWriter
+from symtile.graph.inline import Value
+from symtile.kernel.body import ir
+from symtile.kernel.body.build import Body
+from symtile.kernel.writing import Names, tuple_text
+
+MOST_PREFETCHED = 1 << 16
+"""The most elements of an array that goes into scalar memory."""
+LONGEST_GATHERED = 1024
+"""A gather from a table with more rows than this fetches each row by itself."""
+
+_MOST_ROW_BLOCKS = 512
+_LONGEST_CHAIN = 44
+
+
+class BlockSpec(NamedTuple):
+    """An entry of `in_specs` or `out_specs`: a block of `array`, which is reshaped to `shape`.
+
+    `index` gives its block indices or, if it is not `is_blocked`, the elements at which it starts.
+    With `row`, it is a list of blocks, one for each value of that variable.
+    """
+
+    array: Value
+    shape: Shape
+    sizes: Shape
+    index: tuple[Expr, ...]
+    is_blocked: bool = True
+    row: Var | None = None
+
+
+class OffsetCall(NamedTuple):
+    """A runtime offset as a function of some integers, and of arrays in scalar memory."""
+
+    function: str
+    arguments: tuple[Expr, ...]
+    refs: tuple[str, ...]
+
+
+class LoadWriter(JaxWriter):
+    """Collects the `blocks` and the `prefetched` arrays that it reads, with their refs' names.
+
+    `offsets` are the runtime offsets that an index map can compute too.
+    """
+
+    def __init__(self, body: Body, names: Names, arrays: Mapping[Value, str]) -> None:
+        super().__init__(body, names)
+        self.blocks: dict[BlockSpec, str] = {}
+        self.prefetched: dict[Value, str] = {}
+        self.offsets: dict[Var, OffsetCall] = {}
+        self._arrays = arrays
+        self._rows: dict[Var, Var] = {}
+
+    # Runtime offsets
+
+    def clamped(self, op: ir.Offset) -> str:
+        if op.lanes and not self._is_scalar or not _is_scalar_function(op):
+            return self._clipped(op)
+        return self.call_text(self._offset_call(op))
+
+    def call_text(self, call: OffsetCall) -> str:
+        arguments = [*(self.index(e, ()) for e in call.arguments), *call.refs]
+        return f"{call.function}({', '.join(arguments)})"
+
+    def _clipped(self, op: ir.Offset) -> str:
+        (start,), (lower, upper) = op.operands, op.variable.bounds
+        text = self.tile(start, op.lanes)
+        if start.element == "u32":  # from 2^31 on, it is negative as an int32
+            return f"jnp.where({text} < {upper}, {text}, {upper}).astype(jnp.int32)"
+        return f"jnp.clip({cast(text, start.element, 's32')}, {lower}, {upper})"
+
+    def _offset_call(self, op: ir.Offset) -> OffsetCall:
+        """Defines a function of the module that computes the offset at one point."""
+        if op.variable not in self.offsets:
+            steps = [x for x in ir.reachable(op.operands) if not _is_made_in_place(x)]
+            arrays = dict.fromkeys(x.array for x in steps if isinstance(x, ir.Load))
+            refs = tuple(map(self._prefetched, arrays))
+            variables = (*sorted(op.counters, key=lambda v: v.index), *op.lanes)
+            parameters = [
+                self.names.fresh(f"{self.axis_of[v].name}_{'lane' if v in op.lanes else 'index'}")
+                for v in variables
+            ]
+            name = self.names.fresh("find_start")
+            with self.function(name, lambda: [*parameters, *refs]) as scope:
+                scope.known.update(zip(variables, parameters, strict=True))
+                self.write(steps, op.operands)
+                self.line("return ", self._clipped(op))
+            self.offsets[op.variable] = OffsetCall(name, variables, refs)
+        return self.offsets[op.variable]
+
+    def _prefetched(self, array: Value) -> str:
+        if array not in self.prefetched:
+            self.prefetched[array] = self.names.fresh(f"{self._arrays[array]}_ref")
+        return self.prefetched[array]
+
+    # Loads
+
+    def load(self, op: ir.Load) -> str:
+        view = ArrayView(op.array.type.shape, op.index)
+        if self._is_scalar or (not op.lanes and _fits_scalar_memory(op.array)):
+            flat = _within(flat_index(view), op.array.type.size)
+            text = f"{self._prefetched(op.array)}[{self.index(flat, ())}]"
+        else:
+            text = self._from_blocks(op, view)
+        if op.fill is None or op.predicate.is_trivial:
+            return text
+        mask = self.predicate(op.predicate, op.lanes)
+        return f"jnp.where({mask}, {text}, {self.literal(op.fill)})"
+
+    def _from_blocks(self, op: ir.Load, view: ArrayView) -> str:
+        offsets = [x for x in op.operands if isinstance(x, ir.Offset)]
+        mapped = [x for x in offsets if x.counters <= self.on_grid and _is_scalar_function(x)]
+        gathers = [x for x in mapped if x.lanes and x.variable.extent > LONGEST_GATHERED]
+        rows = tuple(v for v in op.lanes if any(v in x.lanes for x in gathers))
+        known = {*self.on_grid, *(x.variable for x in mapped if not x.lanes)}
+        varying = {*op.lanes, *(x.variable for x in offsets if x.lanes)}
+        is_separable = all(x in gathers or set(rows).isdisjoint(x.lanes) for x in offsets)
+        if gathers and is_separable and math.prod(v.extent for v in rows) <= _MOST_ROW_BLOCKS:
+            return self._row_by_row(op, view, gathers, rows, known, varying)
+        block = choose_block(view, op.element, known, varying)
+        return self._taken(op, self._ref(op.array, block), block, op.lanes, varying)
+
+    def _row_by_row(
+        self,
+        op: ir.Load,
+        view: ArrayView,
+        gathers: Sequence[ir.Offset],
+        rows: ir.Lanes,
+        known: set[Var],
+        varying: set[Var],
+    ) -> str:
+        """A gather with a block for each point of the lanes `rows`, which Pallas then pipelines."""
+        stride = math.prod(v.extent for v in rows)
+        row = Var(Kind.DIM, -2, 0, stride - 1)
+        at_row: dict[Var, Expr] = {}
+        for lane in rows:
+            stride //= lane.extent
+            at_row[lane] = simplify(row // stride % lane.extent)
+        starts = [Var(Kind.RUNTIME, -1 - x.variable.index, *x.variable.bounds) for x in gathers]
+        for gather, start in zip(gathers, starts, strict=True):
+            call = self._offset_call(gather)
+            arguments = tuple(e.substitute(at_row) for e in call.arguments)
+            self.offsets[start], at_row[gather.variable] = call._replace(arguments=arguments), start
+        view = view._replace(index=tuple(simplify(e.substitute(at_row)) for e in view.index))
+        block = choose_block(view, op.element, {*known, row, *starts}, varying)
+        refs, others = self._ref(op.array, block, row), tuple(v for v in op.lanes if v not in rows)
+        pieces, number, ref = self.assign("rows", "[]"), *map(self.names.fresh, ("row", "row_ref"))
+        with self.nested() as scope:
+            scope.known[row], margin = number, " " * self.scopes[-2].indent
+            scope.lines.append(f"{margin}for {number}, {ref} in enumerate({refs}):")
+            for start in starts:
+                offset = ir.Offset(element="s32", variable=start)
+                name = self.assign("start", self.call_text(self.offsets[start]))
+                scope.known[offset] = scope.known[start] = name
+            self.line("", f"{pieces}.append({self._taken(op, ref, block, others, varying)})")
+        text = f"jnp.stack({pieces})"
+        text += f".reshape({', '.join(self.shape(rows + others))})" if rows[1:] else ""
+        return self.aligned(text, rows + others, op.lanes)
+
+    def _ref(self, array: Value, block: FetchedBlock, row: Var | None = None) -> str:
+        index = tuple(axis.index if block.is_blocked else axis.start for axis in block.axes)
+        spec = BlockSpec(array, block.shape, block.sizes, index, block.is_blocked, row)
+        if spec not in self.blocks:
+            self.blocks[spec] = self.names.fresh(f"{self._arrays[array]}_{'refs' if row else 'ref'}")
+        return self.blocks[spec]
+
+    def _taken(
+        self, op: ir.Load, ref: str, block: FetchedBlock, lanes: ir.Lanes, varying: set[Var]
+    ) -> str:
+        """The tile, from a block: by an index of the ref, then by shifts, reshapes and gathers."""
+        cuts = [
+            self._cut(op.element, block, axis, varying)
+            for axis in range(len(block.shape))
+            if not is_squeezed(block.sizes, axis)
+        ]
+        text = f"{ref}[{_subscript([cut.subscript for cut in cuts])}]"
+        cuts = [cut for cut in cuts if cut.length]
+        for place, cut in enumerate(cuts):
+            if cut.digits and cut.is_shifted:
+                start = cut.digits.start
+                function = "window" if self.is_static(start) else "rolled"
+                arguments = self._short(op, text), self.index(start, ()), cut.length, place
+                text = f"{function}({', '.join(map(str, arguments))})"
+        text, labels = self._reshaped(op, text, cuts)
+        for number, cut in enumerate(cuts):
+            if cut.digits is None:
+                text, labels = self._gathered(self._short(op, text), labels, number, cut, lanes)
+        own = tuple(label for label in labels if isinstance(label, Var))
+        text = self.aligned(self._short(op, text) if own != lanes else text, own, lanes)
+        if len(own) < len(lanes):
+            return f"jnp.broadcast_to({text}, {tuple_text(self.shape(lanes))})"
+        return text
+
+    def _short(self, op: ir.Load, text: str) -> str:
+        is_short = len(text) <= _LONGEST_CHAIN
+        return text if is_short else self.assign(f"{op.array.name}_part", text)
+
+    def _cut(self, element: str, block: FetchedBlock, axis: int, varying: set[Var]) -> "_AxisCut":
+        """As much as an index of the ref can do on one axis."""
+        e, size = block.positions[axis], block.sizes[axis]
+        multiple = alignments(len(block.shape), element)[axis]
+        is_last = axis == len(block.shape) - 1
+        digits = digits_of(block.positions, axis, varying)
+        start, span = reach_of(e, lambda v: v not in varying)
+        if digits and not digits.lanes:
+            if size == 1 or not e.terms or multiple == 1 or (is_word(element) and not is_last):
+                return _AxisCut(self.index(_within(e, size), ()), 0, digits, e)
+        stride = digits.radices[-1] if digits and len(digits.lanes) == 1 else 1
+        is_strided = stride > 1 and is_word(element) and not is_last
+        if digits and not is_strided:
+            start, span = digits.start, digits.span
+        is_aligned = is_multiple(start, multiple)
+        if start.lower < 0 or start.upper + span > size or not (is_aligned or self.is_static(start)):
+            return _AxisCut(":", digits.span if digits else size, digits, e, is_shifted=True)
+        first = self.index(start, ())
+        if not self.is_static(start) and multiple > 1:
+            first = f"pl.multiple_of({first}, {multiple})"
+        if digits and is_strided:
+            (lane,) = digits.lanes
+            dense = Digits(start, (lane,), (lane.extent, 1), (0, 0))
+            return _AxisCut(f"pl.ds({first}, {self.lane_size(lane)}, {stride})", span, dense, e)
+        if span == size:
+            return _AxisCut(":", span, digits, e)
+        is_lane = digits and digits.lanes and digits.lanes[0].extent == span
+        length = self.lane_size(digits.lanes[0]) if digits and is_lane else span
+        subscript = f":{length}" if start == 0 else f"pl.ds({first}, {length})"
+        return _AxisCut(subscript, span, digits, simplify(e - start))
+
+    def _reshaped(
+        self, op: ir.Load, text: str, cuts: Sequence["_AxisCut"]
+    ) -> tuple[str, list[Hashable]]:
+        """Gives each digit an axis. The labels are lanes, and the numbers of the other cuts."""
+        shape: list[str] = []
+        picks: list[str] = []
+        labels: list[Hashable] = []
+        for number, cut in enumerate(cuts):
+            if cut.digits is None:
+                shape, picks, labels = [*shape, str(cut.length)], [*picks, ":"], [*labels, number]
+                continue
+            _, lanes, radices, firsts = cut.digits
+            for lane, radix, first in zip(lanes, radices, firsts, strict=False):
+                is_whole = radix == lane.extent
+                shape.append(self.lane_size(lane) if is_whole else str(radix))
+                picks.append(":" if is_whole else f"{first}:{first + lane.extent}")
+            labels += lanes
+            if radices[-1] > 1 or not lanes:
+                shape, picks = [*shape, str(radices[-1])], [*picks, str(firsts[-1])]
+        if len(shape) > len(cuts):
+            text = f"{self._short(op, text)}.reshape({', '.join(shape)})"
+        if set(picks) - {":"}:
+            text = f"{self._short(op, text)}[{_subscript(picks)}]"
+        return text, labels
+
+    def _gathered(
+        self, text: str, labels: list[Hashable], number: int, cut: "_AxisCut", lanes: ir.Lanes
+    ) -> tuple[str, list[Hashable]]:
+        """Replaces the axis of one cut with the lanes of its positions."""
+        own, axis = self.lanes_of(cut.positions, lanes), labels.index(number)
+        rest = [label for label in labels if label != number]
+        if set(own).isdisjoint(rest):
+            return f"take({text}, {self.index(cut.positions, own)}, {axis})", [*rest, *own]
+        # The positions vary along other axes of the block too.
+        joined = [*rest, *(lane for lane in own if lane not in rest)]
+        positions = self.assign("positions", self.index(cut.positions, own))
+        operands = [
+            self.aligned(text, tuple(labels), (number, *joined)),  # type: ignore[arg-type]
+            self.aligned(positions, own, tuple(joined)),  # type: ignore[arg-type]
+        ]
+        return f"take_along({', '.join(operands)})", joined
+
+
+class _AxisCut(NamedTuple):
+    """A `subscript` of one axis of a ref, and what is left to do on that axis.
+
+    The axis has `length` elements once it `is_shifted`, or none if the subscript drops it. Then it
+    is reshaped by `digits` or, if there are none, gathered at `positions`.
+    """
+
+    subscript: str
+    length: int
+    digits: Digits | None
+    positions: Expr
+    is_shifted: bool = False
+
+
+def _subscript(entries: Sequence[str]) -> str:
+    return ", ".join(entries) if set(entries) - {":"} else "..."
+
+
+def _within(e: Expr, extent: int) -> Expr:
+    """`e`, moved into an axis of `extent` where it lies outside and so may give anything."""
+    return simplify(minimum(maximum(e, 0), extent - 1)) if extent > 1 else as_expr(0)
+
+
+def _fits_scalar_memory(array: Value) -> bool:
+    return is_word(array.type.element) and array.type.size <= MOST_PREFETCHED
+
+
+def _is_made_in_place(op: ir.Op) -> bool:
+    return isinstance(op, ir.Literal | ir.Index | ir.Mask)
+
+
+def _is_scalar_function(offset: ir.Offset) -> bool:
+    """Whether the scalar core can compute an offset, from arrays that fit in its memory."""
+    return all(
+        op.element in ("s32", "u32", "pred")
+        and (
+            _fits_scalar_memory(op.array)
+            if isinstance(op, ir.Load)
+            else _is_made_in_place(op) or isinstance(op, ir.Compute | ir.Offset)
+        )
+        for op in ir.reachable([offset])
+    )

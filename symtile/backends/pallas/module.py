@@ -1,0 +1,271 @@
+"""Writes the module around a Pallas kernel: its constants, its block specs, and `run`."""
+
+import math
+import textwrap
+from collections.abc import Iterable, Iterator
+
+from symtile.affine import Atom, Expr, Kind, Var
+from symtile.backends.pallas.blocks import is_squeezed, vmem_bytes
+from symtile.backends.pallas.body import PallasWriter, suits_tpu
+from symtile.backends.pallas.functions import holds, jax_type
+from symtile.backends.pallas.library import FUNCTIONS
+from symtile.backends.pallas.loads import BlockSpec
+from symtile.backends.pallas.unused import names_read, without_unused
+from symtile.backends.refusals import operations_of, refusal, require_expressible
+from symtile.backends.tables import table_text, tables_of
+from symtile.graph.inline import Value
+from symtile.integers import ceil_div
+from symtile.kernel.body import ir
+from symtile.kernel.body.dialect import Dialect
+from symtile.kernel.kernel import Kernel
+from symtile.kernel.writing import Names, PythonPrinter, comment_text, tuple_text, wrapped
+
+_DIALECT = Dialect(keeps_precision=True, splits_every_lane=True, shortest_step=128, dot_step=512)
+_LARGEST_INDEX = 2**31 - 1
+_MIB = 1 << 20
+_DEFAULT_VMEM, _LARGEST_VMEM = 16 * _MIB, 128 * _MIB
+_LIVE_TILES = 3
+
+_IMPORTS = {
+    "jax": "import jax",
+    "jnp": "import jax.numpy as jnp",
+    "lax": "from jax import lax",
+    "pl": "from jax.experimental import pallas as pl",
+    "pltpu": "from jax.experimental.pallas import tpu as pltpu",
+}
+_LOCALS = "kernel run interpret call grid_spec in_specs out_specs out_shape scratch_shapes carry row"
+_RESERVED = (*_IMPORTS, *FUNCTIONS, *_LOCALS.split())
+
+
+def pallas_source(kernel: Kernel) -> str:
+    """A module that defines `run(*args, interpret=False)`, which gives a tuple of the outputs."""
+    return _PallasModule(kernel).text()
+
+
+class _PallasModule:
+    def __init__(self, kernel: Kernel) -> None:
+        self._kernel = kernel
+        self._body = body = kernel.body(_DIALECT)
+        require_expressible(body, "Pallas", holds)
+        _require_small_indices(body.statements)
+        tables = tables_of(body)
+        # `run` names arrays. The kernel may use the same names, but for tiles.
+        outer = Names(_RESERVED)
+        self._arrays = {x: outer.fresh(_array_hint(x)) for x in (*kernel.inputs, *tables)}
+        self._tables = {x: outer.fresh(self._arrays[x].upper()) for x in tables}
+        is_alone = len(kernel.outputs) == 1
+        self._outputs = [
+            outer.fresh("out" if is_alone else f"out{n}") for n, _ in enumerate(kernel.outputs)
+        ]
+        names = Names([*_RESERVED, *self._tables.values()])
+        self._writer = writer = PallasWriter(body, names, self._arrays, self._outputs)
+        self._statements = ""
+        if body.statements:
+            writer.write_kernel()
+            self._statements = without_unused("\n".join(["def _():", *writer.scopes[0].lines]))
+        read = names_read(self._statements)
+        self._blocks = {spec: ref for spec, ref in writer.blocks.items() if ref in read}
+        mapped = {v for spec in self._blocks for e in spec.index for v in e.variables}
+        read.update(ref for v in mapped & set(writer.offsets) for ref in writer.offsets[v].refs)
+        self._prefetched = {x: ref for x, ref in writer.prefetched.items() if ref in read}
+        self._stored = dict(sorted(writer.outputs.items()))
+
+    def text(self) -> str:
+        writer = self._writer
+        main = [*([self._function()] if self._statements else []), self._run()]
+        available = FUNCTIONS | {k: without_unused(text) for k, text in writer.functions.items()}
+        read: set[str] = set()
+        more = names_read("\n".join(main))
+        while more - read:
+            read |= more
+            more = names_read("\n".join(text for name, text in available.items() if name in read))
+        constants = [f"{name} = {n}" for name, n in sorted(writer.constants.items()) if name in read]
+        constants += [table_text(name, x) for x, name in self._tables.items() if name in read]
+        imports = [line for name, line in _IMPORTS.items() if name in read]
+        head = [self._docstring(), "\n".join(imports), "\n".join(constants)]
+        functions = [text for name, text in available.items() if name in read]
+        return "\n\n\n".join(["\n\n".join(filter(None, head)), *functions, *main]) + "\n"
+
+    def _docstring(self) -> str:
+        outputs = ", ".join(comment_text(f"{x} = {x.type}") for x in self._kernel.outputs)
+        paragraphs = [
+            f'"""Computes {outputs}, in tiles of {self._kernel.sizes}.',
+            "Written by symtile. Blocks, masks and loop bounds hold for these shapes and sizes only.",
+        ]
+        if not all(suits_tpu(spec.shape, spec.sizes) for spec in self._stored.values()):
+            paragraphs.append(
+                "It runs only under the interpreter: on a TPU, the last two axes of an output's "
+                "tile must be whole, or multiples of 8 and 128."
+            )
+        return "\n\n".join(textwrap.fill(text, 100) for text in paragraphs) + '\n"""'
+
+    def _function(self) -> str:
+        writer = self._writer
+        outputs = (writer.stored[number] for number in self._stored)
+        refs = [*self._prefetched.values(), *self._blocks.values(), *outputs]
+        heading = wrapped("def ", f"kernel({', '.join([*refs, *writer.scratch.values()])})", 0, ":")
+        return "\n".join([*heading, *self._statements.split("\n")[1:]])
+
+    # `run`
+
+    def _run(self) -> str:
+        inputs = [self._arrays[x] for x in self._kernel.inputs]
+        lines = wrapped("def ", f"run({', '.join([*inputs, 'interpret=False'])})", 0, ":")
+        lines = "\n".join(lines).replace("interpret=False", "*, interpret=False").split("\n")
+        for x in dict.fromkeys([*self._prefetched, *(spec.array for spec in self._blocks)]):
+            name, dtype = self._arrays[x], jax_type(x.type.element)
+            text = f"checked({name}, {x.type.shape}, {dtype})"
+            if x in self._tables:
+                text = f"jnp.array({self._tables[x]}, {dtype}).reshape({x.type.shape})"
+            lines += wrapped(f"{name} = ", text, 4)
+        lines += self._call() if self._statements else []
+        results = []
+        for number, (x, name) in enumerate(zip(self._kernel.outputs, self._outputs, strict=True)):
+            if number not in self._stored:
+                name = f"jnp.zeros({x.type.shape}, {jax_type(x.type.element)})"
+            elif self._stored[number].shape != x.type.shape:
+                name = f"{name}.reshape({x.type.shape})"
+            results.append(name)
+        return "\n".join([*lines, *wrapped("return ", tuple_text(results), 4)])
+
+    def _call(self) -> Iterator[str]:
+        writer, grid = self._writer, self._writer.grid
+        yield from _listed("in_specs", map(self._spec_lines, self._blocks))
+        yield from _listed("out_specs", map(self._spec_lines, self._stored.values()))
+        shapes = [
+            f"jax.ShapeDtypeStruct({spec.shape}, {jax_type(spec.array.type.element)})"
+            for spec in self._stored.values()
+        ]
+        yield from wrapped("out_shape = ", f"[{', '.join(shapes)}]", 4)
+        counts = tuple_text([self._count(v) for v in grid.axes] or [1])
+        specs = [f"grid={counts}", "in_specs=in_specs", "out_specs=out_specs"]
+        if writer.scratch:
+            yield from _listed("scratch_shapes", map(self._scratch_lines, writer.scratch))
+            specs.append("scratch_shapes=scratch_shapes")
+        if self._prefetched:
+            arguments = ", ".join([f"num_scalar_prefetch={len(self._prefetched)}", *specs])
+            yield from wrapped("grid_spec = ", f"pltpu.PrefetchScalarGridSpec({arguments})", 4)
+            specs = ["grid_spec=grid_spec"]
+        kinds = ['"parallel"' if grid.is_parallel(v) else '"arbitrary"' for v in grid.axes]
+        options = [f"dimension_semantics={tuple_text(kinds)}"] if kinds else []
+        if (needed := self._vmem_bytes()) > _DEFAULT_VMEM:
+            options.append(f"vmem_limit_bytes={ceil_div(needed, _MIB)} * 2**20")
+        specs += [f"compiler_params=pltpu.CompilerParams({', '.join(options)})"] if options else []
+        arguments = ", ".join(["kernel", "out_shape", *specs, "interpret=interpret"])
+        yield from wrapped("call = ", f"pl.pallas_call({arguments})", 4)
+        operands = [self._reshaped(x, (x.type.size,)) for x in self._prefetched]
+        for spec in self._blocks:
+            text = self._reshaped(spec.array, spec.shape)
+            operands.append(f"[{text}] * {spec.row.extent}" if spec.row else text)
+        results = [self._outputs[number] for number in self._stored]
+        yield from wrapped(f"{tuple_text(results)} = ", f"call({', '.join(operands)})", 4)
+
+    def _reshaped(self, array: Value, shape: tuple[int, ...]) -> str:
+        name = self._arrays[array]
+        return name if shape == array.type.shape else f"{name}.reshape({', '.join(map(str, shape))})"
+
+    def _count(self, counter: Var) -> str:
+        axis = self._writer.axis_of.get(counter)
+        if axis is None or not axis.lanes:
+            return str(counter.extent)
+        return f"pl.cdiv({axis.extent}, {self._writer.size_text(axis)})"
+
+    def _scratch_lines(self, op: ir.Op) -> list[str]:
+        shape = tuple_text(self._writer.shape(op.lanes) or (1, 1))
+        lines = wrapped("", f"pltpu.VMEM({shape}, {jax_type(op.element)})", 8, ",")
+        return [f"        # {self._writer.scratch[op]}", *lines]
+
+    def _spec_lines(self, spec: BlockSpec) -> list[str]:
+        writer, sizes = self._writer, []
+        for axis, e in enumerate(spec.index):
+            size = self._size_text(spec.sizes[axis], e)
+            size = size if spec.is_blocked else f"pl.Element({size})"
+            sizes.append("None" if is_squeezed(spec.sizes, axis) else size)
+        index = tuple_text(map(self._index_text, spec.index))
+        read = names_read(index)
+        parameters = list(writer.ids.values()) or ["_"]
+        if read.isdisjoint(self._prefetched.values()):
+            parameters += ["*refs"] if self._prefetched else []
+        else:
+            parameters += self._prefetched.values()
+        parameters += ["row=row"] if spec.row else []
+        text = f"pl.BlockSpec({tuple_text(sizes)}, lambda {', '.join(parameters)}: {index})"
+        note = f"{spec.array} = {spec.array.type}"
+        note += f", as {spec.shape}" if spec.shape != spec.array.type.shape else ""
+        lines = [f"        # {comment_text(note)}"]
+        if spec.row is None:
+            return [*lines, *wrapped("", text, 8, ",")]
+        loop = f"            for row in range({spec.row.extent})"
+        return [*lines, "        [", *wrapped("", text, 12), loop, "        ],"]
+
+    def _size_text(self, size: int, index: Expr) -> str:
+        """A block's size by name, if it is the tile of the one axis that moves it."""
+        axes = (self._writer.axis_of.get(v) for v in index.variables)
+        named = [axis for axis in axes if axis and axis.size == size and axis.lanes]
+        return self._writer.size_text(named[0]) if len(named) == 1 else str(size)
+
+    def _index_text(self, e: Expr) -> str:
+        """An expression in counters and offsets, as an index map computes it."""
+        writer = self._writer
+
+        def text_of(atom: Atom) -> str | None:
+            if not isinstance(atom, Var):
+                return None
+            if atom.kind is not Kind.RUNTIME:
+                return writer.ids.get(atom, "row")
+            function, arguments, refs = writer.offsets[atom]
+            return f"{function}({', '.join([*map(self._index_text, arguments), *refs])})"
+
+        # It is not simplified again, as Mosaic must see that an element's start is a multiple.
+        return PythonPrinter(text_of, "jnp").sum(e.substitute(writer.grid.fetched))
+
+    def _vmem_bytes(self) -> int:
+        """An estimate: two buffers for each block, the scratch, and a few of the largest tile."""
+        blocks = {
+            spec: 2 * vmem_bytes(spec.sizes, spec.array.type.element) * (spec.row or _ONE).extent
+            for spec in (*self._blocks, *self._stored.values())
+        }
+        held = sum(blocks.values()) + sum(_tile_bytes(op) for op in self._writer.scratch)
+        if held > _LARGEST_VMEM:
+            spec = max(blocks, key=blocks.__getitem__)
+            raise refusal(
+                "Pallas",
+                spec.array,
+                f"the blocks take {ceil_div(held, _MIB):,} MiB, most of all its own of "
+                f"{spec.sizes}, and no TPU has over {_LARGEST_VMEM // _MIB} MiB of VMEM",
+                "use smaller sizes, cut the loops too with reductions=True or --reductions, "
+                "or materialize the instruction that reads it",
+            )
+        largest = max(map(_tile_bytes, operations_of(self._body)))
+        return min(held + _LIVE_TILES * largest, _LARGEST_VMEM)
+
+
+_ONE = Var(Kind.DIM, 0, 0, 0)
+
+
+def _tile_bytes(op: ir.Op) -> int:
+    return vmem_bytes(tuple(lane.extent for lane in op.lanes), op.element)
+
+
+def _array_hint(array: Value) -> str:
+    """Capitals are for the module's constants, and `find_` and `combine_` for its functions."""
+    name = array.name
+    return f"v_{name}" if name.lstrip("_").startswith(("BLOCK", "find")) else name
+
+
+def _listed(name: str, entries: Iterable[list[str]]) -> list[str]:
+    lines = [line for entry in entries for line in entry]
+    return [f"    {name} = [", *lines, "    ]"] if lines else [f"    {name} = []"]
+
+
+def _require_small_indices(statements: Iterable[ir.Statement]) -> None:
+    for access in ir.all_statements(statements):
+        if isinstance(access, ir.Load | ir.Store):
+            atoms = [x for e in access.index for atom in e.atoms() for x in atom.operands]
+            if any(max(-e.lower, e.upper) > _LARGEST_INDEX for e in (*access.index, *atoms)):
+                raise refusal(
+                    "Pallas",
+                    access.array,
+                    "a TPU computes indices in 32 bits, and one here passes 2^31",
+                    "reshape the long axis into two",
+                )

@@ -1,0 +1,252 @@
+"""Writes a kernel's operations on tiles, and the loops that run within it, in JAX."""
+
+import dataclasses
+import math
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+
+from symtile.affine import Bound, Division, Expr, Var
+from symtile.backends.pallas.functions import cast, function_text, jax_type
+from symtile.dtypes import ELEMENTS
+from symtile.graph.inline import Value
+from symtile.kernel.body import ir
+from symtile.kernel.body.axes import KernelAxis
+from symtile.kernel.body.build import Body
+from symtile.kernel.writing import BodyWriter, Names, TextScope, number_text, tuple_text, wrapped
+
+_MOST_UNROLLED = 64
+_PYTHON_NUMBERS = ("f32", "s32")
+_REDUCTIONS = {"add": "sum", "maximum": "max", "minimum": "min"}
+_ON_BOOLEANS = {"add": "max", "or": "max", "multiply": "min", "and": "min"}
+_MATRIX_UNIT = ("f32", "bf16", "s8")
+
+
+class JaxWriter(BodyWriter):
+    """All but the loads and stores. It collects the module's `constants` and `functions`."""
+
+    module = "jnp"
+
+    def __init__(self, body: Body, names: Names) -> None:
+        super().__init__(body, names)
+        self.constants: dict[str, int] = {}
+        self.functions: dict[str, str] = {}
+        self.on_grid: frozenset[Var] = frozenset()
+        """The counters that have their values from the grid, where the text now is."""
+        self._unrolled: frozenset[Var] = frozenset()
+        self._sizes: dict[KernelAxis, str] = {}
+        self._is_scalar = False
+
+    # Sizes and indices
+
+    def size_text(self, axis: KernelAxis) -> str:
+        if axis not in self._sizes:
+            self._sizes[axis] = name = self.names.fresh(f"BLOCK_{axis.name.upper()}")
+            self.constants[name] = axis.size
+        return self._sizes[axis]
+
+    def lane(self, lane: Var) -> str:
+        if self._is_scalar:
+            return self.lookup(lane)
+        return f"lax.iota(jnp.int32, {self.lane_size(lane)})"
+
+    def address(self, array: Value, index: Sequence[Expr]) -> Sequence[Expr]:
+        return ()
+
+    def is_static(self, e: Expr) -> bool:
+        """Whether the text of `e` gives a Python number."""
+        is_plain = all(isinstance(atom, Var | Division) for atom in e.atoms())
+        return is_plain and e.variables <= self._unrolled
+
+    def predicate(self, predicate: ir.Predicate, lanes: ir.Lanes) -> str:
+        """Mosaic cannot give a tile of booleans a new axis, so each test is made on all lanes."""
+        tests = []
+        for original, interval in predicate.bounds:
+            e = self.by_position(original)
+            text = self._test(Bound(e, interval), original, lanes)
+            tests.append(self.define(f"{self._stem(e)}_mask", text, e.variables))
+        return " & ".join(tests)
+
+    # Tiles
+
+    def literal(self, op: ir.Literal) -> str:
+        text = number_text(op).replace('float("', "").replace('")', "")
+        text = text.replace("inf", "jnp.inf").replace("nan", "jnp.nan")
+        return text if op.element in _PYTHON_NUMBERS else f"{jax_type(op.element)}({text})"
+
+    def tile(self, op: ir.Op, lanes: ir.Lanes | None = None) -> str:
+        text = super().tile(op, lanes)
+        is_index = isinstance(op, ir.Index | ir.Mask)
+        exprs = [op.expr] if isinstance(op, ir.Index) else []
+        exprs += op.predicate.exprs if isinstance(op, ir.Mask) else []
+        if is_index and (all(map(self.is_static, exprs)) or op.element not in ("s32", "pred")):
+            return f"{jax_type(op.element)}({text})"
+        return text
+
+    def aligned(self, text: str, own: ir.Lanes, lanes: ir.Lanes) -> str:
+        return text if self._is_scalar else super().aligned(text, own, lanes)
+
+    def transposed(self, text: str, order: Sequence[int]) -> str:
+        return f"({text}).T" if len(order) == 2 else f"({text}).transpose{tuple(order)}"
+
+    def filled(self, op: ir.Op, lanes: ir.Lanes) -> str:
+        shape, dtype = tuple_text(self.shape(lanes)), jax_type(op.element)
+        if isinstance(op, ir.Literal) and not any(op.value.tobytes()):
+            return f"jnp.zeros({shape}, {dtype})"
+        if isinstance(op, ir.Literal):
+            return f"jnp.full({shape}, {self.literal(op)}, {dtype})"
+        text = self.tile(op, lanes)
+        return text if set(op.lanes) == set(lanes) else f"jnp.broadcast_to({text}, {shape})"
+
+    def compute(self, op: ir.Compute) -> str:
+        texts = [self.tile(x, op.lanes) for x in op.operands]
+        if op.function == "select" and all(isinstance(x, ir.Literal) for x in op.operands[1:]):
+            is_number = op.element in _PYTHON_NUMBERS  # it would take its type from its context
+            texts[1] = f"{jax_type(op.element)}{texts[1]}" if is_number else texts[1]
+        return function_text(op, texts)
+
+    def reduce(self, op: ir.ReduceLanes) -> str:
+        lanes, main = op.lanes + op.reduced, max(op.operands, key=lambda x: len(x.lanes))
+        kept = tuple(v for v in main.lanes if v not in op.reduced)
+        lanes = main.lanes if kept == op.lanes and len(main.lanes) == len(lanes) else lanes
+        texts = [self.filled(x, lanes) for x in op.operands]
+        if isinstance(op.combiner, ir.Combiner):
+            return self._folded(op, op.combiner, texts, lanes)
+        function, element = op.combiner, op.element
+        name = _ON_BOOLEANS.get(function) if element == "pred" else None
+        name = name or _REDUCTIONS.get(function)
+        if name is None or (element == "u32" and name != "sum"):
+            pair = ir.Argument(element=element), ir.Argument(element=element)
+            result = ir.Compute(element=element, operands=pair, function=function, origin=op.origin)
+            return f"{self._folded(op, ir.Combiner(pair, (result,)), texts, lanes)}[0]"
+        return self._reduced(name, texts[0], element, map(lanes.index, op.reduced))
+
+    def _reduced(self, name: str, text: str, element: str, axes: Iterable[int]) -> str:
+        """Mosaic reduces only floats and int32, along one axis at a time."""
+        wide = "f32" if ELEMENTS[element].kind == "float" else "s32"
+        text = cast(text, element, wide)
+        for axis in sorted(axes, reverse=True):
+            text = f"({text}).{name}({axis})"
+        return cast(text, wide, element)
+
+    def _folded(
+        self, op: ir.ReduceLanes, combiner: ir.Combiner, texts: Sequence[str], lanes: ir.Lanes
+    ) -> str:
+        name, half = self.names.fresh(f"combine_{self.hint(op)}"), len(combiner.arguments) // 2
+        sides = [self.names.fresh(f"{side}{n}") for side in ("left", "right") for n in range(half)]
+        with self.function(name, lambda: sides) as scope:
+            scope.known.update(zip(combiner.arguments, sides, strict=True))
+            steps = [x for x in ir.reachable(combiner.results) if isinstance(x, ir.Compute)]
+            self.write(steps, combiner.results)
+            self.line("return ", tuple_text(map(self.tile, combiner.results)))
+        text = tuple_text(texts)
+        for lane in reversed(op.reduced):
+            text = f"fold({name}, {text}, {lanes.index(lane)})"
+            lanes = tuple(v for v in lanes if v is not lane)
+        return text
+
+    @contextmanager
+    def function(self, name: str, parameters: Callable[[], Sequence[str]]) -> Iterator[TextScope]:
+        """The scope of a function of the module, in which each tile is one of its elements."""
+        outer, self.scopes = self.scopes, [TextScope(4)]
+        was_scalar, self._is_scalar = self._is_scalar, True
+        unrolled, self._unrolled = self._unrolled, frozenset()
+        yield self.scopes[0]
+        heading = wrapped("def ", f"{name}({', '.join(parameters())})", 0, ":")
+        self.functions[name] = "\n".join([*heading, *self.scopes[0].lines])
+        self.scopes, self._is_scalar, self._unrolled = outer, was_scalar, unrolled
+
+    def dot(self, op: ir.DotLanes) -> str:
+        x, y, *addend = op.operands
+        batch = tuple(v for v in op.lanes if v in x.lanes and v in y.lanes)
+        rows, columns = (tuple(v for v in op.lanes if v not in side.lanes) for side in (y, x))
+        if rows and columns and (op.element == "f32" or x.element == "s8"):
+            text = self._matrix_product(op, batch, rows, columns)
+        else:
+            lanes = op.lanes + op.reduced
+            for side in (x, y):  # a matrix that meets a vector needs no transposing
+                if tuple(v for v in side.lanes if v not in op.reduced) == op.lanes:
+                    lanes = side.lanes
+            factors = (cast(self.tile(side, lanes), side.element, op.element) for side in (x, y))
+            axes = map(lanes.index, op.reduced)
+            text = self._reduced("sum", " * ".join(factors), op.element, axes)
+        return " + ".join([*(self.tile(z, op.lanes) for z in addend), text])
+
+    def _matrix_product(
+        self, op: ir.DotLanes, batch: ir.Lanes, rows: ir.Lanes, columns: ir.Lanes
+    ) -> str:
+        """The matrix unit takes one leading batch axis, and the right side either way round."""
+        x, y = op.operands[:2]
+        reduced = tuple(v for v in x.lanes if v in op.reduced)
+        is_by_rows = y.lanes[-1] in reduced
+        right = (columns, reduced) if is_by_rows else (reduced, columns)
+        element = x.element if x.element in _MATRIX_UNIT else "f32"
+        arguments = [
+            cast(self._matrices(x, batch, rows, reduced), x.element, element),
+            cast(self._matrices(y, batch, *right), y.element, element),
+        ]
+        if batch or is_by_rows:
+            first = (0,) if batch else ()
+            contracted = (len(first) + 1,), (len(first) + is_by_rows,)
+            arguments.append(str((contracted, (first, first))))
+        if element == "f32":  # the default would round the operands to bfloat16
+            arguments.append('precision="highest"')
+        else:
+            arguments.append(f"preferred_element_type={jax_type(op.element)}")
+        text = f"{'lax.dot_general' if batch or is_by_rows else 'jnp.dot'}({', '.join(arguments)})"
+        if max(map(len, (batch, rows, columns))) > 1:
+            return f"{self.assign('product', text)}.reshape({', '.join(self.shape(op.lanes))})"
+        return text
+
+    def _matrices(self, op: ir.Op, *groups: ir.Lanes) -> str:
+        """`op` with one axis for each group of lanes that is not empty."""
+        text = self.tile(op, tuple(lane for group in groups for lane in group))
+        if max(map(len, groups)) == 1:
+            return text
+        return f"{text}.reshape({', '.join(' * '.join(self.shape(g)) for g in groups if g)})"
+
+    # Loops within the kernel
+
+    def loop(self, loop: ir.ForLoop) -> None:
+        names = {
+            x: self.assign(self.hint(x), self.filled(x.initial, x.lanes)) for x in loop.accumulators
+        }
+        self.repeat(loop, list(names.values()), lambda: self._assign_together(self.step(loop, names)))
+        self.scopes[-1].known.update({("total", x): name for x, name in names.items()})
+
+    def repeat(self, loop: ir.ForLoop, carried: Sequence[str], step: Callable[[], None]) -> None:
+        """Writes `step` within loops over `loop.steps`. It assigns to the names in `carried`."""
+        if not loop.steps:
+            step()
+            return
+        counter, *inner = loop.steps
+        limits = [self.index(e, ()) for e in loop.ranges.get(counter, ())]
+        name, state = self.names.fresh(self.counter_name(counter)), ", ".join(carried) or "None"
+        is_unrolled = _unrolled_steps([loop]) <= _MOST_UNROLLED
+        outer = self.on_grid, self._unrolled
+        self.on_grid -= {counter}
+        self._unrolled = self._unrolled | {counter} if is_unrolled else self._unrolled - {counter}
+        function = "" if is_unrolled else self.names.fresh(f"{name}_body")
+        with self.nested() as scope:
+            scope.known[counter], margin = name, " " * self.scopes[-2].indent
+            if is_unrolled:
+                scope.lines.append(f"{margin}for {name} in range({counter.extent}):")
+            else:
+                scope.lines += ["", f"{margin}def {function}({name}, carry):"]
+                scope.lines += wrapped(f"{state} = ", "carry", scope.indent) if carried else []
+            self.repeat(dataclasses.replace(loop, steps=tuple(inner)), carried, step)
+            if not is_unrolled:
+                scope.lines += [*(wrapped("return ", state, scope.indent) if carried else []), ""]
+        self.on_grid, self._unrolled = outer
+        if not is_unrolled:
+            arguments = ", ".join([*(limits or ["0", str(counter.extent)]), function, f"({state})"])
+            self.line(f"{state} = " if carried else "", f"lax.fori_loop({arguments})")
+
+
+def _unrolled_steps(statements: Iterable[ir.Statement]) -> float:
+    """How many steps the loops among `statements` have, or infinity if that can vary."""
+    return sum(
+        math.prod(math.inf if v in loop.ranges else v.extent for v in loop.steps)
+        * max(_unrolled_steps(loop.body), 1)
+        for loop in statements
+        if isinstance(loop, ir.ForLoop)
+    )
