@@ -1,5 +1,6 @@
 """Chooses the block that Pallas fetches for a load, and the shape in which it sees the array."""
 
+import itertools
 import math
 from collections.abc import Callable, Iterator, Sequence, Set
 from typing import NamedTuple
@@ -132,7 +133,7 @@ def digits_of(positions: Sequence[Expr], axis: int, varying: Set[Var]) -> Digits
     if not lanes:
         return Digits(e, (), (1,), (0,))
     strides = [*(k for _, k in terms), 1]
-    radices = [lanes[0].extent, *(a // b for a, b in zip(strides, strides[1:], strict=False))]
+    radices = [lanes[0].extent, *(a // b for a, b in itertools.pairwise(strides))]
     extents = [*(lane.extent for lane in lanes), 1]
     is_nested = math.prod(radices[1:]) == strides[0] and all(map(int.__le__, extents, radices))
     is_sparse = any(0 < n < radix < LANES for n, radix in zip(extents, radices, strict=True))

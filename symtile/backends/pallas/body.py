@@ -233,7 +233,9 @@ def _needed(
                 case ir.Store():
                     use([x.value])
                 case ir.ForLoop():
-                    use(op for carried in x.accumulators for op in (carried.initial, carried.update))
+                    use(
+                        op for carried in x.accumulators for op in (carried.initial, carried.update)
+                    )
                 case ir.Total():
                     use([x.accumulator])
                 case _:

@@ -68,7 +68,9 @@ def function_text(op: ir.Compute, operands: Sequence[str]) -> str:
             return f"jnp.where({', '.join(operands)})"
         case "stochastic-convert":
             x, bits = cast(operands[0], op.operands[0].element, "f32"), ELEMENTS[source].bits
-            return _converted(f"round_stochastically({x}, {operands[1]}, {bits})", "f32", op.element)
+            return _converted(
+                f"round_stochastically({x}, {operands[1]}, {bits})", "f32", op.element
+            )
     if source == "pred":
         return _on_booleans(op, operands)
     if not is_integer(source):

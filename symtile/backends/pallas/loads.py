@@ -74,7 +74,7 @@ class LoadWriter(JaxWriter):
     # Runtime offsets
 
     def clamped(self, op: ir.Offset) -> str:
-        if op.lanes and not self._is_scalar or not _is_scalar_function(op):
+        if (op.lanes and not self._is_scalar) or not _is_scalar_function(op):
             return self._clipped(op)
         return self.call_text(self._offset_call(op))
 
@@ -181,7 +181,9 @@ class LoadWriter(JaxWriter):
         index = tuple(axis.index if block.is_blocked else axis.start for axis in block.axes)
         spec = BlockSpec(array, block.shape, block.sizes, index, block.is_blocked, row)
         if spec not in self.blocks:
-            self.blocks[spec] = self.names.fresh(f"{self._arrays[array]}_{'refs' if row else 'ref'}")
+            self.blocks[spec] = self.names.fresh(
+                f"{self._arrays[array]}_{'refs' if row else 'ref'}"
+            )
         return self.blocks[spec]
 
     def _taken(
@@ -222,15 +224,19 @@ class LoadWriter(JaxWriter):
         is_last = axis == len(block.shape) - 1
         digits = digits_of(block.positions, axis, varying)
         start, span = reach_of(e, lambda v: v not in varying)
-        if digits and not digits.lanes:
-            if size == 1 or not e.terms or multiple == 1 or (is_word(element) and not is_last):
-                return _AxisCut(self.index(_within(e, size), ()), 0, digits, e)
+        is_indexable = multiple == 1 or (is_word(element) and not is_last)
+        if digits and not digits.lanes and (is_indexable or size == 1 or self.is_static(e)):
+            return _AxisCut(self.index(_within(e, size), ()), 0, digits, e)
         stride = digits.radices[-1] if digits and len(digits.lanes) == 1 else 1
         is_strided = stride > 1 and is_word(element) and not is_last
         if digits and not is_strided:
             start, span = digits.start, digits.span
         is_aligned = is_multiple(start, multiple)
-        if start.lower < 0 or start.upper + span > size or not (is_aligned or self.is_static(start)):
+        if (
+            start.lower < 0
+            or start.upper + span > size
+            or not (is_aligned or self.is_static(start))
+        ):
             return _AxisCut(":", digits.span if digits else size, digits, e, is_shifted=True)
         first = self.index(start, ())
         if not self.is_static(start) and multiple > 1:

@@ -1,6 +1,5 @@
 """Writes the module around a Pallas kernel: its constants, its block specs, and `run`."""
 
-import math
 import textwrap
 from collections.abc import Iterable, Iterator
 
@@ -33,7 +32,9 @@ _IMPORTS = {
     "pl": "from jax.experimental import pallas as pl",
     "pltpu": "from jax.experimental.pallas import tpu as pltpu",
 }
-_LOCALS = "kernel run interpret call grid_spec in_specs out_specs out_shape scratch_shapes carry row"
+_LOCALS = (
+    "kernel run interpret call grid_spec in_specs out_specs out_shape scratch_shapes carry row"
+)
 _RESERVED = (*_IMPORTS, *FUNCTIONS, *_LOCALS.split())
 
 
@@ -79,7 +80,9 @@ class _PallasModule:
         while more - read:
             read |= more
             more = names_read("\n".join(text for name, text in available.items() if name in read))
-        constants = [f"{name} = {n}" for name, n in sorted(writer.constants.items()) if name in read]
+        constants = [
+            f"{name} = {n}" for name, n in sorted(writer.constants.items()) if name in read
+        ]
         constants += [table_text(name, x) for x, name in self._tables.items() if name in read]
         imports = [line for name, line in _IMPORTS.items() if name in read]
         head = [self._docstring(), "\n".join(imports), "\n".join(constants)]
@@ -90,7 +93,7 @@ class _PallasModule:
         outputs = ", ".join(comment_text(f"{x} = {x.type}") for x in self._kernel.outputs)
         paragraphs = [
             f'"""Computes {outputs}, in tiles of {self._kernel.sizes}.',
-            "Written by symtile. Blocks, masks and loop bounds hold for these shapes and sizes only.",
+            "Written by symtile. Its blocks and masks hold for these shapes and sizes only.",
         ]
         if not all(suits_tpu(spec.shape, spec.sizes) for spec in self._stored.values()):
             paragraphs.append(
@@ -162,7 +165,9 @@ class _PallasModule:
 
     def _reshaped(self, array: Value, shape: tuple[int, ...]) -> str:
         name = self._arrays[array]
-        return name if shape == array.type.shape else f"{name}.reshape({', '.join(map(str, shape))})"
+        return (
+            name if shape == array.type.shape else f"{name}.reshape({', '.join(map(str, shape))})"
+        )
 
     def _count(self, counter: Var) -> str:
         axis = self._writer.axis_of.get(counter)

@@ -210,7 +210,9 @@ class JaxWriter(BodyWriter):
         names = {
             x: self.assign(self.hint(x), self.filled(x.initial, x.lanes)) for x in loop.accumulators
         }
-        self.repeat(loop, list(names.values()), lambda: self._assign_together(self.step(loop, names)))
+        self.repeat(
+            loop, list(names.values()), lambda: self._assign_together(self.step(loop, names))
+        )
         self.scopes[-1].known.update({("total", x): name for x, name in names.items()})
 
     def repeat(self, loop: ir.ForLoop, carried: Sequence[str], step: Callable[[], None]) -> None:

@@ -25,8 +25,7 @@ LONGEST_ROW = 1 << 16
 
 _ELEMENTS_OF_A_STEP = 1 << 13
 _ROW_STEP = 4096
-_SHORTEST_STEP = 32
-_LONGEST_WHOLE_DOT, _DOT_STEP = 256, 64
+_FEWEST_STEPS = 4
 _MOST_TAPS = 64
 _MOST_SPLITS = 4
 
@@ -70,7 +69,7 @@ def build_body(plan: KernelPlan, dialect: Dialect) -> Body:
     for _ in range(_MOST_SPLITS):
         table, builder = AxisTable(digits, plan.input_names), OpBuilder(dialect)
         outer = table.output_axes(plan.shape, sizes)
-        stores = lower_outputs(builder, _SizedAxes(table, plan.loops), plan.outputs, outer)
+        stores = lower_outputs(builder, _SizedAxes(table, plan.loops, dialect), plan.outputs, outer)
         if not (finer := _finer_digits(table, stores, dialect)):
             break
         digits = digits | finer
@@ -111,9 +110,12 @@ def lower_outputs(
 class _SizedAxes:
     """Gives each reduction the axes of its loop. Whole axes are shared by their extent alone."""
 
-    def __init__(self, table: AxisTable, loops: Mapping[Value, LoopSizes]) -> None:
+    def __init__(
+        self, table: AxisTable, loops: Mapping[Value, LoopSizes], dialect: Dialect
+    ) -> None:
         self._table = table
         self._loops = loops
+        self._dialect = dialect
         self._sizes: dict[Hashable, Shape] = {}
 
     def bounds(self) -> list[Bound]:
@@ -130,7 +132,8 @@ class _SizedAxes:
         key = loop.number if loop else value
         if key not in self._sizes:
             volume = math.prod(v.extent for v in taken if v.kind is Kind.RANGE)
-            self._sizes[key] = (loop and loop.sizes) or _default_sizes(value, ranges, volume)
+            given = loop and loop.sizes
+            self._sizes[key] = given or _default_sizes(value, ranges, volume, self._dialect)
         axes: list[KernelAxis] = []
         for number, (s, size) in enumerate(zip(ranges, self._sizes[key], strict=True)):
             unavailable = taken | variables_of_axes(axes)
@@ -147,7 +150,7 @@ class _SizedAxes:
             yield self._table.axis((key, copy), extent, size)
 
 
-def _default_sizes(value: Value, ranges: Sequence[Var], volume: int) -> Shape:
+def _default_sizes(value: Value, ranges: Sequence[Var], volume: int, dialect: Dialect) -> Shape:
     """Steps for a reduction that has no sizes, and whose results make a tile of `volume`.
 
     The taps of a small window go one at a time. Other axes go whole if they fit, the last first.
@@ -157,9 +160,10 @@ def _default_sizes(value: Value, ranges: Sequence[Var], volume: int) -> Shape:
     taps = {v.index for variables in sliding for v in variables if v.kind is Kind.RANGE}
     is_window = isinstance(value.operation, ops.ReduceWindow)
     is_product = isinstance(value.tile_rule, SumOfProducts) and len(value.operands) > 1
-    whole = _LONGEST_WHOLE_DOT if is_product else max(LONGEST_ROW // volume, 4 * _SHORTEST_STEP)
-    step = min(max(_ELEMENTS_OF_A_STEP // volume, _SHORTEST_STEP), _ROW_STEP)
-    step = _DOT_STEP if is_product else 1 << (step.bit_length() - 1)
+    whole = max(LONGEST_ROW // volume, _FEWEST_STEPS * dialect.shortest_step)
+    whole = _FEWEST_STEPS * dialect.dot_step if is_product else whole
+    step = min(max(_ELEMENTS_OF_A_STEP // volume, dialect.shortest_step), _ROW_STEP)
+    step = dialect.dot_step if is_product else 1 << (step.bit_length() - 1)
     sizes: list[int] = []
     for s in reversed(ranges):
         held = math.prod(sizes)
