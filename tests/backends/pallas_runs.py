@@ -1,0 +1,133 @@
+"""Runs emitted Pallas modules under the TPU interpreter, and exports them for a TPU.
+
+`python -m tests.backends.pallas_runs KIND FIRST COUNT` checks more programs than the tests do.
+KIND is corpus, attention, jax or random.
+"""
+
+import itertools
+import math
+import random
+import sys
+import traceback
+
+import jax
+import numpy as np
+from jax.experimental.pallas import tpu as pltpu
+from jax.sharding import AbstractDevice, AbstractMesh, use_abstract_mesh
+
+import symtile
+from symtile.errors import UnsupportedError
+from tests.kernel import attention
+from tests.program import jax_programs
+from tests.program.checks import CORPUS, CORPUS_FILES, assert_close, stored_arrays
+from tests.program.random_programs import RandomProgram
+
+TPU = AbstractMesh((), (), abstract_device=AbstractDevice("TPU v5 lite", 1, "tpu"))
+
+
+def run_of(source):
+    names = {}
+    exec(compile(source, "<pallas>", "exec"), names)
+    return names["run"]
+
+
+def interpreted(source, *args):
+    run = run_of(source)
+    try:
+        outputs = jax.jit(lambda *xs: run(*xs, interpret=pltpu.InterpretParams()))(*args)
+        return tuple(map(np.asarray, outputs))
+    except Exception:
+        pltpu.reset_tpu_interpret_mode_state()
+        raise
+
+
+def export(kernel, source):
+    shapes = [jax.ShapeDtypeStruct(x.type.shape, x.type.dtype) for x in kernel.inputs]
+    with use_abstract_mesh(TPU):
+        return jax.export.export(jax.jit(run_of(source)), platforms=["tpu"])(*shapes)
+
+
+def assert_kernel_matches(kernel, args, expected, tolerance):
+    """The module gives `expected`, and exports unless it says that its output tiles cannot."""
+    source = kernel.source("pallas")
+    try:
+        for actual, wanted in zip(interpreted(source, *args), expected, strict=True):
+            assert_close(actual, wanted, tolerance)
+        if "only under the interpreter" not in source:
+            export(kernel, source)
+    except Exception as error:
+        error.add_note(source)
+        raise
+    return source
+
+
+def odd_sizes(analysis, rng, most_tiles=10):
+    """Random sizes that give several tiles, but few, as the interpreter takes its time."""
+    extents = [max(extent, 1) for extent in analysis.extents]
+    sizes = list(extents)
+    for axis in rng.sample(range(len(sizes)), len(sizes)):
+        sizes[axis] = rng.randint(-(-extents[axis] // 4), extents[axis])
+        if math.prod(-(-n // size) for n, size in zip(extents, sizes, strict=True)) > most_tiles:
+            sizes[axis] = extents[axis]
+    return sizes
+
+
+def check_program(program, args, expected, tolerance, seed):
+    """Each output, at random sizes. Every other seed cuts the loops too."""
+    rng = random.Random(seed)
+    for number, wanted in enumerate(expected):
+        analysis = program.analyze(number, reductions=seed % 2 == 0)
+        kernel = analysis.kernel(odd_sizes(analysis, rng))
+        yield assert_kernel_matches(kernel, args, [wanted], tolerance)
+
+
+def check_corpus(file, seed):
+    args, expected = stored_arrays(file)
+    return list(check_program(symtile.load_hlo(CORPUS / file), args, expected, 2e-4, seed))
+
+
+def check_attention(name, seed):
+    function, shapes = attention.PROGRAMS[name]
+    args = attention.arguments(shapes)
+    module = symtile.from_jax(function, *args)
+    return list(check_program(module, args, [jax.jit(function)(*args)], 2e-4, seed))
+
+
+def check_jax(name, seed):
+    function, args, tolerance = jax_programs.PROGRAMS[name]
+    expected = jax.tree.leaves(jax.jit(function, keep_unused=True)(*args))
+    return list(check_program(symtile.from_jax(function, *args), args, expected, tolerance, seed))
+
+
+def check_random(_, seed):
+    drawn = RandomProgram(seed, RandomProgram.ALL, 1 + seed % 5)
+    return list(check_program(symtile.load_hlo(drawn.text), drawn.args, [drawn.result], 0, seed))
+
+
+KINDS = {
+    "corpus": (check_corpus, CORPUS_FILES),
+    "attention": (check_attention, attention.PROGRAMS),
+    "jax": (check_jax, jax_programs.PROGRAMS),
+    "random": (check_random, [""]),
+}
+
+
+def main(kind, first, count):
+    check, names = KINDS[kind]
+    counts = {"right": 0, "refused": 0, "wrong": 0}
+    for seed, name in itertools.product(range(int(first), int(first) + int(count)), names):
+        try:
+            check(name, seed)
+            counts["right"] += 1
+        except UnsupportedError as error:
+            counts["refused"] += 1
+            print(f"== {name} {seed}: refused: {error}", flush=True)
+        except Exception:
+            counts["wrong"] += 1
+            print(f"== {name} {seed}: wrong\n{traceback.format_exc(limit=-3)}", flush=True)
+    print(counts)
+    return counts["wrong"]
+
+
+if __name__ == "__main__":
+    sys.exit(bool(main(*sys.argv[1:])))
