@@ -1,102 +1,88 @@
 """Writes the statements of a kernel as the body of a Triton function."""
 
-import math
+from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 
-from symtile.affine import Atom, Expr, Var, as_expr, simplify
-from symtile.backends.refusals import operations_of, refusal
+from symtile.backends.refusals import refusal
+from symtile.backends.triton.addresses import AddressWriter, needs_64_bits
 from symtile.backends.triton.elements import container, triton_type
 from symtile.backends.triton.functions import FunctionWriter, wrapped_integer
+from symtile.backends.triton.lanes import is_matmul, matrix_lanes, padded, volume
+from symtile.backends.triton.softmax import ScaledScores, scaled_scores, softmax_operations
+from symtile.backends.triton.steps import stretches
 from symtile.dtypes import ELEMENTS
 from symtile.graph.inline import Value
 from symtile.kernel.body import ir
-from symtile.kernel.body.axes import KernelAxis
 from symtile.kernel.body.build import Body
-from symtile.kernel.writing import BodyWriter, Names, TextScope, number_text, tuple_text
+from symtile.kernel.writing import Names, TextScope, number_text, tuple_text
 
 MAX_TILE_ELEMENTS = 1 << 20
 
-_LARGEST_INT32 = 2**31 - 1
-_LEAST_DOT_DEPTH = {
-    "f16": 16,
-    "bf16": 16,
-    "f32": 16,
-    "f64": 16,
-    "s8": 32,
-    "f8e4m3fn": 32,
-    "f8e5m2": 32,
-}
 _COMBINERS = {"multiply": "multiply", "and": "bitwise_and", "or": "bitwise_or"}
 _REDUCTIONS = {"add": "sum", "maximum": "max", "minimum": "min", "xor": "xor_sum"}
 _ON_BOOLEANS = {"add": "max", "or": "max", "multiply": "min", "and": "min"}
 
 
-def padded(size: int) -> int:
-    return 1 << (size - 1).bit_length()
+class TritonWriter(AddressWriter):
+    """`loaded` names the array of each load, and `stored` that of each output.
 
-
-class TritonWriter(BodyWriter):
-    """`pointers` names the array of each load, and `stored` that of each output.
-
-    It collects `sizes`, the named constants that the text has, and `library`, the functions that it
-    calls. `combiners` has the source of the functions that it defines.
+    It collects `library`, the functions that the text calls, and `combiners`, the source of those
+    that it defines. It notes whether the text `has_log2_e`, and whether it `has_exp_scaled`.
     """
 
-    module = "tl"
-    truncates = True
-
     def __init__(
-        self, body: Body, names: Names, pointers: Mapping[Value, str], stored: Sequence[str]
+        self, body: Body, names: Names, loaded: Mapping[Value, str], stored: Sequence[str]
     ) -> None:
         super().__init__(body, names)
-        self.sizes: dict[str, int] = {}
         self.library: set[str] = set()
         self.combiners: list[str] = []
-        self._pointers = pointers
+        self.has_log2_e = self.has_exp_scaled = False
+        self._loaded = loaded
         self._stored = stored
-        self._constants: dict[str, str] = {}
         self._functions = FunctionWriter(self.library, self.tile)
-        self._shifts = _softmax_maxima(body)
-        self._is_wide = False
+        self._in_softmax = softmax_operations(body)
+        self._scaled: dict[ir.Op, ScaledScores] = {}  # by its exponential, and by its maximum
 
-    # Sizes and indices
+    # Loops
 
-    def constant(self, hint: str, value: int) -> str:
-        """The name of a `tl.constexpr` parameter."""
-        if hint not in self._constants:
-            self._constants[hint] = name = self.names.fresh(hint)
-            self.sizes[name] = value
-        return self._constants[hint]
+    def loop(self, loop: ir.ForLoop) -> None:
+        names = self.start_accumulators(loop)
+        for part, originals, comment in stretches(loop):
+            self._in_softmax |= {new for new, old in originals.items() if old in self._in_softmax}
+            carried = dict(zip(part.accumulators, names.values(), strict=True))
+            self.write_steps(self._without_scaling(part), carried, comment)
+        self.scopes[-1].known.update({("total", x): name for x, name in names.items()})
 
-    def size_text(self, axis: KernelAxis) -> str:
-        return self.constant(f"BLOCK_{axis.name.upper()}", axis.size)
+    def _without_scaling(self, loop: ir.ForLoop) -> ir.ForLoop:
+        """`loop` less the operations that `exp_scaled` does the work of."""
+        readers: dict[ir.Op, list[ir.Op]] = defaultdict(list)
+        for op in ir.reachable(x.update for x in loop.accumulators):
+            for x in op.operands:
+                readers[x].append(op)
+        for accumulator in loop.accumulators:
+            readers[accumulator.update].append(accumulator)
+        skipped: list[ir.Statement] = []
+        for op in readers.keys() & self._in_softmax & set(loop.body):
+            if len(op.operands) == 1 and (scores := scaled_scores(op, readers)):
+                self._scaled[op] = self._scaled[scores.maximum] = scores
+                skipped += scores.skipped
+        body = [x for x in loop.body if x not in skipped]
+        return ir.ForLoop(loop.steps, loop.ranges, loop.accumulators, body)
 
-    def lane_size(self, lane: Var) -> str:
-        axis, size = self.axis_of[lane], padded(lane.extent)
-        if axis.lanes == (lane,) and size > lane.extent:
-            return self.constant(f"PADDED_{axis.name.upper()}", size)
-        return self.size_text(axis) if axis.lanes == (lane,) else str(size)
+    def uses_of(self, op: ir.Op) -> Sequence[ir.Op]:
+        if scores := self._scaled.get(op):
+            return [scores.product] if op is scores.maximum else [scores.product, scores.shift]
+        return op.operands
 
-    def lane(self, lane: Var) -> str:
-        return f"tl.arange(0, {self.lane_size(lane)})"
+    def hint(self, op: ir.Op) -> str:
+        is_weights = op in self._in_softmax and isinstance(op, ir.Compute) and not op.role
+        return "weights" if is_weights and len(op.operands) == 1 else super().hint(op)
 
-    def index(self, e: Expr, lanes: ir.Lanes) -> str:
-        # Masked lanes may overflow, but that does no harm.
-        self._is_wide, outer = _needs_64_bits(e), self._is_wide
-        text, self._is_wide = super().index(e, lanes), outer
-        return text
-
-    def variable_text(self, atom: Atom, text: str) -> str:
-        is_narrow = not _needs_64_bits(atom)
-        return f"tl.cast({text}, tl.int64)" if self._is_wide and is_narrow else text
-
-    def counter_text(self, axis: KernelAxis) -> str:
-        text = super().counter_text(axis)
-        return f"tl.cast({text}, tl.int64)" if _needs_64_bits(axis.position) else text
+    # Indices as values
 
     def typed_index(self, op: ir.Index, lanes: ir.Lanes) -> str:
         text = self.index(op.expr, lanes)
-        is_typed = op.element == "s32" and not _needs_64_bits(op.expr)
+        is_typed = op.element == "s32" and not needs_64_bits(op.expr)
         return text if is_typed else f"tl.cast({text}, {triton_type(op.element)})"
 
     def clamped(self, op: ir.Offset) -> str:
@@ -107,24 +93,6 @@ class TritonWriter(BodyWriter):
         text = f"tl.minimum(tl.maximum({text}, {lower}), {upper})"
         is_typed = start.element == op.element or ELEMENTS[start.element].bits < 32
         return text if is_typed else f"{text}.to({triton_type(op.element)})"
-
-    def address(self, array: Value, index: Sequence[Expr]) -> Sequence[Expr]:
-        flat = as_expr(0)
-        for e, extent in zip(index, array.type.shape, strict=True):
-            flat = flat * extent + e
-        return [simplify(flat)]
-
-    def _pointer(self, base: str, access: ir.Load | ir.Store) -> str:
-        (offset,) = self.address(access.array, access.index)
-        if offset == 0 and not access.lanes:
-            return base
-        text = self.index(offset, access.lanes)
-        # Terms go onto the pointer one by one, so that only the last sum has the tile's shape.
-        is_safe = not _needs_64_bits(offset) and not text.startswith("-")
-        text = f"{base} + {text}" if is_safe else f"{base} + ({text})"
-        if self.lanes_of(offset, access.lanes) != access.lanes:
-            text = f"{text} + tl.zeros({tuple_text(self.shape(access.lanes))}, tl.int32)"
-        return text
 
     def _mask(self, access: ir.Load | ir.Store) -> list[str]:
         if access.predicate.is_trivial:
@@ -153,18 +121,28 @@ class TritonWriter(BodyWriter):
         other = [f"other={self._functions.argument(op.fill, ())}"] if op.fill else []
         if op.fill and ELEMENTS[op.element].bits < 64:
             other = [f"other={number_text(op.fill)}"]
-        arguments = [self._pointer(self._pointers[op.array], op), *self._mask(op), *other]
+        mask = self._mask(op)
+        arguments = [self.pointers(self._loaded[op.array], op), *mask, *(other if mask else ())]
         return wrapped_integer(f"tl.load({', '.join(arguments)})", op.element)
 
     def store(self, store: ir.Store) -> None:
         self._require_fits(store.array, store.lanes)
         value = self._functions.argument(store.value, store.lanes)
-        arguments = [self._pointer(self._stored[store.number], store), value, *self._mask(store)]
+        arguments = [self.pointers(self._stored[store.number], store), value, *self._mask(store)]
         self.line("", f"tl.store({', '.join(arguments)})", f"{store.array} = {store.array.type}")
 
     def compute(self, op: ir.Compute) -> str:
         self._require_fits(op.origin, op.lanes)
-        if op in self._shifts:
+        if op not in self._in_softmax or op.element != "f32":
+            return self._functions.text(op)
+        if scores := self._scaled.get(op):
+            self.has_log2_e = self.has_exp_scaled = True
+            x, shift = (self.tile(x, op.lanes) for x in (scores.product, scores.shift))
+            return f"exp_scaled({x}, {scores.scale:.9}, {shift})"
+        if op.function == "exponential":
+            self.has_log2_e = True
+            return f"tl.exp2({self.tile(op.operands[0], op.lanes)} * LOG2_E)"
+        if op.function == "maximum":
             return f"tl.maximum({', '.join(self.tile(x, op.lanes) for x in op.operands)})"
         return self._functions.text(op)
 
@@ -176,14 +154,21 @@ class TritonWriter(BodyWriter):
         ) == len(lanes):
             lanes = main.lanes
         self._require_fits(op.origin, lanes)
+        axes = self._places(op.reduced, lanes)
+        if scores := self._scaled.get(op):  # a positive scale keeps the order
+            largest = self._reduced(op, "maximum", self.tile(scores.product, lanes), axes)
+            return largest if scores.scale == 1 else f"{largest} * {scores.scale:.9}"
         texts = [self.filled(x, lanes) for x in op.operands]
-        axes = sorted(map(lanes.index, op.reduced), reverse=True)
         if isinstance(op.combiner, str):
             return self._reduced(op, op.combiner, texts[0], axes)
         text, name = tuple_text(texts), self._combiner(op, op.combiner)
         for axis in axes:
             text = f"tl.reduce({text}, {axis}, {name})"
         return text
+
+    def _places(self, reduced: ir.Lanes, lanes: ir.Lanes) -> list[int]:
+        """The numbers of the axes that hold the `reduced` lanes, from the last."""
+        return sorted(map(self.axes(lanes).index, self.axes(reduced)), reverse=True)
 
     def _reduced(self, op: ir.Op, function: str, text: str, axes: Iterable[int]) -> str:
         kind, bits, _ = ELEMENTS[op.element]
@@ -195,7 +180,7 @@ class TritonWriter(BodyWriter):
             if name is None:
                 self.library.add(_COMBINERS[function])
                 text = f"tl.reduce({text}, {axis}, {_COMBINERS[function]})"
-            elif kind == "float" and name != "sum" and op not in self._shifts:
+            elif kind == "float" and name != "sum" and op not in self._in_softmax:
                 text = self._functions.call(f"{name}_or_nan", text, axis)
             else:
                 text = f"tl.{name}({text}, {axis})"
@@ -226,12 +211,10 @@ class TritonWriter(BodyWriter):
         return name
 
     def dot(self, op: ir.DotLanes) -> str:
-        x, y, *addend = op.operands
-        batch = tuple(v for v in op.lanes if v in x.lanes and v in y.lanes)
-        rows, columns = (tuple(v for v in op.lanes if v not in side.lanes) for side in (y, x))
-        depth = math.prod(padded(v.extent) for v in op.reduced)
-        if not (rows and columns and depth >= _LEAST_DOT_DEPTH.get(x.element, math.inf)):
+        if not is_matmul(op):
             return self._multiplied_and_summed(op)
+        x, y, *addend = op.operands
+        batch, rows, columns = matrix_lanes(op)
         self._require_fits(op.origin, op.lanes)
         arguments = [
             self._matrices(x, batch, rows, op.reduced),
@@ -243,14 +226,14 @@ class TritonWriter(BodyWriter):
         if op.element != "f32":
             arguments.append(f"out_dtype={triton_type(op.element)}")
         text = f"tl.dot({', '.join(arguments)})"
-        if max(map(len, (batch, rows, columns))) > 1:
+        if any(len(self.axes(lanes)) > 1 for lanes in (batch, rows, columns)):
             return f"tl.reshape({text}, {tuple_text(self.shape(op.lanes))})"
         return text
 
     def _matrices(self, op: ir.Op, *groups: ir.Lanes) -> str:
         """`op` with one axis for each group of lanes that is not empty."""
         text = self.tile(op, tuple(lane for group in groups for lane in group))
-        if max(map(len, groups)) == 1:
+        if all(len(self.axes(lanes)) <= 1 for lanes in groups):
             return text
         return f"tl.reshape({text}, {tuple_text(' * '.join(self.shape(g)) for g in groups if g)})"
 
@@ -264,57 +247,16 @@ class TritonWriter(BodyWriter):
         factors = [self.tile(side, lanes) for side in (x, y)]
         if container(x.element) != op.element:
             factors = [f"{factor}.to({triton_type(op.element)})" for factor in factors]
-        axes = sorted(map(lanes.index, op.reduced), reverse=True)
-        total = self._reduced(op, "add", " * ".join(factors), axes)
+        total = self._reduced(op, "add", " * ".join(factors), self._places(op.reduced, lanes))
         return " + ".join([*(self.tile(z, op.lanes) for z in addend), total])
 
     def _require_fits(self, value: Value | None, lanes: ir.Lanes) -> None:
-        shape = tuple(padded(lane.extent) for lane in lanes)
-        if math.prod(shape) > MAX_TILE_ELEMENTS:
+        lanes = self.held_lanes(lanes)
+        if volume(lanes) > MAX_TILE_ELEMENTS:
+            shape = tuple(padded(lane.extent) for lane in lanes)
             raise refusal(
                 "Triton",
                 value,
                 f"its tile of {shape} has over {MAX_TILE_ELEMENTS:,} elements",
                 "use smaller sizes, and cut the loops too with reductions=True or --reductions",
             )
-
-
-def _needs_64_bits(e: Expr) -> bool:
-    """Whether `e`, or a sum on the way to it, can pass the range of an int32."""
-    reach = abs(e.constant) + sum(abs(k) * max(-atom.lower, atom.upper) for atom, k in e.terms)
-    return reach > _LARGEST_INT32 or any(
-        _needs_64_bits(x) for atom, _ in e.terms for x in atom.operands
-    )
-
-
-def _softmax_maxima(body: Body) -> set[ir.Op]:
-    """The maxima that are subtracted from their own operands, for a sum of exponentials.
-
-    A NaN among the operands reaches that sum anyway, so Triton's own maximum may ignore it.
-    """
-    found: set[ir.Op] = set()
-    for op in operations_of(body):
-        if isinstance(op, ir.ReduceLanes) and op.combiner == "add":
-            for term in _nearby(op.operands[0], ("convert", "select")):
-                if isinstance(term, ir.Compute) and term.function == "exponential":
-                    functions = ("subtract", "multiply", "convert", "select", "maximum")
-                    near = _nearby(term.operands[0], functions)
-                    maxima = {
-                        x for x in near if isinstance(x, ir.ReduceLanes) and x.combiner == "maximum"
-                    }
-                    maxima = {x for x in maxima if x.operands[0] in near}
-                    updates = (
-                        x for x in near if isinstance(x, ir.Compute) and x.function == "maximum"
-                    )
-                    found |= maxima | {x for x in updates if not maxima.isdisjoint(x.operands)}
-    return found
-
-
-def _nearby(op: ir.Op, functions: Sequence[str]) -> set[ir.Op]:
-    """`op`, and the operations that it is made from through only these functions."""
-    found, pending = set(), [op]
-    while pending:
-        if (x := pending.pop()) not in found:
-            found.add(x)
-            pending += x.operands if isinstance(x, ir.Compute) and x.function in functions else ()
-    return found

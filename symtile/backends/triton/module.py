@@ -8,21 +8,28 @@ from symtile.affine import Var
 from symtile.backends.refusals import require_expressible
 from symtile.backends.tables import table_text, tables_of
 from symtile.backends.triton import library
-from symtile.backends.triton.body import TritonWriter, padded
+from symtile.backends.triton.addresses import LARGEST_INT32
+from symtile.backends.triton.body import TritonWriter
 from symtile.backends.triton.elements import holds, torch_type
-from symtile.backends.triton.launch import launch_of
+from symtile.backends.triton.lanes import padded
+from symtile.backends.triton.launch import BAND, launch_of
+from symtile.backends.triton.softmax import EXP_SCALED, LOG2_E
 from symtile.graph.inline import Value
-from symtile.integers import ceil_div
 from symtile.kernel.body import ir
 from symtile.kernel.body.dialect import Dialect
 from symtile.kernel.kernel import Kernel
 from symtile.kernel.writing import Names, comment_text, tuple_text, wrapped
 
 _DIALECT = Dialect(padded, keeps_precision=True)
-_LONGEST_GRID_AXIS = 2**31 - 1
-_BAND = 8
+_PROGRAMS_OF_A_LAUNCH = 1 << 30
+"""For a grid of 2**31 programs or more, which Triton does not launch, whatever its shape."""
 
-_RESERVED = ("tl", "torch", "triton", "kernel", "run", "checked", "device", "program", "grid")
+_RESERVED = (
+    *("functools", "tl", "torch", "triton", "LOG2_E", "NUM_STAGES", "NUM_WARPS"),
+    *("checked", "constants", "exp_scaled", "kernel", "run"),
+    *("first_program", "grid", "program"),
+    *library.FUNCTIONS,
+)
 _CHECKED = '''\
 def checked(tensor, shape, dtype):
     """The kernel's strides and masks are those of one shape."""
@@ -43,14 +50,17 @@ class _TritonModule:
         require_expressible(body, "Triton", holds)
         self._launch = launch_of(body)
         self._tables = tables_of(body)
-        # The names within `run`, and those within the kernel.
-        outer, inner = (Names([*_RESERVED, *library.FUNCTIONS]) for _ in range(2))
+        outer = Names(_RESERVED)  # the names within `run`
         self._arrays = {x: outer.fresh(x.name) for x in (*kernel.inputs, *self._tables)}
         self._contents = {x: outer.fresh(self._arrays[x].upper()) for x in self._tables}
         is_alone = len(kernel.outputs) == 1
         self._outputs = [
             outer.fresh("out" if is_alone else f"out{n}") for n, _ in enumerate(kernel.outputs)
         ]
+        # The kernel's sizes are passed in `run`, where an argument must not hide them.
+        inner = Names(
+            [*_RESERVED, *filter(str.isupper, [*self._arrays.values(), *self._contents.values()])]
+        )
         statements = list(ir.all_statements(body.statements))
         loaded = {x.array for x in statements if isinstance(x, ir.Load)}
         pointers = {
@@ -60,24 +70,31 @@ class _TritonModule:
         self._passed = [*(self._arrays[x] for x in pointers), *self._outputs]
         self._parameters = [*pointers.values(), *stored]
         self._writer = TritonWriter(body, inner, pointers, stored)
+        self._programs = math.prod(counter.extent for counter in self._launch.order)
+        self._has_many_launches = self._programs > LARGEST_INT32
 
     def text(self) -> str:
-        kernel = self._function() if self._body.statements else ""
-        constants = self._writer.sizes | {
-            "NUM_WARPS": self._launch.warps,
-            "NUM_STAGES": self._launch.stages,
-        }
-        definitions = [f"{name} = {value}" for name, value in constants.items()] if kernel else []
-        definitions += [table_text(name, value) for value, name in self._contents.items()]
-        imports = (
-            "import torch\nimport triton\nimport triton.language as tl"
-            if kernel
-            else "import torch"
-        )
-        head = "\n\n".join(filter(None, [self._docstring(), imports, "\n".join(definitions)]))
-        functions = [*library.definitions(self._writer.library), *self._writer.combiners, kernel]
-        checked = _CHECKED if self._checked_inputs() else ""
-        return "\n\n\n".join(filter(None, [head, *functions, checked, self._run()])) + "\n"
+        if not self._body.statements:
+            return f"{self._docstring()}\n\nimport torch\n\n\n{self._run()}\n"
+        kernel, writer = self._function(), self._writer
+        head = [
+            self._docstring(),
+            "import functools" if self._tables else "",
+            "import torch\nimport triton\nimport triton.language as tl",
+            "\n".join(self._constants()),
+            *(table_text(name, value) for value, name in self._contents.items()),
+        ]
+        parts = [
+            "\n\n".join(filter(None, head)),
+            *library.definitions(writer.library),
+            EXP_SCALED if writer.has_exp_scaled else "",
+            *writer.combiners,
+            kernel,
+            _CHECKED if self._checked_inputs() else "",
+            self._table_function() if self._tables else "",
+            self._run(),
+        ]
+        return "\n\n\n".join(filter(None, parts)) + "\n"
 
     def _docstring(self) -> str:
         outputs = ", ".join(comment_text(f"{x} = {x.type}") for x in self._kernel.outputs)
@@ -85,47 +102,65 @@ class _TritonModule:
         note = "Written by symtile. Masks and loop bounds hold for these shapes and sizes only."
         return f'{summary}\n\n{note}\n"""'
 
+    def _constants(self) -> Iterator[str]:
+        yield from (f"{name} = {value}" for name, value in sorted(self._writer.sizes.items()))
+        yield f"NUM_WARPS = {self._launch.warps}"
+        if self._launch.stages:
+            stages, on_amd = self._launch.stages
+            choice = f"{on_amd} if torch.version.hip else " if on_amd != stages else ""
+            yield f"NUM_STAGES = {choice}{stages}"
+        if self._writer.has_log2_e:
+            yield f"LOG2_E = tl.constexpr({LOG2_E})"
+
     def _function(self) -> str:
         self._find_tile()
         self._writer.write(self._body.statements)
-        parameters = [*self._parameters, *(f"{name}: tl.constexpr" for name in self._writer.sizes)]
+        parameters = [*self._parameters, *(["first_program"] if self._has_many_launches else [])]
+        parameters += [f"{name}: tl.constexpr" for name in sorted(self._writer.sizes)]
         signature = f"def kernel({', '.join(parameters)}):"
         if len(signature) > 100:
             signature = "def kernel(\n{}\n):".format("\n".join(f"    {x}," for x in parameters))
         return "\n".join(["@triton.jit", signature, *self._writer.scopes[0].lines])
 
-    @property
-    def _grid(self) -> tuple[int, ...]:
-        programs = math.prod(counter.extent for counter in self._launch.order)
-        rows = ceil_div(programs, _LONGEST_GRID_AXIS)
-        return (programs,) if rows == 1 else (ceil_div(programs, rows), rows)
-
     def _find_tile(self) -> None:
         """Writes the lines that give each counter of the grid from the program's number."""
-        writer, order = self._writer, self._launch.order
+        writer, launch, order = self._writer, self._launch, self._launch.order
         names = [writer.names.fresh(writer.counter_name(counter)) for counter in order]
         writer.scopes[0].known.update(zip(order, names, strict=True))
         program = "tl.program_id(0)"
-        if len(self._grid) > 1:  # the few programs past the end repeat the last tile
-            last = math.prod(counter.extent for counter in order) - 1
-            program = (
-                f"tl.minimum(tl.program_id(1).to(tl.int64) * {self._grid[0]} + {program}, {last})"
-            )
+        if self._has_many_launches:
+            program = f"({program}.to(tl.int64) + first_program)"
         if len(order) > 1:
             writer.line("program = ", program)
             program = "program"
-        digits = list(_digits(program, order))
-        plain = len(order) - 2 if self._launch.is_grouped else len(order)
-        for name, digit in zip(names[:plain], digits, strict=False):
-            writer.line(f"{name} = ", digit)
-        if self._launch.is_grouped:
+        digits, notes = list(_digits(program, order)), [""] * len(order)
+        for place, counter in enumerate(order):
+            if counter in launch.descending:
+                digits[place] = f"{counter.upper} - {digits[place]}"
+                notes[place] = "The longest loops start first."
+            if self._has_many_launches and counter.upper <= LARGEST_INT32:
+                digits[place] = f"({digits[place]}).to(tl.int32)"
+        plain = len(order) - 2 if launch.is_banded else len(order)
+        for name, digit, note in zip(names[:plain], digits, notes, strict=False):
+            writer.line(f"{name} = ", digit, note)
+        if launch.is_banded:
             counts = [str(counter.extent) for counter in order[-2:]]
-            arguments = ", ".join([*digits[-2:], *counts, writer.constant("BAND", _BAND)])
-            note = "Go through the tiles in bands of rows, so that their operands stay in L2."
+            arguments = ", ".join([*digits[-2:], *counts, writer.constant("BAND", BAND)])
+            note = "Programs go through the tiles in bands of rows, so that operands stay in L2."
             writer.line(f"{', '.join(names[-2:])} = ", f"tl.swizzle2d({arguments})", note)
 
     def _checked_inputs(self) -> list[Value]:
         return [x for x in self._kernel.inputs if self._arrays[x] in self._passed]
+
+    def _table_function(self) -> str:
+        tensors = [
+            f"torch.tensor({name}, dtype={torch_type(x.type.element)}, device=device)"
+            for x, name in self._contents.items()
+        ]
+        result = tensors[0] if len(tensors) == 1 else tuple_text(tensors)
+        return "\n".join(
+            ["@functools.cache", "def constants(device):", *wrapped("return ", result, 4)]
+        )
 
     def _run(self) -> str:
         inputs = [self._arrays[x] for x in self._kernel.inputs]
@@ -138,27 +173,34 @@ class _TritonModule:
             name = self._arrays[x]
             add(f"{name} = ", f"checked({name}, {x.type.shape}, {torch_type(x.type.element)})")
         used = [self._arrays[x] for x in self._checked_inputs()] or inputs
-        add(
-            "device = ",
-            f"{used[0]}.device" if used else '"cuda" if torch.cuda.is_available() else "cpu"',
-        )
-        for x, contents in self._contents.items():
-            add(
-                f"{self._arrays[x]} = ",
-                f"torch.tensor({contents}, dtype={torch_type(x.type.element)}, device=device)",
-            )
+        device = f"{used[0]}.device" if used else '"cuda" if torch.cuda.is_available() else "cpu"'
+        if self._tables:
+            add(f"{', '.join(self._arrays[x] for x in self._tables)} = ", f"constants({device})")
         for x, name in zip(self._kernel.outputs, self._outputs, strict=True):
-            add(
-                f"{name} = ",
-                f"torch.empty({x.type.shape}, dtype={torch_type(x.type.element)}, device=device)",
-            )
-        if self._body.statements:
-            options = [f"{name}={name}" for name in self._writer.sizes]
-            arguments = [*self._passed, *options, "num_warps=NUM_WARPS", "num_stages=NUM_STAGES"]
-            lines.append(f"    with torch.cuda.device_of({self._outputs[0]}):")
-            lines.extend(wrapped("", f"kernel[{self._grid}]({', '.join(arguments)})", 8))
+            dtype = torch_type(x.type.element)
+            add(f"{name} = ", f"torch.empty({x.type.shape}, dtype={dtype}, device={device})")
+        lines += self._launches() if self._body.statements else []
         add("return ", tuple_text(self._outputs))
         return "\n".join(lines)
+
+    def _launches(self) -> list[str]:
+        named = [
+            *(["first_program"] if self._has_many_launches else []),
+            *sorted(self._writer.sizes),
+        ]
+        arguments = [*self._passed, *(f"{name}={name}" for name in named), "num_warps=NUM_WARPS"]
+        arguments += ["num_stages=NUM_STAGES"] if self._launch.stages else []
+        launch = f"kernel[grid]({', '.join(arguments)})"
+        on_device = f"    with torch.cuda.device_of({self._outputs[0]}):"
+        if not self._has_many_launches:
+            return [f"    grid = ({self._programs},)", on_device, *wrapped("", launch, 8)]
+        return [
+            on_device,
+            "        # A launch takes fewer than 2**31 programs.",
+            f"        for first_program in range(0, {self._programs}, {_PROGRAMS_OF_A_LAUNCH}):",
+            f"            grid = (min({self._programs} - first_program, {_PROGRAMS_OF_A_LAUNCH}),)",
+            *wrapped("", launch, 12),
+        ]
 
 
 def _digits(number: str, counters: Sequence[Var]) -> Iterator[str]:

@@ -2,7 +2,14 @@
 
 from symtile.kernel.writing.functions import number_text, operator_text
 from symtile.kernel.writing.indices import PythonPrinter
-from symtile.kernel.writing.python import Names, comment_text, tidy, tuple_text, wrapped
+from symtile.kernel.writing.python import (
+    Names,
+    comment_lines,
+    comment_text,
+    tidy,
+    tuple_text,
+    wrapped,
+)
 from symtile.kernel.writing.walk import BodyWriter, TextScope
 
 __all__ = [
@@ -10,6 +17,7 @@ __all__ = [
     "Names",
     "PythonPrinter",
     "TextScope",
+    "comment_lines",
     "comment_text",
     "number_text",
     "operator_text",

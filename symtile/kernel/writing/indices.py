@@ -27,6 +27,15 @@ class PythonPrinter(Printer):
             return self._prefix + functions[text]
         return {"floordiv": "//", "mod": "%"}.get(text, text)
 
+    def sum(self, e: Expr) -> str:
+        """Terms go from the largest stride to the least, and what is subtracted goes last."""
+        if isinstance(e, Atom):
+            return self.atom(e)
+        terms = tuple(sorted(e.terms, key=lambda term: (term[1] < 0, -abs(term[1]))))
+        if terms and terms[0][1] < 0 < e.constant:
+            return " - ".join([str(e.constant), *(self.term(atom, -k) for atom, k in terms)])
+        return super().sum(Expr(terms, e.constant))
+
     def operand(self, e: Expr) -> str:
         is_named = isinstance(e, Atom) and self._text_of(e) is not None
         return self.sum(e) if is_named else super().operand(e)

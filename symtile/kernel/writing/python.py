@@ -5,12 +5,13 @@ import builtins
 import itertools
 import keyword
 import re
-from collections.abc import Iterable, Sequence
+import textwrap
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 
 LINE_LENGTH = 100
 
 _LONGEST_NAME = 32
-_LONGEST_COMMENT = 72
 _AMBIGUOUS = ("l", "I", "O")
 
 
@@ -18,28 +19,42 @@ class Names:
     """Gives out identifiers that differ from each other, from Python's own and from `reserved`."""
 
     def __init__(self, reserved: Iterable[str] = ()) -> None:
-        self._taken = {*reserved, *keyword.kwlist, *vars(builtins), *_AMBIGUOUS}
+        self._reserved = {*reserved, *keyword.kwlist, *vars(builtins), *_AMBIGUOUS}
+        self._taken = set(self._reserved)
 
     def fresh(self, hint: str) -> str:
         """An identifier like `hint`, less the number that XLA gives each instruction.
 
         >>> names = Names()
         >>> [names.fresh(hint) for hint in ("x.1", "x.2", "max", "params['w 0']", "2d")]
-        ['x', 'x_2', 'max_2', 'params_w_0', 'v2d']
+        ['x', 'x_2', 'max_', 'params_w_0', 'v2d']
         """
         words = re.findall(r"[A-Za-z0-9]+", re.sub(r"(\.\d+)+(?=#|$)", "", hint))
         stem = "_".join(words)[:_LONGEST_NAME].rstrip("_") or "v"
         stem = f"v{stem}" if stem[0].isdigit() else stem
+        first = f"{stem}_" if stem in self._reserved else stem
         numbered = (f"{stem}_{number}" for number in itertools.count(2))
-        name = next(x for x in itertools.chain([stem], numbered) if x not in self._taken)
+        name = next(x for x in itertools.chain([first], numbered) if x not in self._taken)
         self._taken.add(name)
         return name
 
+    @contextmanager
+    def local(self, kept: Iterable[str]) -> Iterator[None]:
+        """Frees the names that are given out meanwhile, but for those in `kept` at the end."""
+        before = set(self._taken)
+        yield
+        self._taken = before.union(kept)
+
 
 def comment_text(text: object) -> str:
-    """`text` as printable ASCII on one short line, which cannot end a comment or a docstring."""
-    safe = re.sub(r'[^ -~]|["\\]', "?", str(text))
-    return safe if len(safe) <= _LONGEST_COMMENT else f"{safe[: _LONGEST_COMMENT - 3]}..."
+    """`text` as printable ASCII on one line, which cannot end a comment or a docstring."""
+    return re.sub(r'[^ -~]|["\\]', "?", str(text))
+
+
+def comment_lines(text: object, indent: int) -> list[str]:
+    margin = f"{' ' * indent}# "
+    width = max(LINE_LENGTH - len(margin), _LONGEST_NAME)
+    return [margin + line for line in textwrap.wrap(comment_text(text), width)]
 
 
 def tuple_text(items: Iterable[object]) -> str:
@@ -62,7 +77,7 @@ def wrapped(prefix: str, expression: str, indent: int, suffix: str = "") -> list
 
 
 def _text(node: ast.AST) -> str:
-    return ast.unparse(node).replace("'", '"')
+    return re.sub(r"(?<![\w.])([\d.]+e)\+", r"\1", ast.unparse(node).replace("'", '"'))
 
 
 def _wrapped(prefix: str, node: ast.expr, suffix: str, indent: int) -> list[str]:
@@ -71,6 +86,12 @@ def _wrapped(prefix: str, node: ast.expr, suffix: str, indent: int) -> list[str]
     if len(line) <= LINE_LENGTH:
         return [line]
     match node:
+        case ast.Call(func=ast.Attribute(value=inner)) | ast.Subscript(inner) if not isinstance(
+            inner, ast.Name
+        ):
+            return _around(prefix, node, inner, suffix, indent)
+        case ast.UnaryOp(operand=inner):
+            return _around(prefix, node, inner, suffix, indent)
         case ast.Call():
             items = [("", x) for x in node.args] + [(f"{x.arg}=", x.value) for x in node.keywords]
             return _bracketed(f"{prefix}{_operand(node.func)}(", items, f"){suffix}", indent)
@@ -78,9 +99,27 @@ def _wrapped(prefix: str, node: ast.expr, suffix: str, indent: int) -> list[str]
             opening, closing = "()" if isinstance(node, ast.Tuple) else "[]"
             items = [("", x) for x in node.elts]
             return _bracketed(prefix + opening, items, closing + suffix, indent)
-        case ast.BinOp():
-            return [f"{margin}{prefix}(", *_terms(node, indent + 4), f"{margin}){suffix}"]
+        case ast.BinOp() | ast.Compare() if suffix == "," and not prefix:
+            *lines, last = _terms(node, indent)
+            return [*lines, last + suffix]
+        case ast.BinOp() | ast.Compare():
+            return _parenthesized(prefix, node, suffix, indent)
     return [line]
+
+
+def _around(prefix: str, node: ast.expr, inner: ast.expr, suffix: str, indent: int) -> list[str]:
+    """Breaks `inner`, and keeps the rest of `node` on the first line and the last."""
+    before, _, after = _text(node).partition(_text(inner))
+    if before.endswith("("):
+        return _parenthesized(prefix + before[:-1], inner, after[1:] + suffix, indent)
+    return _wrapped(prefix + before, inner, after + suffix, indent)
+
+
+def _parenthesized(prefix: str, node: ast.expr, suffix: str, indent: int) -> list[str]:
+    margin = " " * indent
+    if len(line := f"{margin}{prefix}({_text(node)}){suffix}") <= LINE_LENGTH:
+        return [line]
+    return [f"{margin}{prefix}(", *_terms(node, indent + 4), f"{margin}){suffix}"]
 
 
 def _bracketed(
@@ -95,14 +134,29 @@ def _bracketed(
 
 
 def _terms(node: ast.expr, indent: int) -> list[str]:
-    """A long chain of operators, with as many lines as it takes."""
-    text = " " * indent + _text(node)
-    if len(text) <= LINE_LENGTH or not isinstance(node, ast.BinOp):
+    """A chain of operators within brackets: on one line, or else with a line for each operand."""
+    if indent + len(_text(node)) < LINE_LENGTH or not isinstance(node, ast.BinOp | ast.Compare):
         return _wrapped("", node, "", indent)
-    last = _text(ast.BinOp(ast.Name("_"), node.op, node.right)).removeprefix("_ ")
-    is_bare = _text(node).startswith(_text(node.left))
-    first = _terms(node.left, indent) if is_bare else [f"{' ' * indent}({_text(node.left)})"]
-    return [*first, " " * indent + last]
+    operands = _chain(node)
+    text, lines = _text(node), []
+    for operand in operands:
+        before, _, text = text.partition(_text(operand))
+        symbol = before.lstrip(") ")
+        if symbol.endswith("("):
+            lines += _parenthesized(symbol[:-1], operand, "", indent)
+        else:
+            lines += _wrapped(symbol, operand, "", indent)
+    return lines
+
+
+def _chain(node: ast.BinOp | ast.Compare) -> list[ast.expr]:
+    """The operands of `a + b - c`, or of another run of operators that bind alike."""
+    if isinstance(node, ast.Compare):
+        return [node.left, *node.comparators]
+    alike = ast.Add | ast.Sub if isinstance(node.op, ast.Add | ast.Sub) else type(node.op)
+    if isinstance(node.left, ast.BinOp) and isinstance(node.left.op, alike):
+        return [*_chain(node.left), node.right]
+    return [node.left, node.right]
 
 
 def _operand(node: ast.expr) -> str:

@@ -4,21 +4,28 @@ import re
 from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Hashable, Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, field
 from typing import Any
 
-from symtile.affine import Atom, Bound, Expr, Kind, Var, from_terms, weighted_sum
+from symtile.affine import Atom, Bound, Division, Expr, Kind, Var, from_terms, weighted_sum
 from symtile.graph.inline import Value
 from symtile.kernel.body import ir
 from symtile.kernel.body.axes import KernelAxis
 from symtile.kernel.body.build import Body
+from symtile.kernel.writing.hints import name_of, product_name
 from symtile.kernel.writing.indices import PythonPrinter
-from symtile.kernel.writing.python import LINE_LENGTH, Names, comment_text, tidy, wrapped
+from symtile.kernel.writing.python import (
+    LINE_LENGTH,
+    Names,
+    comment_lines,
+    comment_text,
+    tidy,
+    wrapped,
+)
 
 _LONGEST_INLINED = 44
 _INDENT = 4
-_BUILTIN_NAMES = {"max": "maximum", "min": "minimum", "sum": "total", "abs": "absolute"}
 
 
 @dataclass
@@ -104,7 +111,7 @@ class BodyWriter(ABC):
 
     def write(self, statements: Sequence[ir.Statement], results: Iterable[ir.Op] = ()) -> None:
         """Writes `statements` in the current scope. The caller then uses `results` once each."""
-        self.scopes[-1].uses.update([*_uses(statements), *results])
+        self.scopes[-1].uses.update([*self._uses(statements), *results])
         for statement in statements:
             match statement:
                 case ir.ForLoop():
@@ -113,6 +120,22 @@ class BodyWriter(ABC):
                     self.store(statement)
                 case _:
                     self._assign(statement)
+
+    def _uses(self, statements: Iterable[ir.Statement]) -> Iterator[ir.Op]:
+        """Each use of an operation. One in a loop counts twice, so that it is not moved there."""
+        for statement in statements:
+            match statement:
+                case ir.ForLoop(body=body, accumulators=accumulators):
+                    yield from [*self._uses(body), *(x.update for x in accumulators)] * 2
+                    yield from (x.initial for x in accumulators)
+                case ir.Store():
+                    yield statement.value
+                case _:
+                    yield from self.uses_of(statement)
+
+    def uses_of(self, op: ir.Op) -> Sequence[ir.Op]:
+        """The operations whose text that of `op` has. One that is used twice gets a name."""
+        return op.operands
 
     def _assign(self, op: ir.Op) -> None:
         known, hint = self.scopes[-1].known, self.hint(op)
@@ -146,17 +169,31 @@ class BodyWriter(ABC):
 
     def loop(self, loop: ir.ForLoop) -> None:
         """Python's own `for` statements, with each accumulator in a variable."""
-        names = {
-            x: self.assign(self.hint(x), self.filled(x.initial, x.lanes)) for x in loop.accumulators
-        }
+        names = self.start_accumulators(loop)
+        self.write_steps(loop, names)
+        self.scopes[-1].known.update({("total", x): name for x, name in names.items()})
+
+    def start_accumulators(self, loop: ir.ForLoop) -> dict[ir.Accumulator, str]:
+        """Gives each accumulator a name and its first value. Several dots go by their operands."""
+        hints = {x: self.hint(x) for x in loop.accumulators}
+        dots = [x for x, hint in hints.items() if hint == "acc"]
+        hints |= {x: product_name(x.update) for x in dots if len(dots) > 1}
+        return {x: self.assign(hint, self.filled(x.initial, x.lanes)) for x, hint in hints.items()}
+
+    def write_steps(
+        self, loop: ir.ForLoop, names: dict[ir.Accumulator, str], comment: str = ""
+    ) -> None:
+        """The `for` statements alone. A later loop may use the names within them again."""
         ranges = [self.step_range(loop, step) for step in loop.steps]
-        with self.nested(len(loop.steps)) as scope:
+        outer = self.scopes[-1]
+        reuse = self.names.local(outer.known.values()) if len(self.scopes) == 1 else nullcontext()
+        with reuse, self.nested(len(loop.steps)) as scope:
+            scope.lines += comment_lines(comment, outer.indent)
             for depth, (step, limits) in enumerate(zip(loop.steps, ranges, strict=True)):
                 scope.known[step] = name = self.names.fresh(self.counter_name(step))
-                indent = self.scopes[-2].indent + depth * _INDENT
+                indent = outer.indent + depth * _INDENT
                 scope.lines += wrapped(f"for {name} in ", f"range({limits})", indent, ":")
             self._assign_together(self.step(loop, names))
-        self.scopes[-1].known.update({("total", x): name for x, name in names.items()})
 
     def step_range(self, loop: ir.ForLoop, step: Var) -> str:
         """The arguments of `range` for one counter of a loop."""
@@ -204,11 +241,11 @@ class BodyWriter(ABC):
     ) -> None:
         scope = scope or self.scopes[-1]
         lines = wrapped(prefix, text, scope.indent)
-        if comment and len(lines[0]) + len(note := f"  # {comment_text(comment)}") <= LINE_LENGTH:
-            lines[0] += note
-        elif comment:
-            lines.insert(0, f"{' ' * scope.indent}# {comment_text(comment)}")
-        scope.lines += lines
+        noted = f"{lines[0]}  # {comment_text(comment)}"
+        if comment and len(lines) == 1 and len(noted) <= LINE_LENGTH:
+            scope.lines.append(noted)
+        else:
+            scope.lines += [*comment_lines(comment, scope.indent), *lines]
 
     def assign(self, hint: str, text: str, comment: str = "") -> str:
         name = self.names.fresh(hint)
@@ -220,17 +257,19 @@ class BodyWriter(ABC):
         text = tidy(text)
         if text.isidentifier() or text.isdigit():
             return text
-        depth = max((self._depth_of(v) for v in variables), default=0)
-        scope = self.scopes[depth]
+        scope = self.scopes[self.depth_of(variables)]
         if text not in scope.known:
             scope.known[text] = name = self.names.fresh(hint)
             self.line(f"{name} = ", text, scope=scope)
         return scope.known[text]
 
-    def _depth_of(self, v: Var) -> int:
-        if v in self._positions:
-            return max(map(self._depth_of, self._positions[v].position.variables))
-        return max((n for n, scope in enumerate(self.scopes) if v in scope.known), default=0)
+    def depth_of(self, variables: Iterable[Var]) -> int:
+        """The number of the outermost scope that has all of `variables`."""
+        needed: set[Var] = set()
+        for v in variables:
+            needed |= self._positions[v].position.variables if v in self._positions else {v}
+        scopes = enumerate(self.scopes)
+        return max((n for n, scope in scopes if not needed.isdisjoint(scope.known)), default=0)
 
     def lookup(self, key: Hashable) -> str:
         return next(scope.known[key] for scope in reversed(self.scopes) if key in scope.known)
@@ -253,9 +292,7 @@ class BodyWriter(ABC):
             (x,) = op.operands
             is_named = not isinstance(x, ir.Index | ir.Mask) and self.lookup(x).isidentifier()
             return f"{self.lookup(x) if is_named else self.hint(x)}_{op.element}"
-        if isinstance(op, ir.Accumulator) and op.origin:
-            return re.sub(r"^(dot|conv)(_general\w*)?\b", "acc", _plain_name(op.origin))
-        return _plain_name(op.origin) if op.origin else "value"
+        return name_of(op)
 
     def counter_name(self, counter: Var) -> str:
         axis = self.axis_of[counter]
@@ -354,7 +391,8 @@ class BodyWriter(ABC):
         if not isinstance(atom, Var):
             if self._repeats[atom] < 2:
                 return None
-            hint = f"{self._stem(atom)}_{atom.name.removeprefix('floor')}"
+            divisor = atom.divisor if isinstance(atom, Division) else ""
+            hint = f"{self.stem(atom)}_{atom.name.removeprefix('floor')}{divisor}"
             name = self.define(hint, self._printer(own).spelled_out(atom), atom.inputs)
         elif atom in self._positions:
             name = self.position(self._positions[atom], own)
@@ -373,10 +411,10 @@ class BodyWriter(ABC):
         """How the position on an axis uses its counter."""
         return self.lookup(axis.counter)
 
-    def _stem(self, e: Expr) -> str:
+    def stem(self, e: Expr) -> str:
         """The names of the axes that `e` depends on, joined."""
         axes = (self._positions.get(v) or self.axis_of.get(v) for v in sorted(e.variables, key=str))
-        return "".join(dict.fromkeys(axis.name for axis in axes if axis)) or "start"
+        return "_".join(dict.fromkeys(axis.name for axis in axes if axis)) or "start"
 
     def lane_name(self, lane: Var) -> str:
         axis = self.axis_of[lane]
@@ -400,19 +438,19 @@ class BodyWriter(ABC):
 
     def predicate(self, predicate: ir.Predicate, lanes: ir.Lanes) -> str:
         """The text of a predicate that is not trivial. Each test is named, on its own lanes."""
-        tests = []
-        for bound in predicate.bounds:
-            e = self.by_position(bound.expr)
-            own = self.lanes_of(e, lanes)
-            text = self._test(Bound(e, bound.interval), bound.expr, own)
-            tests.append(
-                self.aligned(self.define(f"{self._stem(e)}_mask", text, e.variables), own, lanes)
-            )
+        tests = [self.test_name(bound, lanes) for bound in predicate.bounds]
         for lane in predicate.padded:
             text = f"{self.lane_name(lane)} < {self.true_size(lane)}"
-            name = self.define(f"{self.axis_of[lane].name}_real", text, ())
+            name = self.define(f"{self.axis_of[lane].name}_mask", text, ())
             tests.append(self.aligned(name, (lane,), lanes))
         return " & ".join(tests)
+
+    def test_name(self, bound: Bound, lanes: ir.Lanes) -> str:
+        e = self.by_position(bound.expr)
+        own = self.lanes_of(e, lanes)
+        text = self._test(Bound(e, bound.interval), bound.expr, own)
+        hint = f"{self.stem(e)}_mask" if len(own) < 2 else "mask"
+        return self.aligned(self.define(hint, text, e.variables), own, lanes)
 
     def true_size(self, lane: Var) -> str:
         """The text of a lane's size without its padding."""
@@ -435,23 +473,3 @@ class BodyWriter(ABC):
         if original.upper > upper:
             tests.append(compared("<=", upper) if upper == 0 else compared("<", upper + 1))
         return " & ".join(tests)
-
-
-def _plain_name(value: Value) -> str:
-    name = re.sub(r"^(vmap_|jit_+)+", "", value.name)
-    name = re.sub(r"^convert_element_type", "convert", re.sub(r"^select_n", "select", name))
-    return re.sub(r"^(max|min|sum|abs)\b", lambda word: _BUILTIN_NAMES[word[0]], name)
-
-
-def _uses(statements: Iterable[ir.Statement]) -> Iterator[ir.Op]:
-    """Each use of an operation. One within a loop counts twice, so that it is not moved there."""
-    for statement in statements:
-        match statement:
-            case ir.ForLoop():
-                inner = [*_uses(statement.body), *(x.update for x in statement.accumulators)]
-                yield from inner * 2
-                yield from (x.initial for x in statement.accumulators)
-            case ir.Store():
-                yield statement.value
-            case _:
-                yield from statement.operands

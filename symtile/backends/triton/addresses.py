@@ -1,0 +1,215 @@
+"""Writes Triton's index arithmetic: the lanes of a tile, its masks and its pointers."""
+
+import math
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+from symtile.affine import Atom, Bound, Expr, Var, as_expr, simplify, weighted_sum
+from symtile.backends.triton.lanes import merged_lanes, padded
+from symtile.graph.inline import Value
+from symtile.kernel.body import ir
+from symtile.kernel.body.axes import KernelAxis
+from symtile.kernel.body.build import Body
+from symtile.kernel.writing import BodyWriter, Names, tuple_text
+
+LARGEST_INT32 = 2**31 - 1
+
+
+class _Term(NamedTuple):
+    """One term of an address: an atom or a window's coordinate, and its stride."""
+
+    index: Expr
+    stride: int
+
+
+class AddressWriter(BodyWriter):
+    """Indices have 32 bits wherever that is enough. `sizes` collects the named constants."""
+
+    module = "tl"
+    truncates = True
+
+    def __init__(self, body: Body, names: Names) -> None:
+        super().__init__(body, names)
+        self.sizes: dict[str, int] = {}
+        self._constants: dict[str, str] = {}
+        self._merged = merged_lanes(body)
+        self._is_wide = False
+        statements = ir.all_statements(body.statements)
+        accesses = [x for x in statements if isinstance(x, ir.Load | ir.Store)]
+        self._coordinates = {bound: (e, x.array) for x in accesses for bound, e in self._windows(x)}
+        self._offset_counts = Counter((self._terms(x), x.lanes) for x in accesses)
+
+    # Sizes and lanes
+
+    def constant(self, hint: str, value: int) -> str:
+        """The name of a `tl.constexpr` parameter."""
+        if hint not in self._constants:
+            self._constants[hint] = name = self.names.fresh(hint)
+            self.sizes[name] = value
+        return self._constants[hint]
+
+    def size_text(self, axis: KernelAxis) -> str:
+        size = axis.size if axis.counter else padded(axis.size)
+        return self.constant(f"BLOCK_{axis.name.upper()}", size)
+
+    def lane_size(self, lane: Var) -> str:
+        axis, size = self.axis_of[lane], padded(lane.extent)
+        if axis.lanes != (lane,):
+            return str(size)
+        if axis.counter and size > lane.extent:
+            return self.constant(f"PADDED_{axis.name.upper()}", size)
+        return self.size_text(axis)
+
+    def true_size(self, lane: Var) -> str:
+        return super().true_size(lane) if self.axis_of[lane].counter else str(lane.extent)
+
+    def lane(self, lane: Var) -> str:
+        lanes = self._merged.get(lane, (lane,))
+        whole = f"tl.arange(0, {self._product(lanes)})"
+        if len(lanes) == 1:
+            return whole
+        text = self.define(f"{self.stem(sum(lanes, as_expr(0)))}_lane", whole, ())
+        if inner := lanes[lanes.index(lane) + 1 :]:
+            text = f"{text} // ({self._product(inner)})"
+        return text if lane is lanes[0] else f"{text} % {self.lane_size(lane)}"
+
+    def _product(self, lanes: ir.Lanes) -> str:
+        return " * ".join(map(self.lane_size, lanes))
+
+    def axes(self, lanes: Iterable[Var]) -> ir.Lanes:
+        """One lane for each axis that a tile with these lanes has."""
+        return tuple(dict.fromkeys(self._merged.get(lane, (lane,))[0] for lane in lanes))
+
+    def held_lanes(self, lanes: Iterable[Var]) -> ir.Lanes:
+        """`lanes`, and those that share their axes."""
+        return tuple(v for first in self.axes(lanes) for v in self._merged.get(first, (first,)))
+
+    def shape(self, lanes: Iterable[Var]) -> list[str]:
+        return [self._product(self.held_lanes([first])) for first in self.axes(lanes)]
+
+    def aligned(self, text: str, own: ir.Lanes, lanes: ir.Lanes) -> str:
+        return super().aligned(text, self.axes(own), self.axes(lanes))
+
+    # Widths
+
+    def index(self, e: Expr, lanes: ir.Lanes) -> str:
+        # Padded lanes may overflow, but they are masked.
+        self._is_wide, outer = needs_64_bits(e), self._is_wide
+        text, self._is_wide = super().index(e, lanes), outer
+        return text
+
+    def variable_text(self, atom: Atom, name: str) -> str:
+        return _widened(name) if self._is_wide and not needs_64_bits(atom) else name
+
+    def counter_text(self, axis: KernelAxis) -> str:
+        text = super().counter_text(axis)
+        return _widened(text) if needs_64_bits(axis.position) else text
+
+    def step_count(self, step: Var) -> str:
+        # Triton takes a number from 2**31 to 2**32 for an unsigned integer.
+        return _widened(str(step.extent)) if step.extent > LARGEST_INT32 else str(step.extent)
+
+    # Windows, whose coordinates are named for the address and the mask to share
+
+    def _windows(self, access: ir.Load | ir.Store) -> list[tuple[Bound, Expr]]:
+        """Each bound on an entry of the index that adds several positions, with that entry."""
+        return [
+            (bound, e)
+            for e in access.index
+            for bound in access.predicate.bounds
+            if bound.expr == e - e.constant and len(self.by_position(e).terms) > 1
+        ]
+
+    def _coordinate(self, e: Expr, array: Value) -> tuple[str, ir.Lanes]:
+        lanes = self.lanes_of(e, self._all_lanes())
+        stem = self.stem(e).partition("_")[0]
+        hint = f"{array.name.partition('.')[0]}_{stem}"
+        return self.define(hint, self.index(e, lanes), e.variables), lanes
+
+    def _all_lanes(self) -> ir.Lanes:
+        return tuple(lane for axis in self.body.axes for lane in axis.lanes)
+
+    def test_name(self, bound: Bound, lanes: ir.Lanes) -> str:
+        if bound not in self._coordinates:
+            return super().test_name(bound, lanes)
+        e, array = self._coordinates[bound]
+        name, own = self._coordinate(e, array)
+        lower, upper = (limit + e.constant for limit in bound.interval)
+        tests = [f"({name} >= {lower})"] if e.lower < lower else []
+        tests += [f"({name} < {upper + 1})"] if e.upper > upper else []
+        return self.aligned(self.define(f"{name}_mask", " & ".join(tests), e.variables), own, lanes)
+
+    # Pointers
+
+    def address(self, array: Value, index: Sequence[Expr]) -> Sequence[Expr]:
+        return [simplify(weighted_sum(zip(index, _strides(array), strict=True)))]
+
+    def _terms(self, access: ir.Load | ir.Store) -> tuple[_Term, ...]:
+        """The terms of an address, from the array's first axis to its last."""
+        windows = [e for _, e in self._windows(access)]
+        index = [as_expr(0) if e in windows else e for e in access.index]
+        rest = self.by_position(self.address(access.array, index)[0])
+        pairs = zip(access.index, _strides(access.array), strict=True)
+        terms = [_Term(e, stride) for e, stride in pairs if e in windows]
+        terms += [_Term(atom, k) for atom, k in rest.terms]
+        terms.sort(key=lambda term: -abs(term.stride))
+        return (*terms, _Term(as_expr(1), rest.constant)) if rest.constant else tuple(terms)
+
+    def pointers(self, base: str, access: ir.Load | ir.Store) -> str:
+        """The pointers of a tile. What a loop does not change is added before the loop.
+
+        Terms go onto the pointer one by one, so each has 64 bits only if it needs them itself.
+        """
+        terms, lanes = self._terms(access), access.lanes
+        whole = weighted_sum(terms)
+        depth = self.depth_of(whole.variables)
+        fixed = [x for x in terms if self.depth_of(x.index.variables) < depth]
+        is_shared = len(terms) > 1 and self._offset_counts[terms, lanes] > 1
+        if len(fixed) > 1:
+            variables = [v for x in fixed for v in x.index.variables]
+            is_tile = bool(self.lanes_of(weighted_sum(fixed), lanes))
+            hint = f"{base}s" if is_tile else f"{base.removesuffix('ptr')}start"
+            start = self.define(hint, base + self._sum(fixed, access), variables)
+            text = start + self._sum([x for x in terms if x not in fixed], access)
+        elif is_shared and not depth and not needs_64_bits(whole):
+            offsets = self._sum(terms, access).removeprefix(" + ").strip()
+            text = f"{base} + {self.define('offsets', offsets, ())}"
+        else:
+            text = base + self._sum(terms, access)
+        varying = [v for x in terms for v in self.lanes_of(x.index, lanes)]
+        if set(self.axes(varying)) != set(self.axes(lanes)):
+            text = f"{text} + tl.zeros({tuple_text(self.shape(lanes))}, tl.int32)"
+        return text
+
+    def _sum(self, terms: Iterable[_Term], access: ir.Load | ir.Store) -> str:
+        """The text that adds `terms` to what precedes it."""
+        signed = ((" - " if x.stride < 0 else " + ", self._product_text(x, access)) for x in terms)
+        return "".join(f"{sign}({text})" for sign, text in signed)
+
+    def _product_text(self, term: _Term, access: ir.Load | ir.Store) -> str:
+        e, stride = term.index, abs(term.stride)
+        if not e.terms:  # Triton would extend the sign of a number from 2**31 to 2**32
+            return str(stride) if stride <= LARGEST_INT32 else f"tl.full((), {stride}, tl.int64)"
+        if isinstance(e, Atom):
+            return self.index(e * stride, access.lanes)
+        text = self.aligned(*self._coordinate(e, access.array), access.lanes)
+        text = _widened(text) if needs_64_bits(e * stride) else text
+        return text if stride == 1 else f"{text} * {stride}"
+
+
+def needs_64_bits(e: Expr) -> bool:
+    """Whether `e`, or a sum on the way to it, can pass the range of an int32."""
+    reach = abs(e.constant) + sum(abs(k) * max(-atom.lower, atom.upper) for atom, k in e.terms)
+    return reach > LARGEST_INT32 or any(
+        needs_64_bits(x) for atom, _ in e.terms for x in atom.operands
+    )
+
+
+def _widened(text: str) -> str:
+    return f"tl.cast({text}, tl.int64)"
+
+
+def _strides(array: Value) -> list[int]:
+    shape = array.type.shape
+    return [math.prod(shape[axis + 1 :]) for axis in range(len(shape))]

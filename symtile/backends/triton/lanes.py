@@ -1,0 +1,57 @@
+"""Lays the lanes of a tile along Triton's axes, which are powers of two."""
+
+import math
+from collections.abc import Iterable
+
+from symtile.affine import Var
+from symtile.kernel.body import ir
+from symtile.kernel.body.build import Body
+
+_LEAST_DOT_DEPTH = {
+    **dict.fromkeys(("f16", "bf16", "f32", "f64"), 16),
+    **dict.fromkeys(("s8", "f8e4m3fn", "f8e5m2"), 32),
+}
+
+
+def padded(size: int) -> int:
+    return 1 << (size - 1).bit_length()
+
+
+def volume(lanes: Iterable[Var]) -> int:
+    """The elements that a tile holds, its padding included."""
+    return math.prod(padded(lane.extent) for lane in lanes)
+
+
+def matrix_lanes(op: ir.DotLanes) -> tuple[ir.Lanes, ir.Lanes, ir.Lanes]:
+    """The lanes of a dot's batch, of its rows and of its columns."""
+    x, y = op.operands[:2]
+    batch = tuple(v for v in op.lanes if v in x.lanes and v in y.lanes)
+    rows, columns = (tuple(v for v in op.lanes if v not in side.lanes) for side in (y, x))
+    return batch, rows, columns
+
+
+def is_matmul(op: ir.Statement) -> bool:
+    """Whether `op` is a dot that `tl.dot` takes."""
+    if not isinstance(op, ir.DotLanes):
+        return False
+    least = _LEAST_DOT_DEPTH.get(op.operands[0].element, math.inf)
+    return all(matrix_lanes(op)[1:]) and volume(op.reduced) >= least
+
+
+def merged_lanes(body: Body) -> dict[Var, ir.Lanes]:
+    """For each lane that shares one axis of every tile with others, all the lanes of that axis.
+
+    The height and width of a convolution are together the rows of its dot. Held as one axis from
+    the loads to the store, they are never reshaped. No reduction may take only some of them.
+    """
+    statements = list(ir.all_statements(body.statements))
+    dots = [x for x in statements if isinstance(x, ir.DotLanes)]
+    parts = [set(lanes) for x in dots for lanes in matrix_lanes(x)]
+    parts += [set(x.reduced) for x in statements if isinstance(x, ir.ReduceLanes | ir.DotLanes)]
+    merged: dict[Var, ir.Lanes] = {}
+    for op in filter(is_matmul, dots):
+        for lanes in (*matrix_lanes(op), op.reduced):
+            is_never_parted = all(x.issuperset(lanes) or x.isdisjoint(lanes) for x in parts)
+            if len(lanes) > 1 and is_never_parted and merged.keys().isdisjoint(lanes):
+                merged |= dict.fromkeys(lanes, lanes)
+    return merged
