@@ -16,7 +16,7 @@ from symtile.kernel.writing import BodyWriter, Names, tuple_text
 LARGEST_INT32 = 2**31 - 1
 
 
-class _Term(NamedTuple):
+class _Strided(NamedTuple):
     """One term of an address: an atom or a window's coordinate, and its stride."""
 
     index: Expr
@@ -131,8 +131,11 @@ class AddressWriter(BodyWriter):
         return tuple(lane for axis in self.body.axes for lane in axis.lanes)
 
     def test_name(self, bound: Bound, lanes: ir.Lanes) -> str:
-        if bound not in self._coordinates:
-            return super().test_name(bound, lanes)
+        is_window = bound in self._coordinates
+        text = self._window_test(bound, lanes) if is_window else super().test_name(bound, lanes)
+        return text if self.lanes_of(bound.expr, lanes) or not lanes else broadcastable(text)
+
+    def _window_test(self, bound: Bound, lanes: ir.Lanes) -> str:
         e, array = self._coordinates[bound]
         name, own = self._coordinate(e, array)
         lower, upper = (limit + e.constant for limit in bound.interval)
@@ -145,16 +148,16 @@ class AddressWriter(BodyWriter):
     def address(self, array: Value, index: Sequence[Expr]) -> Sequence[Expr]:
         return [simplify(weighted_sum(zip(index, _strides(array), strict=True)))]
 
-    def _terms(self, access: ir.Load | ir.Store) -> tuple[_Term, ...]:
+    def _terms(self, access: ir.Load | ir.Store) -> tuple[_Strided, ...]:
         """The terms of an address, from the array's first axis to its last."""
         windows = [e for _, e in self._windows(access)]
         index = [as_expr(0) if e in windows else e for e in access.index]
         rest = self.by_position(self.address(access.array, index)[0])
         pairs = zip(access.index, _strides(access.array), strict=True)
-        terms = [_Term(e, stride) for e, stride in pairs if e in windows]
-        terms += [_Term(atom, k) for atom, k in rest.terms]
+        terms = [_Strided(e, stride) for e, stride in pairs if e in windows]
+        terms += [_Strided(atom, k) for atom, k in rest.terms]
         terms.sort(key=lambda term: -abs(term.stride))
-        return (*terms, _Term(as_expr(1), rest.constant)) if rest.constant else tuple(terms)
+        return (*terms, _Strided(as_expr(1), rest.constant)) if rest.constant else tuple(terms)
 
     def pointers(self, base: str, access: ir.Load | ir.Store) -> str:
         """The pointers of a tile. What a loop does not change is added before the loop.
@@ -182,12 +185,12 @@ class AddressWriter(BodyWriter):
             text = f"{text} + tl.zeros({tuple_text(self.shape(lanes))}, tl.int32)"
         return text
 
-    def _sum(self, terms: Iterable[_Term], access: ir.Load | ir.Store) -> str:
+    def _sum(self, terms: Iterable[_Strided], access: ir.Load | ir.Store) -> str:
         """The text that adds `terms` to what precedes it."""
         signed = ((" - " if x.stride < 0 else " + ", self._product_text(x, access)) for x in terms)
         return "".join(f"{sign}({text})" for sign, text in signed)
 
-    def _product_text(self, term: _Term, access: ir.Load | ir.Store) -> str:
+    def _product_text(self, term: _Strided, access: ir.Load | ir.Store) -> str:
         e, stride = term.index, abs(term.stride)
         if not e.terms:  # Triton would extend the sign of a number from 2**31 to 2**32
             return str(stride) if stride <= LARGEST_INT32 else f"tl.full((), {stride}, tl.int64)"
@@ -204,6 +207,11 @@ def needs_64_bits(e: Expr) -> bool:
     return reach > LARGEST_INT32 or any(
         needs_64_bits(x) for atom, _ in e.terms for x in atom.operands
     )
+
+
+def broadcastable(test: str) -> str:
+    """Triton's interpreter takes a comparison of scalars for an integer when it broadcasts it."""
+    return f"(True & ({test}))"
 
 
 def _widened(text: str) -> str:

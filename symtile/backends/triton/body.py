@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 
 from symtile.backends.refusals import refusal
-from symtile.backends.triton.addresses import AddressWriter, needs_64_bits
+from symtile.backends.triton.addresses import AddressWriter, broadcastable, needs_64_bits
 from symtile.backends.triton.elements import container, triton_type
 from symtile.backends.triton.functions import FunctionWriter, wrapped_integer
 from symtile.backends.triton.lanes import is_matmul, matrix_lanes, padded, volume
@@ -114,6 +114,8 @@ class TritonWriter(AddressWriter):
         if isinstance(op, ir.Literal):
             return f"tl.full({shape}, {number_text(op)}, {dtype})"
         text = self._functions.typed(op, lanes)
+        if op.element == "pred" and lanes and not op.lanes:
+            text = broadcastable(text)
         return text if set(op.lanes) == set(lanes) else f"tl.broadcast_to({text}, {shape})"
 
     def load(self, op: ir.Load) -> str:

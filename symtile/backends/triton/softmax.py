@@ -1,5 +1,6 @@
 """Finds the softmaxes of a kernel, whose maxima and exponentials have cheaper forms in Triton."""
 
+import math
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
@@ -17,36 +18,59 @@ def exp_scaled(x, scale: tl.constexpr, shift):
 
     Past 2**24, the rounding of `shift` alone could overflow the result, so the rate falls there.
     """
-    rate = tl.minimum(LOG2_E, 2.0**24 / tl.abs(shift))
+    root = tl.rsqrt(tl.abs(shift))  # cheaper than a division
+    rate = tl.minimum(LOG2_E, 2.0**24 * root * root)
     return tl.exp2(tl.fma(x, scale * rate, shift * -rate))'''
 
+_KEEPING_NAN = ("add", "subtract", "multiply", "divide", "negate", "convert", "log")
 _BETWEEN_MAXIMUM_AND_EXPONENTIAL = ("subtract", "multiply", "convert", "select", "maximum")
 
 
 def softmax_operations(body: Body) -> set[ir.Op]:
-    """The exponentials of each sum of exp(x - max(x)), and the maxima that only it shows.
+    """The exponentials of each sum of exp(x - max(x)), and the maxima that may ignore NaN.
 
-    Such an exponential may flush denormals, as the sum is at least 1. A NaN in x reaches the sum
-    anyway, so Triton's own maximum may ignore it, unless an output has the maximum but not the sum.
+    Such an exponential may flush denormals, as the sum is at least 1.
     """
     stores = [x for x in ir.all_statements(body.statements) if isinstance(x, ir.Store)]
-    outputs = [set(ir.reachable([store.value])) for store in stores]
+    outputs = [store.value for store in stores]
     found: set[ir.Op] = set()
     for op in operations_of(body):
         if op.role == "rescale":
             found.add(op)
         for exponential, maxima in _summed_exponentials(op):
-            found.add(exponential)
-            if all(exponential in needs or needs.isdisjoint(maxima) for needs in outputs):
-                found |= maxima
+            found |= {exponential, *(maxima if _hides(op, maxima, outputs) else ())}
     return found
+
+
+def _hides(total: ir.Op, maxima: set[ir.Op], outputs: Sequence[ir.Op]) -> bool:
+    """Whether all that `maxima` change in `outputs` is NaN anyway when `total` is.
+
+    A NaN in x reaches the sum by itself. Triton's own maximum, which ignores NaN, then will do.
+    """
+    nan, changed = {total}, set(maxima)
+    for op in ir.reachable(outputs):
+        match op:
+            case ir.Literal() if isinstance(number_of(op), float) and math.isnan(number_of(op)):
+                nan.add(op)
+            case ir.Total() if op.accumulator.update in nan:
+                nan.add(op)
+            case ir.Compute(function="select") if nan.issuperset(op.operands[1:]):
+                nan.add(op)
+            case ir.Compute() if op.function in _KEEPING_NAN and op.element[0] in "fb":
+                nan.update([op] if nan.intersection(op.operands) else ())
+        is_running = isinstance(op, ir.Accumulator) and op.update in maxima
+        if op not in nan and (is_running or changed.intersection(ir.inputs_of(op))):
+            changed.add(op)
+    return changed.isdisjoint(outputs)
 
 
 def _summed_exponentials(op: ir.Op) -> Iterator[tuple[ir.Op, set[ir.Op]]]:
     """Each exp(x - max(x)) that `op` sums, with the operations that find that maximum."""
     if not (isinstance(op, ir.ReduceLanes) and op.combiner == "add"):
         return
-    for term in _nearby(op.operands[0], ("convert", "select")):
+    terms = _nearby(op.operands[0], ("convert", "select"))
+    tests = {x.operands[0] for x in terms if _is_call(x, "select")}
+    for term in terms:
         if _is_call(term, "exponential"):
             near = _nearby(term.operands[0], _BETWEEN_MAXIMUM_AND_EXPONENTIAL)
             reductions = (x for x in near if isinstance(x, ir.ReduceLanes))
@@ -54,7 +78,8 @@ def _summed_exponentials(op: ir.Op) -> Iterator[tuple[ir.Op, set[ir.Op]]]:
                 x for x in reductions if x.combiner == "maximum" and x.operands[0] in near
             }
             running = {x for x in near if _is_call(x, "maximum") and maxima & set(x.operands)}
-            if maxima:
+            # The sum must see each x that the maximum sees.
+            if maxima and all(x in near or isinstance(x, ir.Mask) for x in tests):
                 yield term, maxima | running
 
 
