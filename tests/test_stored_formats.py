@@ -56,6 +56,13 @@ SHIFT = "(i){r} -> (i + r), domain: i in [0, 9], r in [0, 50]"
 SCRAMBLE = "(i) -> ((i * i + i * 37) mod 59), domain: i in [0, 199]"
 
 
+WITHOUT_CLOSED_FORM = {
+    "clamp": ("(i) -> (min(i, 5))", [12]),
+    "window": ("(i)[k] -> ((i + k * 2) floordiv 4, (i + k * 2) mod 4)", [24], [3]),
+    "flat": ("(i, j) -> ((i * 6 + j) floordiv 4 + (i * 6 + j) mod 4)", [4, 6]),
+}
+
+
 def tiled(x, tile, fill=0):
     """A matrix as whole tiles, in row-major order."""
     padding = [(0, -extent % size) for extent, size in zip(x.shape, tile, strict=True)]
@@ -182,6 +189,20 @@ def test_symbolic_tiles(state):
     assert not tile.constraints.holds((2, 3))
 
 
+@pytest.mark.parametrize("name", WITHOUT_CLOSED_FORM)
+def test_size_maps_without_closed_form(name):
+    m = IndexingMap.parse(*WITHOUT_CLOSED_FORM[name])
+    tile, size_map = SymbolicTile(m), pickle.loads(stored(f"size map {name}.pickle"))
+    assert not tile.closed_form
+    assert size_map == pickle.loads(pickle.dumps(size_map)) == tile.size_map
+    valid = list(tile.valid_sizes())
+    assert valid
+    for sizes in valid:
+        points = np.indices([*sizes, *[k.extent for k in m.ranges]])
+        reads = m.evaluate(points[: len(sizes)], points[len(sizes) :])
+        assert size_map.evaluate(sizes) == tuple(len(np.unique(x)) for x in reads)
+
+
 @pytest.mark.parametrize("state", STATES)
 @pytest.mark.parametrize("name", PLANS)
 def test_plans(name, state):
@@ -203,6 +224,9 @@ def released_objects():
     yield "tile new.pickle", pickle.dumps(tile)
     str(tile), tile.at((2, 5), (0, 0))
     yield "tile used.pickle", pickle.dumps(tile)
+    for name, arguments in WITHOUT_CLOSED_FORM.items():
+        size_map = SymbolicTile(IndexingMap.parse(*arguments)).size_map
+        yield f"size map {name}.pickle", pickle.dumps(size_map)
     for name, (make, arguments, _) in PLANS.items():
         yield f"plan {name} new.pickle", pickle.dumps(plan := make())
         str(plan), plan(*arguments)

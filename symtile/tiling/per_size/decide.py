@@ -50,6 +50,13 @@ class Pattern:
 
     results: tuple[Expr, ...]
 
+    # A pickle holds only the results, so that it names no class of the derivation.
+    def __getstate__(self) -> dict[str, Any]:
+        return {"results": self.results}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        self.__dict__["results"] = state["results"]
+
     @cached_property
     def variables(self) -> list[Var]:
         return variables_of(self.results)

@@ -52,7 +52,7 @@ class Decided(Condition):
     def to_sympy(self) -> Any:
         import sympy
 
-        is_valid = _PerSizeValue(_PerSizeQuery(self.pattern, "tiles_into_boxes"), *self.sizes)
+        is_valid = PerSizeValue(PerSizeQuery(self.pattern, "tiles_into_boxes"), *self.sizes)
         return sympy.Eq(is_valid.to_sympy(), 1)
 
     def __str__(self) -> str:
@@ -62,12 +62,12 @@ class Decided(Condition):
 
 def decided_side(pattern: Pattern, position: int, axis: int) -> BoxSide:
     """The side of the box for one of the pattern's results, which is the operand's `axis`."""
-    queries = [_PerSizeQuery(pattern, field, position, str(axis)) for field in BoxSide._fields]
-    return BoxSide(*[_PerSizeValue(query, *pattern.size_variables) for query in queries])
+    queries = [PerSizeQuery(pattern, field, position, str(axis)) for field in BoxSide._fields]
+    return BoxSide(*[PerSizeValue(query, *pattern.size_variables) for query in queries])
 
 
 @dataclass(frozen=True)
-class _PerSizeQuery:
+class PerSizeQuery:
     """A field of one result's `BoxSide` around the first tile, or else whether sizes are valid."""
 
     pattern: Pattern
@@ -83,18 +83,18 @@ class _PerSizeQuery:
         shift = box.offsets[j] - self.pattern.read({})[j]
         return {"shift": shift, "size": box.sizes[j], "stride": box.strides[j]}[self.field]
 
-    def __lt__(self, other: _PerSizeQuery) -> bool:
+    def __lt__(self, other: PerSizeQuery) -> bool:
         return repr(self) < repr(other)  # atoms are ordered by their arguments
 
 
-class _PerSizeValue(Atom):
-    """`_PerSizeValue(query, *sizes)`: a function of the sizes that has no formula."""
+class PerSizeValue(Atom):
+    """`PerSizeValue(query, *sizes)`: a function of the sizes that has no formula."""
 
     __slots__ = ()
 
     @property
-    def query(self) -> _PerSizeQuery:
-        query: _PerSizeQuery = self.arguments[0]
+    def query(self) -> PerSizeQuery:
+        query: PerSizeQuery = self.arguments[0]
         return query
 
     @property
