@@ -40,7 +40,6 @@ from symtile.affine.solver.points import (
     MAX_ENUMERATION,
     find_nonzero,
     find_point,
-    find_violation,
     gcd_of_values,
     tight_bounds,
 )
@@ -87,7 +86,6 @@ __all__ = [
     "evaluate_box",
     "find_nonzero",
     "find_point",
-    "find_violation",
     "format_expr",
     "from_terms",
     "gcd_of_values",

@@ -1,17 +1,20 @@
-"""Evaluates expressions on numpy arrays, as Python integers wherever int64 could overflow."""
+"""Evaluates expressions on boxes and arrays, as Python integers wherever int64 could overflow."""
 
 import math
+import operator
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 
 from symtile.affine.domain import Bound
 from symtile.affine.expr import Atom, Division, Expr, ExprLike, Interval, Var, as_expr
 from symtile.dtypes import Array
-from symtile.errors import LimitError
+from symtile.errors import ArgumentError, ArgumentTypeError, LimitError
 
 MAX_GRID_POINTS = 1 << 28
+
+Indices: TypeAlias = Iterable[Any]  # an integer or an array of them for each variable
 
 
 def count_points(variables: Iterable[Var]) -> int:
@@ -92,3 +95,66 @@ def all_within(values: Iterable[Any], constraints: Iterable[Bound], mask: Any = 
     for value, bound in zip(values, constraints, strict=True):
         mask = mask & bound.admits(value)
     return mask
+
+
+def evaluate_at(exprs: Sequence[Expr], variables: Sequence[Var], point: Sequence[Any]) -> list[Any]:
+    """Each expression, given an integer or an array for each variable."""
+    try:
+        values = dict(zip(variables, map(operator.index, point), strict=True))
+    except TypeError:
+        return _evaluate_arrays(exprs, dict(zip(variables, point, strict=True)))
+    return [e.evaluate(values) for e in exprs]
+
+
+def as_entries(indices: Indices, name: str, count: int) -> tuple[Any, ...]:
+    try:
+        entries = tuple(indices)
+    except TypeError:
+        raise ArgumentTypeError(
+            f"{name} must be a sequence of integers, not {indices!r:.60}",
+            fix="pass a tuple or a list, such as (4, 8) or (4,)",
+        ) from None
+    if len(entries) != count:
+        raise ArgumentError(
+            f"{name} has {len(entries)} entries, but the map has {count} such variables",
+            fix="pass one integer or array for each variable",
+        )
+    return entries
+
+
+def _evaluate_arrays(exprs: Sequence[Expr], given: Mapping[Var, Any]) -> list[Array]:
+    """Each expression, given an array of integers for each variable. The arrays broadcast."""
+    arrays = {v: _as_integers(array) for v, array in given.items()}
+    try:
+        shape = np.broadcast_shapes(*[array.shape for array in arrays.values()])
+    except ValueError:
+        shapes = ", ".join(str(array.shape) for array in arrays.values())
+        raise ArgumentError(f"the arrays' shapes {shapes} do not broadcast together") from None
+    if 0 in shape:
+        return [np.empty(shape, np.int64) for _ in exprs]
+    dtype = safe_dtype(
+        [*exprs, *arrays], {v: Interval(int(a.min()), int(a.max())) for v, a in arrays.items()}
+    )
+    # Arithmetic on an array without axes would give scalars, which lose the dtype.
+    values: dict[Var, Array] = {
+        v: np.atleast_1d(array.astype(dtype, copy=False)) for v, array in arrays.items()
+    }
+    return [_spread(e.evaluate(values), shape, dtype) for e in exprs]
+
+
+def _spread(value: Any, shape: tuple[int, ...], dtype: type) -> Array:
+    if isinstance(value, np.ndarray) and value.shape == shape:
+        return value
+    return np.full(shape or 1, value, dtype).reshape(shape)
+
+
+def _as_integers(value: Any) -> Array:
+    array: Array = np.asarray(value) if hasattr(value, "dtype") else np.array(value, object)
+    if array.dtype.kind in "iu":
+        return array
+    try:
+        if array.dtype == object:
+            return np.array(list(map(operator.index, array.flat)), object).reshape(array.shape)
+    except TypeError:
+        pass
+    raise ArgumentTypeError(f"an index must be an integer or an array of them, not {value!r:.60}")

@@ -9,7 +9,6 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from symtile.affine.domain import NEVER, Bound, assume, simplify_domain
-from symtile.affine.evaluation import Indices, as_entries, evaluate_at
 from symtile.affine.expr import (
     Expr,
     ExprLike,
@@ -21,7 +20,7 @@ from symtile.affine.expr import (
     sort_key,
     substitution,
 )
-from symtile.affine.grid import all_within
+from symtile.affine.grid import Indices, all_within, as_entries, evaluate_at
 from symtile.affine.printing import Printer, are_names, default_name
 from symtile.affine.simplifier import Rewrite, Simplifier, simplify
 from symtile.arguments import Ints, as_ints, as_shape
@@ -108,8 +107,8 @@ class IndexingMap:
             )
         if self.names and not are_names(self.names, len(variables)):
             raise ArgumentError(f"{self.names} is not a distinct identifier for each variable")
-        for bound in self.constraints:
-            is_empty |= bound.never if not bound.expr.terms else not bound.interval.size
+        for bound in self.constraints:  # those on variables count only if their interval is empty
+            is_empty |= not bound.interval.size if bound.expr.terms else bound.never
         self.__dict__["_is_known_empty"] = is_empty
 
     @staticmethod
@@ -217,11 +216,8 @@ class IndexingMap:
         """Whether a point is in the domain. With arrays, as in `evaluate`, an array of answers."""
         if self.is_known_empty and not self.variables:
             return False  # the text of an empty map does not give its rank
-        domain = self.domain
-        values = evaluate_at(
-            [e for e, _ in domain], self.variables, self._point(dims, ranges, runtime)
-        )
-        return all_within(values, domain)
+        domain, point = self.domain, self._point(dims, ranges, runtime)
+        return all_within(evaluate_at([e for e, _ in domain], self.variables, point), domain)
 
     def _point(self, dims: Indices, ranges: Indices, runtime: Indices) -> tuple[Any, ...]:
         return (

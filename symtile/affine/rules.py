@@ -140,7 +140,7 @@ def reduce_factor(e: Mod) -> Expr | None:
 def fuse_divisions(e: FloorDiv) -> Expr | None:
     """(x // m + y) // n == (x + m * y) // (m * n)."""
     found = as_quotient(e.dividend)
-    return found and found.dividend // (found.divisor * e.divisor)
+    return found.dividend // (found.divisor * e.divisor) if found else None
 
 
 @rule(FloorDiv)

@@ -51,7 +51,7 @@ class Operation:
 
     def callees(self) -> Sequence["Computation"]:
         """The computations among the attributes."""
-        return ()
+        return [x for x in self.__dict__.values() if type(x) is Computation]
 
     def result_type(self, operands: Types) -> Type:
         """Raises ArgumentError if the operands or the attributes do not fit."""

@@ -1,6 +1,6 @@
 """Checks the arrays that a user passes to a program."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from numbers import Number
 from typing import Any
 
@@ -29,17 +29,12 @@ def bind(inputs: Sequence[Value], args: Sequence[Any]) -> dict[Value, Array]:
 
 def flattened(args: Sequence[Any]) -> list[Any]:
     """The arrays within tuples, lists and dicts of them."""
-    return list(_leaves(args))
-
-
-def _leaves(args: Sequence[Any]) -> Iterator[Any]:
+    arrays = []
     for arg in args:
         if isinstance(arg, dict):
-            yield from _leaves([arg[key] for key in sorted(arg)])
-        elif isinstance(arg, tuple) or _holds_arrays(arg):
-            yield from _leaves(arg)
-        else:
-            yield arg
+            arg = tuple(arg[key] for key in sorted(arg))
+        arrays += flattened(arg) if isinstance(arg, tuple) or _holds_arrays(arg) else [arg]
+    return arrays
 
 
 def _holds_arrays(arg: Any) -> bool:

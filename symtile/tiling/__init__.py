@@ -16,7 +16,6 @@ from symtile.tiling.conditions import (
     any_of,
     divides,
     equals,
-    size_variable,
     within,
 )
 from symtile.tiling.constraint import Constraint, without_spares
@@ -58,7 +57,6 @@ __all__ = [
     "judge",
     "narrowed",
     "require",
-    "size_variable",
     "smallest_operand",
     "time_limit",
     "timed",

@@ -84,10 +84,8 @@ def required_clause(spelling: str, axis: int, n: int = LARGEST_SIZE) -> tuple[Sh
 def parse_clause(rule: str, rank: int = MAX_AXIS + 1) -> tuple[Shape, list[Clause]]:
     """The `required_clause` that `rule` spells, on an output of `rank`."""
     for spelling in _FORMS:
-        pattern = spelling.replace("==", "==?").replace(" ", r"\s*")
-        pattern = pattern.replace("AXIS", "t(?P<axis>[0-9]{1,3})").replace(
-            "N", "(?P<n>[0-9]{1,38})"
-        )
+        pattern = spelling.replace("==", "==?").replace("AXIS", "t(?P<axis>[0-9]{1,3})")
+        pattern = pattern.replace(" ", r"\s*").replace("N", "(?P<n>[0-9]{1,38})")
         if match := re.fullmatch(pattern, str(rule).strip()):
             numbers = {name: int(digits) for name, digits in match.groupdict().items()}
             if (axis := numbers["axis"]) >= rank:

@@ -9,16 +9,7 @@ from functools import cached_property
 from itertools import zip_longest
 from typing import Any
 
-from symtile.affine import (
-    Attempt,
-    Effort,
-    Interval,
-    Var,
-    connected,
-    minimum,
-    substitution,
-    timed,
-)
+from symtile.affine import Attempt, Effort, Interval, Var, connected, minimum, substitution, timed
 from symtile.arguments import Ints, Shape, as_ints, as_shape
 from symtile.errors import ArgumentTypeError, UndecidedError
 from symtile.tiling.clause import Clause, parse_clause
@@ -33,12 +24,7 @@ from symtile.tiling.conditions import (
     size_variable,
 )
 from symtile.tiling.redundancy import without_redundancy
-from symtile.tiling.search import (
-    closest,
-    feasible_values,
-    is_feasible,
-    whole_box,
-)
+from symtile.tiling.search import closest, feasible_values, is_feasible, whole_box
 
 _NEAREST_STEPS = 700_000
 

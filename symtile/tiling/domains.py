@@ -1,10 +1,6 @@
 """A map on the domains that tiling needs: all of its axes, or one tile."""
 
-from symtile.affine import (
-    IndexingMap,
-    Kind,
-    Var,
-)
+from symtile.affine import IndexingMap, Kind, Var
 from symtile.arguments import Shape
 
 

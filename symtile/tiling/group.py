@@ -22,6 +22,7 @@ from symtile.arguments import Shape
 from symtile.tiling.clause import Clause
 from symtile.tiling.closed_form.formulas import BoxSide
 from symtile.tiling.conditions import NEVER, Within, all_of, equals
+from symtile.tiling.domains import narrowed
 from symtile.tiling.per_size.decide import Pattern, pattern_of
 from symtile.tiling.per_size.stand_ins import Decided, decided_side
 from symtile.tiling.tile import tile_of
@@ -85,17 +86,14 @@ class Group:
             index = tuple(i // size for i, size in zip(reads[3].dims, sizes, strict=True))
             return Witness("pattern", self.map, sizes, index, reads, reads[3].element)
 
-        first_tile = self.map.rebind(
-            {d: d.within(0, size - 1) for d, size in zip(dims, sizes, strict=True)}
-            | {r: r.within(r.lower, r.lower) for r in self.map.runtime}
-        )
+        first, last = self._read({}), self._read({v: size - 1 for v, size in tiled.items()})
+        first_tile = narrowed(self.map, first.dims, tuple(n - 1 for n in sizes), first.runtime)
         results = [simplify(e) for e in first_tile.results]
         axes = ReadSet(results).hull(effort) or []
         own_reads = ReadSet([results[j] for j in self.positions])
         missing = own_reads.missing([axes[j] for j in self.positions], effort)
         if missing is None:
             return None
-        first, last = self._read({}), self._read({v: size - 1 for v, size in tiled.items()})
         replaced = dict(zip(self.positions, missing, strict=True))
         element = tuple(replaced.get(j, i) for j, i in enumerate(first.element))
         return Witness("box", self.map, sizes, first.dims, (first, last), element, tile_of(axes))

@@ -147,17 +147,25 @@ def closest(
 ) -> dict[Var, int] | None:
     """The solution in `box` whose sizes differ least, in total, from `target`."""
 
-    def nearest_point(box: Box) -> dict[Var, int]:
-        return {v: min(max(target[v], lower), upper) for v, (lower, upper) in box.items()}
-
     def distance(box: Box) -> tuple[int, list[int]]:
-        point = nearest_point(box)
-        return sum([abs(n - target[v]) for v, n in point.items()]), list(point.values())
+        """How far the box is from the target, and its point that is nearest."""
+        total, point = 0, []
+        for v, (lower, upper) in box.items():
+            wanted = target[v]
+            size = lower if wanted < lower else upper if wanted > upper else wanted
+            total += abs(size - wanted)
+            point.append(size)
+        return total, point
+
+    def nearest_point(box: Box) -> dict[Var, int]:
+        return dict(zip(box, distance(box)[1], strict=True))
 
     def split(branch: Branch) -> list[Branch] | None:
         values = nearest_point(branch.box)
-        broken = next((c for c in branch.conditions if not c.holds(values)), None)
-        return None if broken is None else branch.halves(_next_cut([broken], branch.box))
+        for condition in branch.conditions:
+            if not condition.holds(values):
+                return branch.halves(_next_cut([condition], branch.box))
+        return None
 
     leaf = next(branch_and_bound(Branch(box, conditions), split, effort, distance), None)
     return None if leaf is None else nearest_point(leaf.box)

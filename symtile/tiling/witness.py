@@ -5,12 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
-from symtile.affine import (
-    Effort,
-    IndexingMap,
-    Point,
-    ReadSet,
-)
+from symtile.affine import Effort, IndexingMap, Point, ReadSet
 from symtile.arguments import Shape
 from symtile.text import point_text
 from symtile.tiling.domains import narrowed

@@ -69,7 +69,7 @@ class Footprint:
     def at_most(self, limit: int) -> Condition:
         condition = Fits(self, limit)
         is_met = condition.over({v: v.bounds for v in condition.variables})
-        return condition if is_met is None else ALWAYS if is_met else NEVER
+        return {True: ALWAYS, False: NEVER, None: condition}[is_met]
 
 
 def _fullest_steps(

@@ -94,10 +94,7 @@ class _Search:
         check_time()
         self._sizes, self._effort = sizes, effort
         upper_limits = list(filter(None, map(_as_upper_limit, timed(conditions))))
-        covers = [
-            f.variables for term in cost for f in term.factors if isinstance(f, CoveredElements)
-        ]
-        self._axes = _grouped([*(t.variables for t in self._sizes), *links, *covers], cost)
+        self._axes = _grouped([*(t.variables for t in self._sizes), *links], cost)
         self._owners = {t: n for n, axes in enumerate(self._axes) for t in axes}
         self._spanning = [c for c in conditions if self._owner(c.variables) is None]
         self._whole = {t: t.bounds for t in self._sizes}
@@ -184,15 +181,10 @@ class _Search:
 
     def _build_fronts(self, subdivisions: Sequence[Subdivision]) -> list[Array]:
         """For each group, the front of the products of all groups after it."""
-        least = np.array(
-            [np.ones(len(self._columns)), *(cut.rows.min(axis=0) for cut in subdivisions)]
-        )
+        ones = np.ones(len(self._columns))
+        least = np.array([ones, *(cut.rows.min(axis=0) for cut in subdivisions)])
         least_before = np.cumprod(least, axis=0)
-        limited = (
-            np.any(self._limited_sums, axis=0)
-            if self._limited_sums
-            else np.ones(len(self._columns), bool)
-        )
+        limited = np.any(self._limited_sums or [ones], axis=0)  # with no limit, all columns
         fronts = [least[:1]]
         for number in timed(reversed(range(1, len(subdivisions)))):
             own = front(subdivisions[number].rows, _FRONT_ROWS, limited, self._effort)
@@ -211,9 +203,8 @@ class _Search:
             return None
         weights, depth = self._weights(self._cost, box), len(boxes)
         if (weights != choice.weights).any():
-            self._enqueue(
-                boxes[:-1], choice.before, Subdivision([boxes[-1]], choice.row[None]), weights
-            )
+            same = Subdivision([boxes[-1]], choice.row[None])
+            self._enqueue(boxes[:-1], choice.before, same, weights)
         elif boxes and boxes[-1].spread:
             parts = self._groups[depth - 1].cut(boxes[-1], _LATER_BOXES, self._effort)
             self._extend(boxes[:-1], choice.before, parts, weights)
@@ -276,15 +267,11 @@ def _first_box_count(groups: Sequence[object]) -> int:
 
 def _grouped(links: Sequence[frozenset[Var]], cost: Sequence[Term]) -> list[list[Var]]:
     """The groups of axes, in the order of the search."""
-    parts = connected(filter(None, links), lambda link: link)
+    factors = [f for term in cost for f in term.factors]
+    covers = [f for f in factors if isinstance(f, CoveredElements)]
+    parts = connected(filter(None, [*links, *(f.variables for f in covers)]), lambda link: link)
     groups = [sorted(frozenset().union(*part), key=lambda t: -t.index) for part in parts]
-    covers = [f for term in cost for f in term.factors if isinstance(f, CoveredElements)]
-    spanning = [
-        f.variables
-        for term in cost
-        for f in term.factors
-        if not any(f.variables <= set(group) for group in groups)
-    ]
+    spanning = [f.variables for f in factors if not any(map(f.variables.issubset, groups))]
 
     def priority(group: list[Var]) -> tuple[object, ...]:
         own = set(group)

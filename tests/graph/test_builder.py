@@ -18,7 +18,7 @@ ROW = ArrayType("f32", (1, 6))
 def test_every_type_follows_from_the_operations():
     weight = np.arange(12, dtype=np.int8).reshape(6, 2)
     builder = GraphBuilder("layer")
-    x = builder.add(ops.Broadcast((4, 6), (0, 1), may_stretch=True), (builder.parameter(ROW),))
+    x = builder.add(ops.Concatenate(0), (builder.parameter(ROW),) * 4)
     w = builder.add(ops.Constant(ArrayType("s8", (6, 2)), (weight,)))
     y = builder.add(ops.Dot((1,), (0,)), (x, builder.add(ops.Convert("f32"), (w,))))
     builder.add(ops.Reshape((8,)), (y,))

@@ -12,12 +12,7 @@ from symtile.affine.domain import Bound, assume, simplify_domain
 from symtile.affine.expr import Atom, Division, Expr, ExprLike, Interval, Kind, Var, substitution
 from symtile.affine.grid import all_within, safe_dtype, sparse_grid, variables_of
 from symtile.affine.normal import normal_form
-from symtile.affine.periods import (
-    common_period,
-    periodicity,
-    probe_values,
-    steps_to_wrap,
-)
+from symtile.affine.periods import common_period, periodicity, probe_values, steps_to_wrap
 from symtile.affine.simplifier import simplify
 from symtile.affine.solver.effort import Effort, distinct_atoms
 from symtile.integers import ceil_div

@@ -26,7 +26,8 @@ def count_domain(variables: Sequence[Var], constraints: Sequence[Bound], effort:
     linked = variables_of([bound.expr for bound in constraints])
     total = count_points([v for v in variables if v.kind is Kind.DIM and v not in linked])
     for group, _, bounds in independent_parts((), constraints):
-        total = total and total * _count_linked(variables_of(group), bounds, effort)
+        if total:
+            total *= _count_linked(variables_of(group), bounds, effort)
     return total
 
 
@@ -39,9 +40,7 @@ def _count_linked(variables: list[Var], constraints: Sequence[Bound], effort: Ef
         return int(mask.reshape(count_points(dims), -1).any(axis=1).sum())
 
     def count_within(v: Var, lower: int, upper: int) -> int:
-        return count_domain(
-            variables, [*constraints, Bound(v, v.within(lower, upper).bounds)], effort
-        )
+        return count_domain(variables, [*constraints, Bound(v, Interval(lower, upper))], effort)
 
     for v in dims:
         if (period := common_period(exprs, v)) and v.extent >= 2 * period:

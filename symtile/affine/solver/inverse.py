@@ -35,12 +35,9 @@ def untidy_inverse(m: IndexingMap, boxes: Sequence[Interval], effort: Effort) ->
     dims = [Var(Kind.DIM, axis, *box) for axis, box in enumerate(boxes)]
     equations = [Bound(e - d, Interval(0, 0)) for e, d in zip(m.results, dims, strict=True)]
     constraints = [*equations, *m.constraints]
-    return solve_ranges(
-        m.replace(
-            dims=dims, results=m.dims, ranges=sources.values(), constraints=constraints, names=()
-        ),
-        effort,
-    )
+    ranges = sources.values()
+    relation = IndexingMap(dims, m.dims, ranges=ranges, runtime=m.runtime, constraints=constraints)
+    return solve_ranges(relation, effort)
 
 
 def solve_ranges(m: IndexingMap, effort: Effort) -> IndexingMap:

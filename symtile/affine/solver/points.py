@@ -128,9 +128,10 @@ def _least(e: Expr, best: int, constraints: Sequence[Bound], effort: Effort) -> 
     """The least value of `e`, given one that it takes."""
     floor, attempt = e.lower, 0
     while floor < best:
-        # The minimum is usually at the floor or already in hand. Bisection covers the rest.
-        limit = best - 1 if attempt % 2 else (floor + best - 1) // 2
-        limit = floor if attempt == 0 else limit
+        # The minimum is usually at the floor or already in hand, so those are tried first. After
+        # that, bisection takes turns with asking whether the best so far can be beaten at all.
+        middle = (floor + best - 1) // 2 if attempt else floor
+        limit = best - 1 if attempt % 2 else middle
         point = find_point([*constraints, Bound(e, Interval(floor, limit))], effort)
         if point is None:
             floor = limit + 1

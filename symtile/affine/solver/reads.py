@@ -95,9 +95,8 @@ class ReadSet:
 
     def codes(self, effort: Effort) -> Array:
         """At each point of the domain, a number that tells its element apart from all others."""
-        return self.points(
-            effort, [row_major(self.results, [e.bounds.size for e in self.results])]
-        )[0]
+        code = row_major(self.results, [e.bounds.size for e in self.results])
+        return self.points(effort, [code])[0]
 
     def count(self, effort: Effort) -> int:
         """The number of elements. Raises `UndecidedError`."""
@@ -127,10 +126,9 @@ class ReadSet:
             if (axis := self._progression(e, effort)) is None:
                 return None
             axes.append(axis)
-        for _, part in self.parts if self.constraints else ():
-            if not part.results and find_point(part.constraints, effort) is None:
-                return None
-        return axes
+        unlinked = [part for _, part in self.parts if not part.results] if self.constraints else []
+        is_empty = any(find_point(part.constraints, effort) is None for part in unlinked)
+        return None if is_empty else axes
 
     def _progression(self, e: Expr, effort: Effort) -> range | None:
         own = self.with_results([e]) if self.constraints or not e.is_affine else None

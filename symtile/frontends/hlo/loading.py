@@ -3,12 +3,7 @@
 import os
 import re
 
-from symtile.errors import (
-    ArgumentError,
-    ArgumentTypeError,
-    LimitError,
-    ParseError,
-)
+from symtile.errors import ArgumentError, ArgumentTypeError, LimitError, ParseError
 from symtile.frontends.hlo.reader import read_modules
 from symtile.program.program import Module
 

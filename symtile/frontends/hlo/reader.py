@@ -267,12 +267,7 @@ class ModuleReader:
                 body.positions[added] = start
                 return added
             operands, meant, operation = arguments, opcode, None
-            if (
-                body.started
-                and operands
-                and operands[0] in body.started
-                and opcode.endswith("-done")
-            ):
+            if operands and operands[0] in body.started and opcode.endswith("-done"):
                 # An asynchronous `x-done` means `x`, on the operands and attributes of its start.
                 meant, texts = opcode.removesuffix("-done"), body.started[operands[0]]
                 operands = operands[0].operands
@@ -383,21 +378,13 @@ class ModuleReader:
             except SymtileError as error:
                 raise self._scanner.placed(error, position, f"%{name}") from None
             body.positions[operand] = position
-        if found[3]:
-            for index in found[3][1:].split("#"):
-                operand = self._element(operand, index, position, body)
+        for index in found[3].split("#")[1:]:  # as in `x#1#0`
+            part, line, texts = f"{operand.name}#{index}", operand.line, (("index", index),)
+            opcode = "get-tuple-element"
+            operand = self._add(body, part, position, line, None, opcode, (operand,), texts)
         if stated and not agree(stated, operand.type):
             raise self._scanner.error(f"%{name} is {operand.type}, not {stated}", position)
         return operand
-
-    def _element(
-        self, whole: Instruction, index: str, position: int, body: _OpenComputation
-    ) -> Instruction:
-        """The operand `whole#index`."""
-        name, texts = f"{whole.name}#{index}", (("index", index),)
-        return self._add(
-            body, name, position, whole.line, None, "get-tuple-element", (whole,), texts
-        )
 
     def _attributes(self) -> dict[str, str]:
         scanner = self._scanner

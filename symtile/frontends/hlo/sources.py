@@ -38,13 +38,9 @@ class SourceTables:
     def _frame_source(self, frame: str) -> Source | None:
         location_id = self._fields("StackFrames", frame).get("file_location_id")
         location = self._fields("FileLocations", location_id)
-        file, line = (
-            self._rows.get(("FileNames", location.get("file_name_id"))),
-            location.get("line"),
-        )
-        return (
-            Source(_unquoted(file), int(line[:9])) if file and line and line.isdecimal() else None
-        )
+        file = self._rows.get(("FileNames", location.get("file_name_id")))
+        line = location.get("line", "")
+        return Source(_unquoted(file), int(line[:9])) if file and line.isdecimal() else None
 
     def _fields(self, table: str, row: str | None) -> dict[str, str]:
         return dict(_FIELD.findall(self._rows.get((table, row), "")))

@@ -1,7 +1,5 @@
 """The checks on operands' types that many operations share. Those on shapes are in `indexing`."""
 
-from typing import cast
-
 from symtile.arguments import Shape
 from symtile.errors import ArgumentError
 from symtile.graph.graph import ArrayTypes, Computation, Types
@@ -25,7 +23,7 @@ def arrays(operands: Types, count: int | None = None, *, at_least: int = 1) -> l
     for operand in operands:
         if not isinstance(operand, ArrayType):
             raise ArgumentError(f"an operand must be an array, not the tuple {operand}")
-    return cast("list[ArrayType]", list(operands))
+    return list(operands)  # type: ignore[arg-type]
 
 
 def require_kind(x: ArrayType, *kinds: str) -> None:

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from symtile import indexing
-from symtile.affine import Bound, IndexingMap, Interval, as_expr, dims_of
+from symtile.affine import IndexingMap, dims_of
 from symtile.arguments import Shape
 from symtile.errors import ArgumentError
 from symtile.graph.graph import ArrayTypes, Maps, Operation, Start, TileRule, Types, whole_maps
@@ -47,19 +47,15 @@ class Reshape(Movement):
 
 @dataclass(frozen=True)
 class Broadcast(Movement):
-    """Axis `i` of the operand is axis `axes[i]` of `shape`.
-
-    With `may_stretch`, an axis of size 1 may take any size, as in StableHLO but not in HLO.
-    """
+    """Axis `i` of the operand is axis `axes[i]` of `shape`, and has the same size."""
 
     shape: Shape
     axes: Axes
-    may_stretch: bool = False
 
     def result_type(self, operands: Types) -> Type:
         (x,) = arrays(operands, 1)
         shape_of.broadcast(x.shape, self.shape, self.axes)
-        if not self.may_stretch and x.shape != picked(self.shape, self.axes):
+        if x.shape != picked(self.shape, self.axes):
             raise ArgumentError(f"cannot broadcast {x} to {self.shape} without stretching an axis")
         return x.with_shape(self.shape)
 
@@ -183,6 +179,8 @@ class DynamicUpdateSlice(Movement):
 
 @dataclass(frozen=True)
 class Gather(Movement):
+    """The attributes are XLA's, and `indexing.gather` takes them by the same names."""
+
     offset_dims: Axes
     collapsed_slice_dims: Axes
     start_index_map: Axes
@@ -191,29 +189,18 @@ class Gather(Movement):
     operand_batching_dims: Axes = ()
     start_indices_batching_dims: Axes = ()
 
-    def _attributes(self) -> tuple[Axes, Axes, Axes, int, Shape, Axes, Axes]:
-        return (
-            self.offset_dims,
-            self.collapsed_slice_dims,
-            self.start_index_map,
-            self.index_vector_dim,
-            self.slice_sizes,
-            self.operand_batching_dims,
-            self.start_indices_batching_dims,
-        )
-
     def result_type(self, operands: Types) -> ArrayType:
         x, indices = arrays(operands, 2)
         require_integers(indices)
         require(list(self.offset_dims) == sorted(self.offset_dims), "offset_dims must ascend")
-        return x.with_shape(shape_of.gather(x.shape, indices.shape, *self._attributes()))
+        return x.with_shape(shape_of.gather(x.shape, indices.shape, **vars(self)))
 
     def operand_maps(self, result: ArrayType, operands: ArrayTypes) -> Maps:
         if result.size and 0 in self.slice_sizes:
             # The slice is empty along a collapsed axis, so nothing is read and the result is zero.
-            dims, never = dims_of(result.shape), Bound(as_expr(0), Interval(1, 1))
+            dims, never = dims_of(result.shape), (0, (1, 1))  # 0 in [1, 1]
             return [IndexingMap(dims, [0] * x.rank, constraints=[never]) for x in operands]
-        return list(indexing.gather(operands[0].shape, operands[1].shape, *self._attributes()))
+        return list(indexing.gather(operands[0].shape, operands[1].shape, **vars(self)))
 
     def offset_sources(self, maps: Maps) -> list[Start]:
         return _components(1, maps[1], len(maps[0].runtime))

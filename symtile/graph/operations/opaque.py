@@ -87,9 +87,6 @@ class Scan(Opaque):
     body: Computation
     gives_tuple: bool = False
 
-    def callees(self) -> Sequence[Computation]:
-        return (self.body,)
-
     def result_type(self, operands: Types) -> Type:
         values, axis = arrays(operands), self.axis
         count = len(values) - self.carries
@@ -116,9 +113,6 @@ class Scan(Opaque):
 class While(Opaque):
     condition: Computation
     body: Computation
-
-    def callees(self) -> Sequence[Computation]:
-        return self.condition, self.body
 
     def result_type(self, operands: Types) -> Type:
         require(len(operands) == 1, "it takes one operand, its state")
@@ -150,9 +144,6 @@ class Conditional(Opaque):
 class Sort(Opaque):
     axis: int
     comparator: Computation
-
-    def callees(self) -> Sequence[Computation]:
-        return (self.comparator,)
 
     def result_type(self, operands: Types) -> Type:
         values = arrays(operands)
@@ -187,9 +178,6 @@ class Scatter(Opaque):
     input_batching_dims: Axes
     scatter_indices_batching_dims: Axes
     body: Computation
-
-    def callees(self) -> Sequence[Computation]:
-        return (self.body,)
 
     def as_gather(self, shape: Shape, update_shape: Shape) -> Gather:
         """The gather that reads the elements which this scatter writes."""
@@ -227,9 +215,6 @@ class SelectAndScatter(Opaque):
     window: tuple[WindowAxis, ...]
     select: Computation
     scatter: Computation
-
-    def callees(self) -> Sequence[Computation]:
-        return self.select, self.scatter
 
     def result_type(self, operands: Types) -> Type:
         x, source, initial = arrays(operands, 3)

@@ -1,6 +1,5 @@
 """Operations whose every element depends on the same element of each operand."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -164,9 +163,6 @@ class StochasticConvert(Pointwise):
 @dataclass(frozen=True)
 class Map(Pointwise):
     body: Computation
-
-    def callees(self) -> Sequence[Computation]:
-        return (self.body,)
 
     def result_type(self, operands: Types) -> Type:
         values = arrays(operands)

@@ -36,9 +36,6 @@ class Reduce(Reduction):
     axes: Axes
     body: Computation
 
-    def callees(self) -> Sequence[Computation]:
-        return (self.body,)
-
     def result_type(self, operands: Types) -> Type:
         shape, initial = _reduced_together(operands, self.body)
         return one_or_tuple([x.with_shape(shape_of.reduce(shape, self.axes)) for x in initial])
@@ -56,9 +53,6 @@ class ReduceWindow(Reduction):
 
     window: tuple[WindowAxis, ...]
     body: Computation
-
-    def callees(self) -> Sequence[Computation]:
-        return (self.body,)
 
     def result_type(self, operands: Types) -> Type:
         shape, initial = _reduced_together(operands, self.body)

@@ -1,6 +1,5 @@
 """Where arrays come from, and the tuples and calls that flattening removes."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
 
@@ -87,9 +86,6 @@ class Call(Operation):
     """A call or a fusion."""
 
     body: Computation
-
-    def callees(self) -> Sequence[Computation]:
-        return (self.body,)
 
     def result_type(self, operands: Types) -> Type:
         return require_call(self.body, operands)

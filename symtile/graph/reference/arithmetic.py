@@ -23,17 +23,6 @@ from symtile.graph.reference.sums import precise_sum
 from symtile.graph.types import ArrayType
 from symtile.indexing import Padding, WindowAxis
 
-__all__ = [
-    "accumulate",
-    "as_factor",
-    "batched_product",
-    "commutative_function",
-    "contract",
-    "fold",
-    "masked",
-    "windows",
-]
-
 _FOLDED_AT_ONCE = 1 << 16
 """Windows with more elements than this in all share their partial results."""
 _COMMUTATIVE: dict[str, np.ufunc] = {

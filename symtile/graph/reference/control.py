@@ -100,12 +100,15 @@ def _top_k(op: ops.TopK, instruction: Instruction, operands: Arrays) -> Arrays:
 
 
 def _combine_at(body: Computation, arrays: Arrays, positions: Array, updates: Arrays) -> Arrays:
-    """Combines each update with the element at its row-major position, in order."""
+    """Combines each update with the element at its row-major position, in order.
+
+    Round k applies the k-th update of every position, so no round writes one element twice.
+    """
     results = [native(x).flatten() for x in arrays]
     order = np.argsort(positions, kind="stable")
     repeats = np.arange(order.size) - np.searchsorted(positions[order], positions[order])
-    rounds = np.split(order[np.argsort(repeats, kind="stable")], np.bincount(repeats).cumsum()[:-1])
-    for chosen in rounds:
+    by_round = order[np.argsort(repeats, kind="stable")]
+    for chosen in np.split(by_round, np.bincount(repeats).cumsum()[:-1]):
         at = positions[chosen]
         combined = call_on_elements(body, [x[at] for x in results] + [x[chosen] for x in updates])
         for result, values in zip(results, combined, strict=True):

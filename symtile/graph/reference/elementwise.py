@@ -77,10 +77,6 @@ def _clamp(low: Array, x: Array, high: Array) -> Array:
     return floats.minimum(floats.maximum(x, low), high)
 
 
-def _select(condition: Array, x: Array, y: Array) -> Array:
-    return np.where(condition, x, y)
-
-
 def _sign(x: Array) -> Array:
     """The sign of -0 is -0."""
     return np.where(x == 0, x, np.sign(x))
@@ -141,7 +137,7 @@ FUNCTIONS: dict[str, Callable[..., Array]] = {
     "round-nearest-afz": _round_half_away,
     "round-nearest-even": np.rint,
     "rsqrt": _rsqrt,
-    "select": _select,
+    "select": np.where,
     "sign": _sign,
     "sine": np.sin,
     "sinh": np.sinh,

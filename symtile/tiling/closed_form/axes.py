@@ -15,9 +15,7 @@ class TiledAxis:
     size: Expr  # the number of points in the first tile
     step: Expr  # from one tile to the next; below `size` where a window makes tiles overlap
     start: Expr = field(default_factory=lambda: as_expr(0))  # where the first tile begins
-    parts: tuple[
-        tuple[TiledAxis, int], ...
-    ] = ()  # if a tile is a sum of these multiples, not a run
+    parts: tuple[tuple[TiledAxis, int], ...] = ()  # where a tile is a sum of multiples, not a run
     is_aligned: bool = True  # tiles begin at multiples of `step`, so more moves can follow
     is_full: bool = True  # every value occurs, whatever values the other axes take
     split: Split | None = None

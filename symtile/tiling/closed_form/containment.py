@@ -56,8 +56,8 @@ def may_hold_whole_rows(split: Split) -> bool:
 
 
 def _may_begin_a_row(split: Split, stride: int) -> bool:
-    column = split.column.start
-    directions = {k > 0 for part, k in split.axis.parts if part.size != 1}
-    if len(directions) > 1:
-        return True
-    return column.lower < stride if True in directions else column.upper >= split.width - stride
+    """Whether the first tile may begin within `stride` of the end of a row that it runs from."""
+    column, steps = split.column.start, [k for part, k in split.axis.parts if part.size != 1]
+    if min(steps) > 0:
+        return column.lower < stride
+    return max(steps) > 0 or column.upper >= split.width - stride

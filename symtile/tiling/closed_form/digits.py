@@ -106,10 +106,8 @@ class _VariableChanger:
         return results, {v for e in results for atom, _ in e.terms for v in atom.inputs}
 
     def split(self, axis: TiledAxis, width: int, phase: int) -> None:
-        row_var, column_var = (
-            self.new_var((axis.var.upper + phase) // width + 1),
-            self.new_var(width),
-        )
+        row_var = self.new_var((axis.var.upper + phase) // width + 1)
+        column_var = self.new_var(width)
         replacements: dict[Expr, Expr] = {
             axis.var: weighted_sum([(row_var, width), (column_var, 1)], -phase)
         }
@@ -207,11 +205,8 @@ def _in_terms_of(division: Division, reference: Division, value: Expr) -> Expr:
     if not isinstance(division, FloorDiv):
         return division
     # Any addend below the scale keeps the quotient. This one makes it wrap with `reference`.
-    constant, in_step = (
-        x.constant * abs(scale),
-        wanted.constant if scale > 0 else -1 - wanted.constant,
-    )
-    addend = (in_step - constant) % reference.divisor
-    return (value + constant + (addend if addend < abs(scale) else 0)) // (
-        division.divisor * abs(scale)
-    )
+    constant = x.constant * abs(scale)
+    in_step = wanted.constant if scale > 0 else -1 - wanted.constant
+    if (addend := (in_step - constant) % reference.divisor) < abs(scale):
+        constant += addend
+    return (value + constant) // (division.divisor * abs(scale))

@@ -75,9 +75,8 @@ class _FormulaDeriver:
         self.digits = digits
         self.terms: list[list[ProgressionTerm]] = []
         self.feeds: dict[TiledAxis, frozenset[int]] = {}
-        self.short_of_one: dict[
-            TiledAxis, Expr
-        ] = {}  # 1 where a shuffle's row lacks its last element
+        # For the row of a shuffle, 1 at the size that lacks only the last element, and else 0.
+        self.short_of_one: dict[TiledAxis, Expr] = {}
         for position, e in enumerate(digits.results):
             axes = [(axis, k) for v, axis in digits.axes.items() if (k := e.coefficient(v))]
             steps = [(mover, k * j) for axis, k in axes for mover, j in axis.movers]
@@ -154,13 +153,10 @@ class _FormulaDeriver:
         row, column = terms.get(shuffle.row), terms.get(shuffle.column)
         if not row or not column or row.ascends != column.ascends or row.stride > column.stride:
             return NEVER
-        self.short_of_one[row.axis] = select(
-            axis.size - (axis.extent - 2), 0, axis.extent - axis.size
-        )
+        lacking = axis.extent - axis.size
+        self.short_of_one[row.axis] = select(2 - lacking, 0, lacking)
         longer = [t for t in terms.values() if t.stride > row.stride and t is not column]
-        return all_of(
-            [equals(axis.size, axis.extent - 1), *[equals(t.axis.size, 1) for t in longer]]
-        )
+        return equals(axis.size, axis.extent - 1) & all_of(equals(t.axis.size, 1) for t in longer)
 
     def for_merge(self, merge: Merge) -> DerivedCondition:
         major, minor, merged = merge.major, merge.minor, merge.merged
@@ -227,8 +223,10 @@ class _FormulaDeriver:
         if the top two are shuffled into one result.
         """
         split = axis.split
-        if not split or self.is_separated(axis) or self.is_shuffle(split):
-            return bool(split) or self.is_separated(axis)
+        if not split:
+            return self.is_separated(axis)
+        if self.is_separated(axis) or self.is_shuffle(split):
+            return True
         row, column, inner = split.row, split.column, split.row.split
         if axis.is_merged_later or column.split or (inner and not inner.is_plain):
             return False
@@ -273,7 +271,9 @@ def _may_end_short(split: Split) -> bool:
         return False
     if not split.uses_column:
         return True
-    return not split.phase if not split.uses_row else split.is_plain and _ends_in_repeat(split.row)
+    if not split.uses_row:
+        return not split.phase
+    return split.is_plain and _ends_in_repeat(split.row)
 
 
 def _ends_in_repeat(axis: TiledAxis) -> bool:

@@ -6,6 +6,7 @@ its whole extent, and a runtime variable by 1. That makes one test of all three 
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -105,9 +106,10 @@ class Pattern:
             origin = {v: start for v, (start, _) in zip(variables, parts, strict=True)}
             within = {v: position for v, (_, position) in zip(variables, parts, strict=True)}
             point = {v: origin[v] + within[v] for v in variables}
-            f, g, h = substitution(point), substitution(origin), substitution(within)
-            zero = substitution(dict.fromkeys(variables, 0))
-            found = find_nonzero([f(e) - g(e) - h(e) + zero(e) for e in results], (), effort)
+            at_point, at_origin, at_within = map(substitution, (point, origin, within))
+            at_zero = substitution(dict.fromkeys(variables, 0))
+            gaps = [at_point(e) - at_origin(e) - (at_within(e) - at_zero(e)) for e in results]
+            found = find_nonzero(gaps, (), effort)
             if found is not None:
                 values = dict.fromkeys(variables_of(point.values()), 0) | found
                 return {v: e.evaluate(values) for v, e in point.items()}
@@ -126,13 +128,9 @@ class Pattern:
             effort.charge(_STEPS_TO_DERIVE * self.atom_count)
             formulas = derive_formulas(results, {v: as_expr(v.extent) for v in variables})
             if formulas and not formulas.requirements:
-                shifts, lengths, strides = (
-                    [e.constant for e in f] for f in zip(*formulas.sides, strict=True)
-                )
-                offsets = [
-                    first + shift for first, shift in zip(self.read({}), shifts, strict=True)
-                ]
-                return Tile(tuple(offsets), tuple(lengths), tuple(strides))
+                sides = [[e.constant for e in side] for side in formulas.sides]
+                shifts, lengths, strides = zip(*sides, strict=True)
+                return Tile(tuple(map(operator.add, self.read({}), shifts)), lengths, strides)
             if formulas and formulas.is_exact:
                 return None
         box = first_cover(self, sizes)
@@ -157,9 +155,8 @@ def decide(effort: Effort, pattern: Pattern, sizes: Shape) -> Tile | None:
 def first_cover(effort: Effort, pattern: Pattern, sizes: Shape) -> Tile:
     """The smallest box around the first tile's reads. It descends from a highest first read."""
     axes = ReadSet(pattern.first_tile(sizes)).hull(effort) or []
-    return tile_of(
-        [a[::-1] if i == a[-1] else a for i, a in zip(pattern.read({}), axes, strict=True)]
-    )
+    pairs = zip(pattern.read({}), axes, strict=True)
+    return tile_of([axis[::-1] if first == axis[-1] else axis for first, axis in pairs])
 
 
 @cached_question

@@ -202,9 +202,8 @@ def _steps_along(effort: Effort, pattern: Pattern, v: Var) -> list[tuple[list[Bo
     for atom in dict.fromkeys(a for e in pattern.results for a in normal_form(e).atoms()):
         if atom.operands and v in atom.inputs:
             unusual = change(atom) - change(atom).evaluate(dict(origin))
-            points.append(
-                origin | (find_nonzero([unusual], [can_step], effort.share(_STEPS)) or {})
-            )
+            found = find_nonzero([unusual], [can_step], effort.share(_STEPS))
+            points.append(origin | (found or {}))
     by_value = {tuple([e.evaluate(dict(point)) for e in changes]): point for point in points}
     steps = []
     for values, point in by_value.items():
