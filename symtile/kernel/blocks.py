@@ -9,6 +9,7 @@ from functools import cached_property
 
 from symtile.affine import (
     Expr,
+    Kind,
     Var,
     as_expr,
     maximum,
@@ -78,6 +79,11 @@ class Block:
     def window(self) -> tuple[Expr, ...]:
         """The sizes of the dense box around the tile, for hardware that cannot skip elements."""
         return tuple(map(_window, self.sizes, self.strides, self.shape))
+
+    def follows_tile(self, axis: int) -> bool:
+        """Whether the box's `axis` is just an axis of the output's tile or of a loop's step."""
+        index = self.node.map.results[axis]
+        return isinstance(index, Var) and index.kind is Kind.DIM
 
     def has_mask_of(self, other: Block) -> bool:
         a, b = self.node.map, other.node.map

@@ -60,7 +60,7 @@ class Limits:
         reductions = enumerate(self.analysis.reductions, len(self.analysis.shape))
         return [
             *(
-                f"t{axis} cuts {r.extent} reduced by %{r.instruction.name}"
+                f"t{axis} cuts {r.extent} reduced by {', '.join(f'%{x.name}' for x in r.instructions)}"
                 for axis, r in reductions
             ),
             f"target {self.target_name}" if self.targets else "no target",

@@ -49,12 +49,13 @@ def placed(array, block, spec, values, where):
     if not array.ndim:
         return values
     index = [
-        jnp.arange(size) + (i - axis.padding[0] if isinstance(axis, pl.Element) else i * size)
+        jnp.arange(size) + (i if isinstance(axis, pl.Element) else i * size)
         for i, axis, size in zip(
             spec.index_map(*where), spec.block_shape, values.shape, strict=True
         )
     ]
-    first, *rest = (i[block.take] for i in jnp.meshgrid(*index, indexing="ij"))
+    values = block.read(values, *where)
+    first, *rest = (block.read(i, *where)[block.take] for i in jnp.meshgrid(*index, indexing="ij"))
     if block.mask:
         first = jnp.where(block.mask(*where)[block.take], first, len(array))
     # Without a mask, garbage from outside the array lands on its edge, and spoils the result.

@@ -1,6 +1,7 @@
 """Exported specs, run in Pallas's interpreter and lowered for a TPU."""
 
 import functools
+import math
 
 import numpy as np
 import pytest
@@ -68,7 +69,7 @@ def test_a_product_accumulates_over_a_ragged_reduction():
     np.testing.assert_array_equal(specs.pallas_call(kernel, interpret=True)(a, b), a @ b)
 
 
-def selected(specs):
+def selected(specs, interpret):
     """The kernel of a program that takes each element from the last block whose domain has it."""
 
     def kernel(*refs):
@@ -76,10 +77,10 @@ def selected(specs):
         result = jnp.zeros(out.shape, out.dtype)
         for block, ref in zip(specs.inputs, blocks, strict=True):
             is_read = block.domain(*where(refs, specs)) if block.domain else True
-            result = jnp.where(is_read, ref[...][block.take], result)
+            result = jnp.where(is_read, block.read(ref, *where(refs, specs))[block.take], result)
         out[...] = result
 
-    return specs.pallas_call(kernel, interpret=True)
+    return specs.pallas_call(kernel, interpret=interpret)
 
 
 @pytest.mark.parametrize(
@@ -94,11 +95,15 @@ def selected(specs):
             [numbered(11), -numbered(3), np.int32(-4)],
             (4,),
         ),
+        (lambda x: jnp.pad(x, [(3, 5), (1, 127)]), [numbered(24, 384)], (8, 128)),
+        (lambda x: x[3:, 130:], [numbered(27, 400)], (8, 128)),
     ],
 )
 def test_domains_say_which_block_to_take(function, args, sizes):
     specs = symtile.from_jax(function, *args).analyze().to_pallas(sizes)
-    np.testing.assert_array_equal(quickly_compiled(selected(specs))(*args), function(*args))
+    for interpret in (True, pltpu.InterpretParams()):
+        result = quickly_compiled(selected(specs, interpret))(*args)
+        np.testing.assert_array_equal(result, function(*args))
 
 
 def test_scratch_buffers_go_with_runtime_offsets():
@@ -220,3 +225,58 @@ def test_types_agree_with_the_tpu_lowering(element):
     analysis = negated((8, 128), element)()
     verdict = analysis.check((8, 128), "pallas-tpu")
     assert bool(verdict) == converts_on_tpu(analysis.output.type.dtype), verdict
+
+
+def convolved(x, w):
+    numbers = ("NHWC", "HWIO", "NHWC")
+    return jax.lax.conv_general_dilated(x, w, (1, 1), "SAME", dimension_numbers=numbers)
+
+
+def pooled(x):
+    return jax.lax.reduce_window(x, -jnp.inf, jax.lax.max, (1, 3, 3, 1), (1, 2, 2, 1), "SAME")
+
+
+@pytest.mark.parametrize(
+    ("function", "shapes"),
+    [
+        (convolved, [(8, 56, 56, 128), (3, 3, 128, 128)]),
+        (pooled, [(8, 112, 112, 64)]),
+        (lambda x: x[1:-1, 2:] + x[2:, :-2], [(2050, 4098)]),
+        (lambda x, i: jax.lax.dynamic_slice_in_dim(x, i, 1000, 1), [(4096, 4096), ()]),
+    ],
+)
+def test_halos_have_tilings_that_lower_and_stay_within_their_estimate(function, shapes):
+    analysis = from_jax(function, *shapes)()
+    tilings = analysis.tilings("pallas-tpu", "16MiB", require=f"t{len(analysis.shape) - 2} >= 8")
+    for tiling in tilings.best(3):
+        specs = tiling.to_pallas()
+        assert "callback" not in str(jax.make_jaxpr(specs.operands)(*abstract(analysis)))
+        assert lowers_for_tpu(specs, [x.type for x in analysis.inputs])
+        blocks = [spec.block_shape for spec in (*specs.in_specs, specs.out_specs)]
+        assert not any(any(getattr(n, "padding", ())) for block in blocks for n in block)
+        held = sum(math.prod(getattr(n, "block_size", n) for n in block) for block in blocks)
+        assert 2 * 4 * held <= tiling.peak_bytes
+
+
+def abstract(analysis):
+    return [jax.ShapeDtypeStruct(x.type.shape, x.type.dtype) for x in analysis.inputs]
+
+
+def test_two_products_accumulate_along_one_axis():
+    x, w = np.ones((8, 512), np.float32), np.ones((512, 128), np.float32)
+    analysis = symtile.from_jax(lambda x, g, u: x @ g + x @ u, x, w, w).analyze(reductions=True)
+
+    def kernel(x, g, u, out):
+        out[...] = jnp.where(pl.program_id(2) == 0, 0, out[...]) + x[...] @ (g[...] + u[...])
+
+    call = analysis.to_pallas((8, 128, 128)).pallas_call(kernel, interpret=True)
+    np.testing.assert_array_equal(call(x, w, w), np.full((8, 128), 1024))
+
+
+def test_loops_in_turn_have_no_one_grid():
+    x = jax.ShapeDtypeStruct((8, 512), jnp.float32)
+    analysis = symtile.from_jax(lambda x, y: x.sum(1) + y[:, :256].sum(1), x, x).analyze(
+        reductions=True
+    )
+    with pytest.raises(symtile.UnsupportedError, match="follow each other"):
+        analysis.to_pallas((8, 128, 128))

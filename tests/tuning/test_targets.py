@@ -220,8 +220,8 @@ def test_a_tpu_keeps_its_buffers_beside_other_tiles():
         "b = f32[32,128] negate(a)",
         "c = f32[32,128] negate(b)",
     )
-    # Two dense windows of 16 rows, two output blocks, and then a and b.
-    assert analysis.tilings("pallas-tpu").at((8, 128)).peak_bytes == (32 + 16 + 16) * 128 * 4
+    # Two dense windows of 16 rows with room to align them, two output blocks, and then a and b.
+    assert analysis.tilings("pallas-tpu").at((8, 128)).peak_bytes == (48 + 16 + 16) * 128 * 4
 
 
 def test_targets_combine():

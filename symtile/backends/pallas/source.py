@@ -2,35 +2,28 @@
 
 from __future__ import annotations
 
-import re
 import textwrap
 from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
 
 from symtile.affine import (
     Expr,
-    Interval,
     Kind,
     Var,
     as_expr,
     dims_of,
-    format_expr,
+    maximum,
+    minimum,
     simplify,
     variables_of,
 )
 from symtile.analysis.nodes import Access
 from symtile.arguments import Shape
-from symtile.backends.pallas.windows import BlockMask, Window, clamped
+from symtile.backends.pallas.windows import BlockMask, Window
 from symtile.dtypes import ELEMENTS
 from symtile.graph.inline import Value
+from symtile.kernel.writing import PythonPrinter, tuple_text
 
-_PYTHON = {
-    "floordiv": "//",
-    "mod": "%",
-    "min": "jnp.minimum",
-    "max": "jnp.maximum",
-    "select": "jnp.where",
-}
-_WORDS = re.compile(rf"\b({'|'.join(_PYTHON)})\b")
 _WHOLE = slice(None)
 _LONG_LINE = 76
 
@@ -86,17 +79,15 @@ class SpecsText:
     def _spec(self, window: Window) -> str:
         if not window.axes:
             return "pl.BlockSpec(memory_space=pltpu.SMEM)"
-        shape = list(map(str, window.shape))
-        index = [e for axis in window.axes if (e := axis.block_index) is not None]
-        if len(index) < len(shape):  # a TPU takes element offsets on all axes or on none
-            index = [axis.element_index for axis in window.axes]
-            shape = [
-                f"pl.Element({axis.size}{f', {axis.padding}' * any(axis.padding)})"
-                for axis in window.axes
-            ]
+        if all(axis.is_blocked for axis in window.fetched):
+            shape = [str(axis.size) for axis in window.fetched]
+            index = [axis.index for axis in window.fetched]
+        else:
+            shape = [f"pl.Element({axis.size})" for axis in window.fetched]
+            index = [axis.start for axis in window.fetched]
         names = self._names(window.block.node.access, window.offsets.runtime)
-        results = _tuple([_python(e, names) for e in index])
-        arguments = [_tuple(shape), f"lambda {self._arguments}: {results}"]
+        results = tuple_text([_python(e, names) for e in index])
+        arguments = [tuple_text(shape), f"lambda {self._arguments}: {results}"]
         if sum(map(len, arguments)) <= _LONG_LINE:
             return f"pl.BlockSpec({', '.join(arguments)})"
         return "pl.BlockSpec(\n{}\n)".format("\n".join(f"    {x}," for x in arguments))
@@ -110,7 +101,7 @@ class SpecsText:
             corner = {d: k * size for d, k, size in zip(m.dims, ids, self._sizes, strict=False)}
             for e, extent in zip(m.results, value.type.shape, strict=True):
                 # A tile that is masked out may point outside the table.
-                index = clamped(simplify(e.substitute(corner)), Interval(0, extent - 1))
+                index = simplify(minimum(maximum(e.substitute(corner), 0), extent - 1))
                 flat = flat * extent + index
             where = _python(flat, self._names(inner, m.runtime))
             element = f"offsets{self.offsets.index(value)}[{where}]"
@@ -120,11 +111,35 @@ class SpecsText:
     def _masks(self, inputs: Sequence[Window], output: Window) -> Iterator[str]:
         for number, window in enumerate(inputs):
             names = self._names(window.block.node.access, window.offsets.runtime)
-            doc = f"Where block {number} lies in its array. Elsewhere it holds garbage."
+            if window.is_shifted:
+                yield from self._reader(number, window, names)
+            doc = f"Where window {number} lies in its array. Elsewhere it holds garbage."
             yield from self._function(f"mask{number}", doc, window.mask, names)
-            doc = f"Which points of the tile, and then of its window, read block {number}."
+            doc = f"Which points of the tile, and then of its reduction, read input {number}."
             domain = window.domain(len(output.axes))
             yield from self._function(f"domain{number}", doc, domain, names)
+
+    def _reader(self, number: int, window: Window, names: dict[Var, str]) -> Iterator[str]:
+        yield f"\n\ndef read{number}(ref, {self._arguments}):"
+        yield f'    """Takes window {number} from its block, which is aligned and within the array."""'
+        pairs = list(zip(window.fetched, window.axes, strict=True))
+        missing = [(0, max(axis.size - block.size, 0)) for block, axis in pairs]
+        yield (
+            f"    block = jnp.pad(ref[...], {missing})"
+            if any(map(any, missing))
+            else "    block = ref[...]"
+        )
+        slices = []
+        for position, (block, axis) in enumerate(pairs):
+            length, first = max(block.size, axis.size), block.offset
+            if first.terms or not 0 <= first.constant <= length - axis.size:
+                shift = _python(simplify(-first % length), names)
+                yield f"    block = pltpu.roll(block, {shift}, {position})"
+                first = as_expr(0)
+            slices.append(
+                ":" if length == axis.size else f"{first.constant}:{first.constant + axis.size}"
+            )
+        yield f"    return block[{', '.join(slices)}]"
 
     def _function(
         self, name: str, doc: str, mask: BlockMask, outer: dict[Var, str]
@@ -161,7 +176,7 @@ def _offsets(access: Access) -> Iterator[Value]:
 
 def _imports(windows: Sequence[Window]) -> str:
     lines = ["import jax", "import jax.numpy as jnp", "from jax.experimental import pallas as pl"]
-    if any(not window.axes or window.offsets.runtime for window in windows):
+    if any(not x.axes or x.offsets.runtime or x.is_shifted for x in windows):
         lines.append("from jax.experimental.pallas import tpu as pltpu")
     return "\n".join(lines)
 
@@ -173,12 +188,8 @@ def _take_note(window: Window) -> str:
         f"{'' if take.start is None else take.start}:" + f":{take.step}" * bool(take.step)
         for take in (axis.take for axis in window.axes)
     )
-    return f"; the tile is block[{', '.join(slices)}]"
+    return f"; the tile is window[{', '.join(slices)}]"
 
 
-def _python(e: Expr, names: Mapping[Var, str]) -> str:
-    return _WORDS.sub(lambda word: _PYTHON[word[0]], format_expr(e, names))
-
-
-def _tuple(items: Sequence[str]) -> str:
-    return f"({', '.join(items)}{',' * (len(items) == 1)})"
+def _python(e: Expr, names: Mapping[Any, str]) -> str:
+    return PythonPrinter(names.get, "jnp").sum(e)

@@ -8,22 +8,26 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from symtile.analysis.outputs import placed_outputs
+from symtile.analysis.tile_analysis import TileAnalysis
 from symtile.arguments import Shape
+from symtile.backends.pallas.rounding import LANES, SUBLANES
 from symtile.backends.pallas.source import SpecsText
 from symtile.backends.pallas.windows import MAX_INDEX, Window
-from symtile.dtypes import Array
 from symtile.errors import ArgumentError, UnsupportedError
-from symtile.graph.inline import Value, ancestors
-from symtile.graph.reference import as_indices, evaluate, require_evaluable
+from symtile.graph.inline import Value
+from symtile.graph.reference import as_indices, evaluate
 from symtile.kernel.kernel import Kernel
+from symtile.kernel.symbolic import SymbolicKernel
 
 
 class PallasInput(NamedTuple):
     """One entry of `in_specs`: a block of the program's argument number `parameter`.
 
-    `block[take]` is the tile's box. `mask` gives the elements of the block that lie in the array,
-    and `domain` the points of the tile that read it. They take what an index map takes, and are
-    None where they would always be true.
+    `read(ref, *ids)` takes from the block a window of `block_shape`, and `window[take]` is the
+    tile's box. `mask(*ids)` gives the elements of the window that lie in the array, and
+    `domain(*ids)` the points of the tile that read it. `ids` are what an index map takes. The last
+    two are None where they would always be true.
     """
 
     parameter: int
@@ -32,6 +36,7 @@ class PallasInput(NamedTuple):
     take: tuple[slice, ...]
     mask: Callable[..., Any] | None
     domain: Callable[..., Any] | None
+    read: Callable[..., Any]
 
 
 class PallasSpecs:
@@ -56,6 +61,7 @@ class PallasSpecs:
     def __init__(self, kernel: Kernel) -> None:
         analysis = kernel.analysis
         analysis.check(kernel.sizes).require()
+        _require_one_accumulation(kernel)
         if not kernel.symbolic.stores:
             raise UnsupportedError(
                 f"Pallas cannot make {analysis.output} = {analysis.output.type}",
@@ -65,8 +71,12 @@ class PallasSpecs:
         self.sizes: Shape = kernel.sizes
         self.grid: Shape = kernel.grid or (1,)  # a TPU has no windows without a grid
         self._parameters = analysis.inputs
-        self._windows = [Window(block, self.sizes) for block in kernel.loaded_blocks]
         output = Window(kernel.symbolic.stores[0], self.sizes)
+        self._windows = [Window(block, self.sizes) for block in kernel.loaded_blocks]
+        if output.suits_a_tpu:  # if not, the specs can only be interpreted anyway
+            for window in self._windows:
+                if window.is_shifted or not window.suits_a_tpu:
+                    window.fetch(is_tiled=True)
         self._source = SpecsText(self.grid, self._windows, output, self._parameters)
         self.source: str = self._source.text
 
@@ -107,6 +117,7 @@ class PallasSpecs:
                 tuple(axis.take for axis in window.axes),
                 self._objects.get(f"mask{number}"),
                 self._objects.get(f"domain{number}"),
+                self._objects.get(f"read{number}", lambda ref, *ids: ref[...]),
             )
             for number, window in enumerate(self._windows)
         ]
@@ -117,10 +128,7 @@ class PallasSpecs:
         return [value.name for value in self._source.offsets]
 
     def operands(self, *args: Any) -> list[Any]:
-        """The operands of `pallas_call`, from the program's arguments: offsets, then inputs.
-
-        Offsets that the program computes are evaluated on the host, with numpy.
-        """
+        """The operands of `pallas_call`, from the program's arguments: offsets, then inputs."""
         shapes = [tuple(np.shape(arg)) for arg in args]
         if shapes != [value.type.shape for value in self._parameters]:
             expected = ", ".join(f"{value.name}: {value.type}" for value in self._parameters)
@@ -134,19 +142,22 @@ class PallasSpecs:
         return [*offsets, *(jnp.asarray(arrays[value], value.type.dtype) for value in values)]
 
     def _offset_array(self, value: Value, arrays: dict[Value, Any]) -> Any:
+        """An array of offsets as flat int32. One that the program computes has a small kernel."""
         jax, jnp = self._objects["jax"], self._objects["jnp"]
-        if value in arrays and np.can_cast(value.type.dtype, np.int32):
-            return jnp.asarray(arrays[value], jnp.int32).reshape(-1)
-        require_evaluable(needed := ancestors([value]))
-        sources = [source for source in needed if source in arrays]
-
-        def compute(*given: Any) -> Array:
-            pairs = zip(sources, given, strict=True)
-            (result,) = evaluate([value], {v: np.asarray(x, v.type.dtype) for v, x in pairs})
-            return as_indices(result).clip(-MAX_INDEX, MAX_INDEX).astype(np.int32).reshape(-1)
-
-        flat = jax.ShapeDtypeStruct((value.type.size,), jnp.int32)
-        return jax.pure_callback(compute, flat, *(arrays[source] for source in sources))
+        if value in arrays:
+            offsets = jnp.asarray(arrays[value])
+        elif not any(isinstance(x, jax.core.Tracer) for x in arrays.values()):
+            given = {x: np.asarray(array, x.type.dtype) for x, array in arrays.items()}
+            offsets = as_indices(evaluate([value], given)[0])
+        else:
+            analysis = TileAnalysis(self._parameters, placed_outputs([value]), [])
+            module: dict[str, Any] = {}
+            kernel = Kernel(SymbolicKernel(analysis), [max(n, 1) for n in analysis.shape])
+            exec(kernel.source("pallas"), module)
+            (offsets,) = module["run"](*arrays.values(), interpret=True)  # as plain JAX
+        if not np.can_cast(offsets.dtype, np.int32):
+            offsets = offsets.clip(0, MAX_INDEX)  # the kernel clamps every offset anyway
+        return jnp.asarray(offsets.astype(np.int32)).reshape(-1)
 
     def pallas_call(self, kernel: Callable[..., None], **options: Any) -> Callable[..., Any]:
         """`pl.pallas_call` with these specs, as a function of the program's own arguments."""
@@ -164,3 +175,19 @@ class PallasSpecs:
 
     def __repr__(self) -> str:
         return f"<PallasSpecs: grid {self.grid}, {len(self._windows)} in_specs>"
+
+
+def _require_one_accumulation(kernel: Kernel) -> None:
+    """Specs make one grid of all loops. That is right only if each lies within the one before."""
+    fix = 'write the whole kernel with kernel.source("pallas"), or with symtile emit'
+    if len(kernel.outputs) > 1:
+        raise UnsupportedError("Pallas specs are for one output", fix=fix)
+    rank = kernel.symbolic.rank
+    stepped = {axis for axis, count in enumerate(kernel.grid) if axis >= rank and count > 1}
+    nests = [nest for load in kernel.symbolic.loads for nest in load.nests]
+    if nests and not any(stepped <= nest.all_axes for nest in nests):
+        raise UnsupportedError(
+            "Pallas specs cannot describe loops that follow each other",
+            cause="on one grid, each loop would add its steps again for every step of the other",
+            fix=f"cut only one of them, or {fix}",
+        )

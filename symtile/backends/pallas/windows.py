@@ -1,63 +1,25 @@
-"""Turns a tile's box into what Pallas can fetch: a dense window that starts near its array."""
+"""Turns a tile's box into what Pallas can fetch: a block within the array that holds the box."""
 
 from __future__ import annotations
 
-from contextlib import suppress
 from typing import NamedTuple
 
-from symtile.affine import (
-    Bound,
-    Expr,
-    Interval,
-    Kind,
-    Var,
-    dims_of,
-    maximum,
-    minimum,
-    simplify,
-    substitution,
-    tight_bounds,
-)
+from symtile.affine import Bound, Expr, Interval, Kind, Var, dims_of, simplify, substitution
 from symtile.arguments import Shape
-from symtile.dtypes import ELEMENTS
-from symtile.errors import UndecidedError, UnsupportedError
+from symtile.backends.pallas.rounding import LANES, SUBLANES, RoundedAxis, alignments, round_axis
+from symtile.errors import UnsupportedError
 from symtile.kernel.blocks import Block
 
 MAX_INDEX = 2**31 - 1
 
 
-class BlockAxis(NamedTuple):
-    """One axis of a block. `start` is a function of the grid's index and of runtime offsets."""
+class WindowSpan(NamedTuple):
+    """One axis of the dense window around a box. `start` depends on the grid and on offsets."""
 
     start: Expr
-    reach: Interval  # of `start`
     size: int
     extent: int  # of the array
-    take: slice  # from the window to the tile's box
-
-    @property
-    def block_index(self) -> Expr | None:
-        """The start in whole blocks, kept inside the array; None if it is no multiple of one."""
-        if simplify(self.start % self.size) != 0:
-            return None
-        reach = Interval(*(end // self.size for end in self.reach))
-        allowed = Interval(0, (self.extent - 1) // self.size)
-        return _clamped(simplify(self.start // self.size), reach, allowed)
-
-    @property
-    def _touching(self) -> Interval:
-        """The starts at which the window holds an element of the array."""
-        return Interval(1 - self.size, self.extent - 1)
-
-    @property
-    def padding(self) -> tuple[int, int]:
-        lowest, highest = (min(max(end, 1 - self.size), self.extent - 1) for end in self.reach)
-        return max(0, -lowest), max(0, highest + self.size - self.extent)
-
-    @property
-    def element_index(self) -> Expr:
-        """The start in the padded array."""
-        return _clamped(self.start, self.reach, self._touching) + self.padding[0]
+    take: slice  # from the window to the box
 
 
 class BlockMask(NamedTuple):
@@ -68,7 +30,7 @@ class BlockMask(NamedTuple):
 
 
 class Window:
-    """A block at fixed, valid sizes."""
+    """A block at fixed, valid sizes. `fetched` is what a spec takes, so as to hold `axes`."""
 
     def __init__(self, block: Block, sizes: Shape) -> None:
         self.block = block
@@ -84,19 +46,50 @@ class Window:
             last = (size.evaluate(values) - 1) * step
             start = offset + min(last, 0)
             take = slice(-last if step < 0 else None, None, None if step == 1 else step)
-            self.axes.append(BlockAxis(start, _reach(start), window.evaluate(values), extent, take))
+            self.axes.append(WindowSpan(start, window.evaluate(values), extent, take))
         self._require_expressible()
+        self.fetch(is_tiled=False)
+
+    def fetch(self, *, is_tiled: bool) -> None:
+        """Chooses the block. If it `is_tiled`, axes that no tile size aligns are rounded out."""
+        self.fetched = self._rounded(is_tiled, by_element=False)
+        if not all(axis.is_blocked for axis in self.fetched):
+            self.fetched = self._rounded(is_tiled, by_element=True)
+
+    def _rounded(self, is_tiled: bool, *, by_element: bool) -> list[RoundedAxis]:
+        array, rounded = self.block.node.value.type, []
+        multiples = alignments(array.rank, array.element)
+        for number, (start, size, extent, _) in enumerate(self.axes):
+            is_rounded = is_tiled and (by_element or not self.block.follows_tile(number))
+            multiple = multiples[number] if is_rounded else 1
+            rounded.append(round_axis(start, size, extent, multiple, by_element=by_element))
+        return rounded
+
+    @property
+    def suits_a_tpu(self) -> bool:
+        """Whether the window has whole lanes, and whole sublanes or else a short block of rows."""
+        multiples = (*[1] * len(self.axes), SUBLANES, LANES)[2:]
+        return all(
+            size == extent or size % n == 0 or (n == SUBLANES and n % size == 0)
+            for (_, size, extent, _), n in zip(self.axes, multiples, strict=True)
+        )
+
+    @property
+    def is_shifted(self) -> bool:
+        """Whether the block that is fetched differs from the window."""
+        pairs = zip(self.fetched, self.axes, strict=True)
+        return any(block.offset != 0 or block.size != axis.size for block, axis in pairs)
 
     def _require_expressible(self) -> None:
         value = self.block.node.value
-        if ELEMENTS[value.type.element].bits in (0, 1, 6):
+        if value.type.bits in (0, 1, 6):
             raise UnsupportedError(
                 f"Pallas cannot hold {value} = {value.type}",
                 cause=f"JAX has no arrays of {value.type.element}",
                 fix="convert it outside the kernel",
             )
         for axis in self.axes:
-            if max(-axis.reach.lower, axis.reach.upper + axis.size, axis.extent) > MAX_INDEX:
+            if max(-axis.start.lower, axis.start.upper + axis.size, axis.extent) > MAX_INDEX:
                 raise UnsupportedError(
                     f"Pallas cannot index {value} = {value.type}",
                     cause="its index maps compute in 32 bits, and an index here passes 2^31",
@@ -109,11 +102,11 @@ class Window:
 
     @property
     def mask(self) -> BlockMask:
-        """Which elements of the block lie in the array."""
+        """Which elements of the window lie in the array."""
         bounds = [
             Bound(axis.start + position, Interval(0, axis.extent - 1))
             for axis, position in zip(self.axes, dims_of(self.shape, Kind.RANGE), strict=True)
-            if axis.reach.lower < 0 or axis.reach.upper + axis.size > axis.extent
+            if axis.start.lower < 0 or axis.start.upper + axis.size > axis.extent
         ]
         return BlockMask(self.shape, bounds)
 
@@ -140,19 +133,3 @@ class Window:
         bounds = [bound for bound in bounds if not bound.always]
         used = {v for bound in bounds for v in bound.expr.variables}
         return BlockMask(tuple(p.extent if p in used else 1 for p in positions), bounds)
-
-
-def clamped(e: Expr, allowed: Interval) -> Expr:
-    """`e`, moved into `allowed` where it may leave it."""
-    return _clamped(e, _reach(e), allowed)
-
-
-def _clamped(e: Expr, reach: Interval, allowed: Interval) -> Expr:
-    e = maximum(e, allowed.lower) if reach.lower < allowed.lower else e
-    return minimum(e, allowed.upper) if reach.upper > allowed.upper else e
-
-
-def _reach(e: Expr) -> Interval:
-    with suppress(UndecidedError):
-        return e.bounds if e.is_affine else tight_bounds(e) or e.bounds
-    return e.bounds

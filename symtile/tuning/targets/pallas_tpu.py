@@ -3,12 +3,18 @@
 from collections.abc import Iterator
 
 from symtile.affine import (
+    Division,
     Expr,
+    Kind,
+    Var,
+    as_expr,
     ceildiv,
     maximum,
     minimum,
     simplify,
 )
+from symtile.backends.pallas import rounding
+from symtile.backends.pallas.rounding import LANES, SUBLANES, WORD_BITS, alignments
 from symtile.kernel.blocks import Block
 from symtile.tiling import (
     any_of,
@@ -19,28 +25,48 @@ from symtile.tiling import (
 from symtile.tuning.functions import next_power_of_two
 from symtile.tuning.targets.target import Rule, Target, element_bits, is_power_of_two
 
-_SUBLANES, _LANES = 8, 128
-_WORD_BITS = 32
+
+def _fetched(block: Block) -> list[Expr]:
+    """At most what is fetched of an input, once it is rounded out to the tiling within its array.
+
+    A box that no tile size aligns, such as a halo, may start anywhere in a tile of the TPU's. It is
+    then fetched by element offsets, and those cannot reach the ragged end of an axis.
+    """
+    array, results, sizes = block.node.value.type, block.node.map.results, []
+    is_by_element = not all(map(_is_digit, results))
+    multiples = alignments(array.rank, array.element)
+    for axis, (size, extent, n) in enumerate(
+        zip(block.window, array.shape, multiples, strict=True)
+    ):
+        if is_by_element and extent % n:
+            sizes.append(as_expr(extent))
+        elif block.follows_tile(axis):
+            sizes.append(size)
+        else:
+            slack = 0 if _is_digit(results[axis]) else n - 1
+            sizes.append(simplify(minimum(_rounded_up(size + slack, n), extent)))
+    return sizes
 
 
-def _packing(block: Block) -> int:
-    """The elements in a word of a TPU's memory. A boolean takes a whole word."""
-    is_pred = block.node.value.type.kind == "pred"
-    return 1 if is_pred else max(1, _WORD_BITS // max(1, element_bits(block)))
+def _is_digit(index: Expr) -> bool:
+    """Whether `index` is a constant or one digit of a variable, whose boxes never overlap."""
+    while isinstance(index, Division):
+        index = index.dividend
+    return not index.terms or (isinstance(index, Var) and index.kind is not Kind.RUNTIME)
 
 
 def _padding(block: Block) -> list[Expr]:
     """Whole lanes, and whole tiles of packed sublanes. A few rows take a power of two."""
-    sizes, packing = list(block.window if block.is_transferred else block.sizes), _packing(block)
+    is_fetched = block.is_transferred and not block.is_output
+    sizes = _fetched(block) if is_fetched else list(block.sizes)
+    packing = rounding.packing(block.node.value.type.element)
     if block.is_offset or not sizes:
         return sizes
     if len(sizes) == 1:
-        return [_rounded_up(sizes[0], _LANES * packing)]
+        return [_rounded_up(sizes[0], LANES * packing)]
     *outer, rows, columns = sizes
-    rows = minimum(
-        _rounded_up(rows, _SUBLANES * packing), next_power_of_two(maximum(rows, packing))
-    )
-    return [*outer, rows, _rounded_up(columns, _LANES)]
+    rows = minimum(_rounded_up(rows, SUBLANES * packing), next_power_of_two(maximum(rows, packing)))
+    return [*outer, rows, _rounded_up(columns, LANES)]
 
 
 def _rounded_up(size: Expr, multiple: int) -> Expr:
@@ -58,33 +84,38 @@ def _rules(block: Block) -> Iterator[Rule]:
         )
     if not block.is_transferred:
         return
-    window, shape, packing = block.window, block.shape, _packing(block)
-    if len(shape) == 1:
-        least, chunk = _LANES * packing, _SUBLANES * _LANES
+    window, shape, packing = block.window, block.shape, rounding.packing(array.element)
+    # Any other axis is rounded out.
+    is_ruled = [block.is_output or block.follows_tile(axis) for axis in range(len(shape))]
+    if is_ruled == [True]:
+        least, chunk = LANES * packing, SUBLANES * LANES
         is_tiled = is_power_of_two(window[0]) & within(window[0], lower=least)
         yield (
             equals(window[0], shape[0]) | divides(chunk, window[0]) | is_tiled,
             f"a block of rank 1 is the whole array, a multiple of {chunk}, "
             f"or a power of two from {least}",
         )
-    elif shape:
-        rows, columns = window[-2:]
+    if len(shape) < 2:
+        return
+    rows, columns = window[-2:]
+    if is_ruled[-1]:
         yield (
-            equals(columns, shape[-1]) | divides(_LANES, columns),
-            f"a block's last axis is the array's, or a multiple of {_LANES}",
+            equals(columns, shape[-1]) | divides(LANES, columns),
+            f"a block's last axis is the array's, or a multiple of {LANES}",
         )
+    if is_ruled[-2]:
         short = [n for n in (1, 2, 4) if n >= packing]
         yield (
             any_of(
                 [
                     equals(rows, shape[-2]),
-                    divides(_SUBLANES, rows),
+                    divides(SUBLANES, rows),
                     *(equals(rows, n) for n in short),
                 ]
             ),
             f"a block's last but one axis is the array's, {''.join(f'{n}, ' for n in short)}"
-            f"or a multiple of {_SUBLANES}",
+            f"or a multiple of {SUBLANES}",
         )
 
 
-PALLAS_TPU = Target("pallas-tpu", _rules, _padding, buffers=2, pred_bits=_WORD_BITS)
+PALLAS_TPU = Target("pallas-tpu", _rules, _padding, buffers=2, pred_bits=WORD_BITS)
