@@ -1,9 +1,10 @@
 """`TileAnalysis`: how the tiles of a program's output read every value in it."""
 
+import copy
 import functools
 from collections.abc import Mapping, Sequence
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 from symtile.analysis.boxes import BoxEvaluator
 from symtile.analysis.local_maps import local_maps_of
@@ -42,6 +43,7 @@ class TileAnalysis:
         self, inputs: Sequence[Value], outputs: Sequence[Output], loops: Sequence[Sequence[Value]]
     ) -> None:
         self.inputs = tuple(inputs)
+        self.gathers_rows = False
         self.placed_outputs = outputs
         self.outputs = tuple(output.value for output in outputs)
         self.output = largest_of(self.outputs)
@@ -62,6 +64,14 @@ class TileAnalysis:
         self.nodes: list[Node] = propagation.nodes
         self.roots = propagation.roots
         """The node of each output, or None for one with no elements."""
+
+    def gathering_rows(self) -> Self:
+        """The same analysis for a kernel that fetches a box for each runtime offset of a tile."""
+        other = copy.copy(self)
+        other.gathers_rows = True
+        for name in ("_origins", "constraints"):
+            vars(other).pop(name, None)
+        return other
 
     def bind(self, args: Sequence[Any]) -> dict[Value, Array]:
         """The array for each input, from a user's arguments."""
@@ -87,7 +97,8 @@ class TileAnalysis:
 
     @cached_property
     def _origins(self) -> dict[Clause, Instruction]:
-        return clauses_of(dict.fromkeys(node.access for node in self.nodes))
+        accesses = dict.fromkeys(node.access for node in self.nodes)
+        return clauses_of(accesses, gathers_rows=self.gathers_rows)
 
     @cached_property
     def constraints(self) -> Constraint:

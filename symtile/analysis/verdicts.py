@@ -22,12 +22,16 @@ class ProgramVerdict(Verdict):
         return cls(**known, instruction=instruction, **more)
 
 
-def clauses_of(accesses: Iterable[Access]) -> dict[Clause, Instruction]:
-    """Each distinct clause, and the first instruction that needs it."""
+def clauses_of(accesses: Iterable[Access], *, gathers_rows: bool) -> dict[Clause, Instruction]:
+    """Each distinct clause, and the first instruction that needs it.
+
+    A kernel that `gathers_rows` fetches a box for each of a tile's offsets, so it may have several.
+    """
     found: dict[Clause, Instruction] = {}
     for access in accesses:
         instruction = access.origin.instruction
-        offsets = (clause for source in access.sources for clause in _fixed_offset(source))
+        sources = () if gathers_rows else access.sources
+        offsets = (clause for source in sources for clause in _fixed_offset(source))
         for clause in (*offsets, *access.tile.constraints.clauses):
             if clause not in found:
                 found[replace(clause, origin=instruction.label)] = instruction

@@ -9,16 +9,19 @@ from symtile.graph import operations as ops
 from symtile.graph.inline import FlatGraph, Value, ancestors
 
 
-def values_named(graph: FlatGraph, name: str) -> list[Value]:
-    """The arrays of the instruction with this name: one, or each of a tuple. `name#1` picks one."""
+def values_named(graph: FlatGraph, name: str, *, every_call: bool = False) -> list[Value]:
+    """The arrays of the instruction with this name: one, or each of a tuple. `name#1` picks one.
+
+    In a computation that is called several times, that is an error unless `every_call` is meant.
+    """
     wanted = name.strip().removeprefix("%")
     if found := graph.names.get(wanted):
-        if len(found) > 1:
+        if len(found) > 1 and not every_call:
             raise ArgumentError(
                 f"%{wanted} is in a computation that is called {len(found)} times",
                 fix="name the call, or analyse that computation alone",
             )
-        return list(found[0])
+        return [value for call in found for value in call]
     stem, _, leaf = wanted.rpartition("#")
     if stem in graph.names and leaf.isdecimal() and int(leaf) < len(graph.names[stem][0]):
         return [values_named(graph, stem)[int(leaf)]]

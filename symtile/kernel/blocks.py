@@ -26,7 +26,8 @@ class Block:
 
     `sizes`, `strides` and `volume` are expressions of the tile sizes `t0`, `t1`, ... An input
     that `is_offset` only says where other tiles start, so a kernel takes it as scalars.
-    `steps` are the tile sizes that cut the axes which the value's instruction reduces.
+    `steps` are the tile sizes that cut the axes which the value's instruction reduces. A tile
+    holds `copies` such boxes, which is more than one only if it has several runtime offsets.
     """
 
     node: Node
@@ -34,6 +35,7 @@ class Block:
     is_output: bool
     is_offset: bool
     steps: tuple[Var, ...] = ()
+    copies: Expr = field(default_factory=lambda: as_expr(1))
     operands: list[Block] = field(default_factory=list)
 
     @property

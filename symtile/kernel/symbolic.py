@@ -6,12 +6,13 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
 from typing import NamedTuple
 
+from symtile.affine import Expr
 from symtile.analysis.nodes import Node
 from symtile.analysis.tile_analysis import TileAnalysis
 from symtile.graph import operations as ops
 from symtile.graph.inline import Value
 from symtile.kernel.aliases import Aliases, find_aliases
-from symtile.kernel.blocks import Block
+from symtile.kernel.blocks import Block, at_least_one, product
 from symtile.kernel.body.loops import shared_loops
 
 _MOST_NESTS = 16
@@ -55,6 +56,12 @@ class SymbolicKernel:
         self.blocks = _blocks_of(analysis)
         """One for each node of the analysis, users before their operands."""
         self._loops = loops
+
+    def gathering_rows(self) -> "SymbolicKernel":
+        """The kernel in which a tile may have several runtime offsets, with a box for each."""
+        if not any(source.varies for x in self.blocks for source in x.node.access.sources):
+            return self
+        return SymbolicKernel(self.analysis.gathering_rows(), self._loops)
 
     @cached_property
     def shared_loops(self) -> list[list[Value]]:
@@ -157,8 +164,17 @@ def _blocks_of(analysis: TileAnalysis) -> list[Block]:
         for node in nodes
     }
     for node, block in blocks.items():
+        if analysis.gathers_rows:
+            block.copies = _offsets_in_a_tile(node)
         block.operands = [blocks[operand] for operand in node.operands if operand]
     return list(blocks.values())
+
+
+def _offsets_in_a_tile(node: Node) -> Expr:
+    """The number of offsets, where those of different axes come from the same places."""
+    sources = (source.access for source in node.access.sources)
+    counts = dict.fromkeys(product(map(at_least_one, x.tile.size_map.results)) for x in sources)
+    return product(counts)
 
 
 def _data_operands(node: Node) -> list[Node]:

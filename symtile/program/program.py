@@ -100,7 +100,7 @@ def _materialized(graph: FlatGraph, names: str | Iterable[str]) -> list[Value]:
     listed = list(names) if isinstance(names, Iterable) and not isinstance(names, str) else [names]
     if not all(isinstance(name, str) for name in listed):
         raise ArgumentTypeError(f"materialize takes names of instructions, not {names!r:.60}")
-    values = dict.fromkeys(value for name in listed for value in values_named(graph, name))
+    values = dict.fromkeys(x for name in listed for x in values_named(graph, name, every_call=True))
     return [value for value in values if value not in graph.inputs]
 
 

@@ -42,9 +42,11 @@ class Limits:
         memory: Memory = None,
         require: Requirement = None,
     ) -> None:
+        self.targets = as_targets(target)
+        if self.targets and all(one.gathers_rows for one in self.targets):
+            kernel = kernel.gathering_rows()
         self.kernel = kernel
         self.analysis = analysis = kernel.analysis
-        self.targets = as_targets(target)
         self.target_name = " + ".join(one.name for one in self.targets) or None
         self.memory = None if memory is None else as_bytes(memory)
         self.blocks = kernel.blocks
@@ -78,6 +80,7 @@ class Limits:
             sizes = (
                 tuple(reduce(maximum, axis) for axis in zip(*padded, strict=True)) or block.sizes
             )
+            sizes = (*sizes, block.copies)
             if sizes not in known:
                 known[sizes] = product(sizes)
             is_pred = block.node.value.type.kind == "pred"

@@ -53,9 +53,9 @@ class Tilings(Iterator["Tiling"]):
         memory: Memory = None,
         require: Requirement = None,
     ) -> None:
-        self.analysis = kernel.analysis
         self.limits = Limits(kernel, target, memory, require)
-        self.model = Traffic(kernel)
+        self.analysis = self.limits.analysis
+        self.model = Traffic(self.limits.kernel)
         self._found: list[Tiling] = []
         self._given = 0
         self._pending: Iterator[Shape] | None = None
@@ -189,7 +189,7 @@ class Tiling:
             bits, block = self._bits(transfer), transfer.block
             moved += bits
             padded = limits.stored[block].volume.evaluate(self._values)
-            stored += bits // block.volume.evaluate(self._values) * padded
+            stored += bits // (block.volume * block.copies).evaluate(self._values) * padded
         covered = math.prod(self.grid) * math.prod(self.sizes) * stored
         return 1 - math.prod(limits.analysis.extents) * moved / covered if covered else 0.0
 

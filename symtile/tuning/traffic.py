@@ -153,7 +153,7 @@ def _elements(block: Block, nest: LoopNest) -> tuple[Factor, ...]:
         weighted_sum([(v, 1) for v in e.variables | {m.dims[t.index] for t in size.variables}])
         for e, size in zip(m.results, block.sizes, strict=True)
     ]
-    factors: list[Factor] = []
+    factors: list[Factor] = [] if block.copies == 1 else [Formula(block.copies)]
     whole_axes = [Bound(d, d.bounds) for d in dims]
     for own, positions, bounds in independent_parts(links, [*m.constraints, *whole_axes]):
         mask = tuple(bound for bound in bounds if bound in m.constraints)

@@ -90,3 +90,13 @@ def test_outputs_that_no_grid_covers():
 def test_bad_choices(options):
     with pytest.raises(SymtileError):
         PROGRAM.analyze(**options)
+
+
+def test_materializing_takes_every_call_of_a_computation():
+    program = load_hlo("""
+        twice { a = f32[4] parameter(0) ROOT b = add(a, a) }
+        ENTRY main { x = f32[4] parameter(0) y = call(x), to_apply=twice
+                     z = call(y), to_apply=twice ROOT r = subtract(z, y) }""")
+    assert [x.name for x in program.analyze(materialize="b").inputs] == ["x", "b", "b"]
+    with pytest.raises(ArgumentError, match="called 2 times"):
+        program.analyze("b")

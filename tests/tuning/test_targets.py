@@ -329,3 +329,21 @@ def test_bad_arguments_are_refused_at_once(arguments, error, message):
 def test_a_target_needs_a_function():
     with pytest.raises(symtile.ArgumentTypeError, match="functions of a block"):
         Target("t", [])
+
+
+@pytest.mark.parametrize(("element", "bytes_of_one"), [("f32", 4), ("bf16", 2)])
+def test_a_tpu_gathers_several_rows_in_a_tile(element, bytes_of_one):
+    analysis = symtile.load_hlo(f"""
+        x = {element}[50000,1024] parameter(0)
+        i = s32[4096] parameter(1)
+        y = gather(x, i), offset_dims={{1}}, collapsed_slice_dims={{0}}, start_index_map={{0}},
+            index_vector_dim=1, slice_sizes={{1,1024}}""").analyze()
+    assert analysis.check((16, 1024), "pallas-tpu")
+    assert not analysis.check((16, 1024)) and not analysis.check((64, 1024), "pallas-tpu")
+    best = next(analysis.tilings("pallas-tpu", "16MiB"))
+    assert best.sizes == (32, 1024)
+    assert best.bytes_read == 4096 * (1024 * bytes_of_one + 4)
+    assert best.peak_bytes >= 4 * 32 * 1024 * bytes_of_one
+    assert "def run(" in best.kernel().source("pallas")
+    with pytest.raises(symtile.UnsupportedError, match="one runtime offset"):
+        best.to_pallas()

@@ -11,7 +11,6 @@ import numpy as np
 from symtile.analysis.outputs import placed_outputs
 from symtile.analysis.tile_analysis import TileAnalysis
 from symtile.arguments import Shape
-from symtile.backends.pallas.rounding import LANES, SUBLANES
 from symtile.backends.pallas.source import SpecsText
 from symtile.backends.pallas.windows import MAX_INDEX, Window
 from symtile.errors import ArgumentError, UnsupportedError
@@ -61,7 +60,7 @@ class PallasSpecs:
     def __init__(self, kernel: Kernel) -> None:
         analysis = kernel.analysis
         analysis.check(kernel.sizes).require()
-        _require_one_accumulation(kernel)
+        _require_one_grid(kernel)
         if not kernel.symbolic.stores:
             raise UnsupportedError(
                 f"Pallas cannot make {analysis.output} = {analysis.output.type}",
@@ -177,11 +176,14 @@ class PallasSpecs:
         return f"<PallasSpecs: grid {self.grid}, {len(self._windows)} in_specs>"
 
 
-def _require_one_accumulation(kernel: Kernel) -> None:
-    """Specs make one grid of all loops. That is right only if each lies within the one before."""
+def _require_one_grid(kernel: Kernel) -> None:
+    """Specs have one block for each box, on one grid. So each loop must lie within another."""
     fix = 'write the whole kernel with kernel.source("pallas"), or with symtile emit'
     if len(kernel.outputs) > 1:
         raise UnsupportedError("Pallas specs are for one output", fix=fix)
+    values = kernel.analysis.constraints.bind(kernel.sizes)
+    if any(block.copies.evaluate(values) > 1 for block in kernel.symbolic.blocks):
+        raise UnsupportedError("Pallas specs are for one runtime offset in each tile", fix=fix)
     rank = kernel.symbolic.rank
     stepped = {axis for axis, count in enumerate(kernel.grid) if axis >= rank and count > 1}
     nests = [nest for load in kernel.symbolic.loads for nest in load.nests]

@@ -25,6 +25,8 @@ from symtile.tiling import (
 from symtile.tuning.functions import next_power_of_two
 from symtile.tuning.targets.target import Rule, Target, element_bits, is_power_of_two
 
+_MOST_ROWS = 32  # each has a block spec of its own
+
 
 def _fetched(block: Block) -> list[Expr]:
     """At most what is fetched of an input, once it is rounded out to the tiling within its array.
@@ -84,6 +86,7 @@ def _rules(block: Block) -> Iterator[Rule]:
         )
     if not block.is_transferred:
         return
+    yield within(block.copies, upper=_MOST_ROWS), f"a tile gathers at most {_MOST_ROWS} rows"
     window, shape, packing = block.window, block.shape, rounding.packing(array.element)
     # Any other axis is rounded out.
     is_ruled = [block.is_output or block.follows_tile(axis) for axis in range(len(shape))]
@@ -118,4 +121,6 @@ def _rules(block: Block) -> Iterator[Rule]:
         )
 
 
-PALLAS_TPU = Target("pallas-tpu", _rules, _padding, buffers=2, pred_bits=WORD_BITS)
+PALLAS_TPU = Target(
+    "pallas-tpu", _rules, _padding, buffers=2, pred_bits=WORD_BITS, gathers_rows=True
+)

@@ -38,7 +38,8 @@ class Target:
 
     `padding` gives the sizes at which a block is stored, if they differ from its own. With
     several `buffers`, the kernel holds that many copies of each input and output block throughout.
-    A boolean is stored in at least `pred_bits`.
+    A boolean is stored in at least `pred_bits`. If it `gathers_rows`, a tile may have several
+    runtime offsets, and fetches a box for each.
 
     >>> from symtile import load_hlo
     >>> from symtile.tiling import divides
@@ -56,6 +57,7 @@ class Target:
     padding: Callable[[Block], Sequence[Expr | int]] | None = None
     buffers: int = 1
     pred_bits: int = 1
+    gathers_rows: bool = False
 
     def __post_init__(self) -> None:
         functions = [self.rules, *([] if self.padding is None else [self.padding])]
