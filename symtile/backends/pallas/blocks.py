@@ -15,10 +15,13 @@ from symtile.backends.pallas.rounding import (
     alignments,
     packing,
     round_axis,
+    rounded_up,
 )
 from symtile.integers import ceil_div
 
 _GATHER_COST, _SHIFT_COST = 8, 2
+_WORTH_A_COPY = 1 << 22
+"""A block of this many bytes is too large a price for the ragged end of its array."""
 _WORTH_A_RESHAPE = 0.6
 """On a TPU, a reshape of the last two axes is a copy. So it must cut a block's cost to this."""
 
@@ -44,9 +47,13 @@ class Reach(NamedTuple):
 
 
 class FetchedBlock(NamedTuple):
-    """A block of an array that is reshaped to `shape`. `positions` are a load's index within it."""
+    """A block of an array that is reshaped to `shape`. `positions` are a load's index within it.
+
+    Where `padded` is larger than `shape`, the array is first copied into one of that shape.
+    """
 
     shape: Shape
+    padded: Shape
     axes: tuple[RoundedAxis, ...]
     positions: tuple[Expr, ...]
 
@@ -68,8 +75,8 @@ def vmem_bytes(sizes: Shape, element: str) -> int:
     """The memory of one buffer, whose last two axes are padded to whole vector registers."""
     *outer, rows, columns = 1, 1, *sizes
     words = ceil_div(rows, packing(element))
-    sublanes = min(ceil_div(words, SUBLANES) * SUBLANES, 1 << (words - 1).bit_length())
-    return math.prod(outer) * sublanes * ceil_div(columns, LANES) * LANES * WORD_BITS // 8
+    sublanes = min(rounded_up(words, SUBLANES), 1 << (words - 1).bit_length())
+    return math.prod(outer) * sublanes * rounded_up(columns, LANES) * WORD_BITS // 8
 
 
 def flat_index(view: ArrayView) -> Expr:
@@ -153,31 +160,47 @@ def choose_block(view: ArrayView, element: str, known: Set[Var], varying: Set[Va
     """
 
     def priced(view: ArrayView) -> tuple[int, ArrayView, FetchedBlock]:
-        block = _rounded(view, element, known)
+        block = _rounded(view, view.shape, element, known, varying)
         return _cost(block, element, varying), view, block
 
     cost, view, block = priced(view if view.shape else ArrayView((1, 1), (as_expr(0),) * 2))
     while True:
         best = min(map(priced, _reshapes(view)), key=lambda choice: choice[0], default=None)
         if best is None or best[0] > cost * _WORTH_A_RESHAPE:
-            return block
+            break
         cost, view, block = best
+    if vmem_bytes(block.sizes, element) < _WORTH_A_COPY:
+        return block
+    # A halo takes the whole of an axis with a ragged end, as no aligned block within it gets there.
+    multiples = alignments(len(view.shape), element)
+    padded = tuple(map(rounded_up, view.shape, multiples))
+    other = _rounded(view, padded, element, known, varying)
+    return other if _cost(other, element, varying) <= cost * _WORTH_A_RESHAPE else block
 
 
-def _rounded(view: ArrayView, element: str, known: Set[Var]) -> FetchedBlock:
+def _rounded(
+    view: ArrayView, padded: Shape, element: str, known: Set[Var], varying: Set[Var]
+) -> FetchedBlock:
     reaches = [reach_of(e, known.__contains__) for e in view.index]
     multiples = list(alignments(len(view.shape), element))
     if len(multiples) > 1 and _is_tiled_by(reaches[-2], SUBLANES):
         multiples[-2] = SUBLANES  # half of a packed tile is better than a shift
-    wanted = list(zip(reaches, view.shape, multiples, strict=True))
+    wanted = list(zip(reaches, padded, multiples, strict=True))
     axes = [round_axis(*reach, extent, multiple) for reach, extent, multiple in wanted]
     if not all(axis.is_blocked for axis in axes):
         axes = [round_axis(*reach, n, multiple, by_element=True) for reach, n, multiple in wanted]
+    else:
+        # A loop within the kernel can slice its last step from a block that overhangs the array.
+        for axis, (reach, extent, multiple) in enumerate(wanted):
+            is_looped = not view.index[axis].variables <= varying
+            if is_looped and reach.start == 0 and extent < reach.span < 2 * extent:
+                size = rounded_up(reach.span, multiple)
+                axes[axis] = RoundedAxis(size, size, as_expr(0), as_expr(0))
     positions = (
         simplify(e - reach.start + axis.offset)
         for e, reach, axis in zip(view.index, reaches, axes, strict=True)
     )
-    return FetchedBlock(view.shape, tuple(axes), tuple(positions))
+    return FetchedBlock(view.shape, padded, tuple(axes), tuple(positions))
 
 
 def _is_tiled_by(reach: Reach, multiple: int) -> bool:

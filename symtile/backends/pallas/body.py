@@ -8,6 +8,7 @@ from typing import NamedTuple
 from symtile.affine import Expr, Kind, Var, as_expr
 from symtile.arguments import Shape
 from symtile.backends.pallas.blocks import is_squeezed
+from symtile.backends.pallas.functions import jax_type
 from symtile.backends.pallas.grid import PallasGrid, Phase
 from symtile.backends.pallas.loads import BlockSpec, LoadWriter
 from symtile.backends.pallas.rounding import LANES, SUBLANES
@@ -16,12 +17,22 @@ from symtile.kernel.body import ir
 from symtile.kernel.body.build import Body
 from symtile.kernel.writing import Names, tuple_text, wrapped
 
+_REDUCTIONS = ir.DotLanes | ir.ReduceLanes | ir.Extract | ir.Total
+
 
 class Stage(NamedTuple):
     """Statements that run together, and the tiles that they read from scratch memory."""
 
     statements: list[ir.Statement]
     saved: list[ir.Op]
+
+
+class ScratchTile(NamedTuple):
+    """The ref that holds the tile of `op`, and the name under which the tile is read from it."""
+
+    op: ir.Op
+    ref: str
+    name: str
 
 
 class PallasWriter(LoadWriter):
@@ -37,7 +48,8 @@ class PallasWriter(LoadWriter):
         super().__init__(body, names, arrays)
         self.grid = PallasGrid(body)
         self.outputs: dict[int, BlockSpec] = {}
-        self.scratch: dict[ir.Op, str] = {}
+        self.scratch: list[ScratchTile] = []
+        self._homes: dict[ir.Op, ScratchTile] = {}
         self.stored = [names.fresh(f"{name}_ref") for name in stored]
         self.ids = {
             v: names.fresh("step" if v is self.grid.step else self.counter_name(v))
@@ -61,9 +73,10 @@ class PallasWriter(LoadWriter):
                     self._restore(before.saved)
                     self.write(before.statements, [*results, *(x.initial for x in accumulators)])
                     for op in results:
-                        self._save(op, self.tile(op))
+                        self._allocate(op, op)
                     for x in accumulators:
-                        self._save(x, self.filled(x.initial, x.lanes))
+                        self._allocate(x, x.initial)
+            self._homes.update({x: self._homes[x.accumulator] for x in phase.totals})
             self._write_phase(phase, steps)
         if between[-1].statements:
             with self._when("finish", self._at_step(grid.phases[-1], is_last=True)):
@@ -88,8 +101,12 @@ class PallasWriter(LoadWriter):
         taps = tuple(v for v in loop.steps if v not in phase.counters)
         inner = dataclasses.replace(loop, steps=taps, body=stage.statements)
         with self._when("accumulate" if loop.accumulators else "store_tile", tests):
-            for v, e in counters.items() if step else ():
-                self.scopes[-1].known[v] = self.assign(self.counter_name(v), self.index(e, ()))
+            for v, e in counters.items():  # what depends on them is then made in this scope
+                name = self.index(e, ())
+                is_named = name.isidentifier()
+                self.scopes[-1].known[v] = (
+                    name if is_named else self.assign(self.counter_name(v), name)
+                )
             self.on_grid |= set(counters)
             self._restore(stage.saved)
             self.repeat(inner, [], lambda: self._write_step(inner))
@@ -117,16 +134,21 @@ class PallasWriter(LoadWriter):
 
     # Scratch memory. A scalar is kept as a tile of (1, 1), which is what the vector unit stores.
 
+    def _allocate(self, op: ir.Op, initial: ir.Op) -> None:
+        name = self.names.fresh(self.hint(op))
+        self._homes[op] = home = ScratchTile(op, self.names.fresh(f"{name}_ref"), name)
+        self.scratch.append(home)
+        self._save(op, self.filled(initial, op.lanes) if op.lanes else self.tile(initial))
+
     def _save(self, op: ir.Op, text: str) -> None:
-        if op not in self.scratch:
-            self.scratch[op] = self.names.fresh(f"{self.hint(op)}_ref")
-        self.line(f"{self.scratch[op]}[...] = ", text if op.lanes else f"jnp.full((1, 1), {text})")
+        text = text if op.lanes else f"jnp.full((1, 1), {text}, {jax_type(op.element)})"
+        self.line(f"{self._homes[op].ref}[...] = ", text)
 
     def _restore(self, operations: Iterable[ir.Op]) -> None:
         for op in operations:
-            held = op.accumulator if isinstance(op, ir.Total) and op not in self.scratch else op
-            text = f"{self.scratch[held]}[{'...' if op.lanes else '0, 0'}]"
-            self.scopes[-1].known[op] = self.assign(self.hint(held), text)
+            _, ref, name = self._homes[op]
+            self.line(f"{name} = ", f"{ref}[{'...' if op.lanes else '0, 0'}]")
+            self.scopes[-1].known[op] = name
 
     # Stores
 
@@ -136,7 +158,8 @@ class PallasWriter(LoadWriter):
         sizes = [n for axis, n in enumerate(spec.sizes) if not is_squeezed(spec.sizes, axis)]
         text = self.filled(store.value, store.lanes)
         if not store.lanes:
-            text = f"jnp.full({tuple_text(sizes)}, {text})"
+            dtype = jax_type(store.value.element)
+            text = f"jnp.full({tuple_text(sizes)}, {self.tile(store.value)}, {dtype})"
         elif sizes != [lane.extent for lane in store.lanes]:
             text = f"({text}).reshape({self.stored[store.number]}.shape)"
         tests = [f"{self.lookup(v)} == 0" for v in self.grid.lacked_by(store)]
@@ -166,7 +189,8 @@ class PallasWriter(LoadWriter):
             extent, size, index = axes[-2]
             if not _is_tiled(extent, size, SUBLANES) and extent % size == 0:
                 axes[-2:-1] = [(extent // size, 1, index), (size, size, as_expr(0))]
-        return BlockSpec(store.array, *zip(*axes, strict=True))
+        shape, sizes, indices = zip(*axes, strict=True)
+        return BlockSpec(store.array, shape, shape, sizes, indices)
 
 
 def _is_tiled(extent: int, size: int, multiple: int) -> bool:
@@ -185,16 +209,16 @@ def _stages(
     ends = [statements.index(phase.loop) for phase in phases]
     firsts = [0, *(end + 1 for end in ends)]
     parts = [statements[a:b] for a, b in zip(firsts, [*ends, None], strict=True)]
-    carried = {x for phase in phases for x in phase.loop.accumulators}
+    totals = {x for phase in phases for x in phase.totals}
     saved: list[ir.Op] = []
 
     def stage(count: int, own: Sequence[ir.Statement], results: Iterable[ir.Op]) -> Stage:
         earlier = [x for part in parts[:count] for x in part if isinstance(x, ir.Op)]
-        held = {x for x in earlier if isinstance(x, _REDUCTIONS)}
-        held |= {x for x in statements if isinstance(x, ir.Total) and x.accumulator in carried}
+        held: set[ir.Op] = {x for x in earlier if isinstance(x, _REDUCTIONS)}
+        held |= totals
         needed = _needed([*earlier, *own], results, held)
         read = [x for x in needed if x in held and isinstance(x, ir.Op)]
-        saved.extend(x for x in read if not (isinstance(x, ir.Total) and x.accumulator in carried))
+        saved.extend(x for x in read if x not in totals)
         return Stage([x for x in needed if x not in held], read)
 
     between, within, kept = [stage(len(phases), parts[-1], ())], [], []
@@ -205,9 +229,6 @@ def _stages(
         results = [*kept[-1], *(x.initial for x in accumulators)]
         between.append(stage(number, parts[number], results))
     return between[::-1], within[::-1], kept[::-1]
-
-
-_REDUCTIONS = ir.DotLanes | ir.ReduceLanes | ir.Extract | ir.Total
 
 
 def _needed(

@@ -1,5 +1,6 @@
 """Lays a kernel's tiles and its outer loops out on the grid of a `pallas_call`."""
 
+import itertools
 import math
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -15,11 +16,13 @@ class Phase(NamedTuple):
     """An outer loop, whose `counters` go on the grid. Its other counters stay in the kernel.
 
     Where there are several, they take turns on one axis of the grid, this one from step `first`.
+    `totals` are the results of the loop.
     """
 
     loop: ir.ForLoop
     counters: tuple[Var, ...]
     first: int
+    totals: tuple[ir.Total, ...]
 
     @property
     def last(self) -> int:
@@ -47,10 +50,12 @@ class PallasGrid:
         tiles = [axis.counter for axis in body.grid if axis.counter]
         self.tiles = sorted(tiles, key=lambda v: sum(v not in _counters(x) for x in self.stores))
         self.phases: list[Phase] = []
-        for loop in body.statements:
+        for place, loop in enumerate(body.statements):
             if isinstance(loop, ir.ForLoop) and (counters := _outer_counters(loop, body)):
                 first = self.phases[-1].last + 1 if self.phases else 0
-                self.phases.append(Phase(loop, counters, first))
+                after = itertools.takewhile(_is_total, body.statements[place + 1 :])
+                totals = tuple(x for x in after if isinstance(x, ir.Total))
+                self.phases.append(Phase(loop, counters, first, totals))
         self.step = Var(Kind.DIM, -1, 0, self.phases[-1].last) if self.phases[1:] else None
         steps = [self.step] if self.step else [v for x in self.phases for v in x.counters]
         self.axes = [*self.tiles, *steps]
@@ -91,6 +96,10 @@ class PallasGrid:
     def _around(self, store: ir.Store) -> list[Var]:
         loops = (phase.counters for phase in self.phases if store in phase.loop.body)
         return [*self.tiles, *next(loops, ())]
+
+
+def _is_total(statement: ir.Statement) -> bool:
+    return isinstance(statement, ir.Total)
 
 
 def _counters(store: ir.Store) -> set[Var]:

@@ -35,7 +35,7 @@ _LONGEST_CHAIN = 44
 
 
 class BlockSpec(NamedTuple):
-    """An entry of `in_specs` or `out_specs`: a block of `array`, which is reshaped to `shape`.
+    """The spec of a block of `array`, which is reshaped to `shape` and padded to `padded`.
 
     `index` gives its block indices or, if it is not `is_blocked`, the elements at which it starts.
     With `row`, it is a list of blocks, one for each value of that variable.
@@ -43,10 +43,15 @@ class BlockSpec(NamedTuple):
 
     array: Value
     shape: Shape
+    padded: Shape
     sizes: Shape
     index: tuple[Expr, ...]
     is_blocked: bool = True
     row: Var | None = None
+
+    @property
+    def count_of_blocks(self) -> int:
+        return self.row.extent if self.row else 1
 
 
 class OffsetCall(NamedTuple):
@@ -179,7 +184,9 @@ class LoadWriter(JaxWriter):
 
     def _ref(self, array: Value, block: FetchedBlock, row: Var | None = None) -> str:
         index = tuple(axis.index if block.is_blocked else axis.start for axis in block.axes)
-        spec = BlockSpec(array, block.shape, block.sizes, index, block.is_blocked, row)
+        spec = BlockSpec(
+            array, block.shape, block.padded, block.sizes, index, block.is_blocked, row
+        )
         if spec not in self.blocks:
             self.blocks[spec] = self.names.fresh(
                 f"{self._arrays[array]}_{'refs' if row else 'ref'}"
@@ -215,7 +222,7 @@ class LoadWriter(JaxWriter):
 
     def _short(self, op: ir.Load, text: str) -> str:
         is_short = len(text) <= _LONGEST_CHAIN
-        return text if is_short else self.assign(f"{op.array.name}_part", text)
+        return text if is_short else self.assign(f"{self._arrays[op.array]}_part", text)
 
     def _cut(self, element: str, block: FetchedBlock, axis: int, varying: set[Var]) -> "_AxisCut":
         """As much as an index of the ref can do on one axis."""

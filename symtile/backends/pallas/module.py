@@ -2,10 +2,12 @@
 
 import textwrap
 from collections.abc import Iterable, Iterator
+from typing import NamedTuple
 
 from symtile.affine import Atom, Expr, Kind, Var
+from symtile.arguments import Shape
 from symtile.backends.pallas.blocks import is_squeezed, vmem_bytes
-from symtile.backends.pallas.body import PallasWriter, suits_tpu
+from symtile.backends.pallas.body import PallasWriter, ScratchTile, suits_tpu
 from symtile.backends.pallas.functions import holds, jax_type
 from symtile.backends.pallas.library import FUNCTIONS
 from symtile.backends.pallas.loads import BlockSpec
@@ -24,8 +26,10 @@ _LARGEST_INDEX = 2**31 - 1
 _MIB = 1 << 20
 _DEFAULT_VMEM, _LARGEST_VMEM = 16 * _MIB, 128 * _MIB
 _LIVE_TILES = 3
+_LONGEST_LAMBDA = 86
 
 _IMPORTS = {
+    "functools": "import functools\n",
     "jax": "import jax",
     "jnp": "import jax.numpy as jnp",
     "lax": "from jax import lax",
@@ -36,6 +40,11 @@ _LOCALS = (
     "kernel run interpret call grid_spec in_specs out_specs out_shape scratch_shapes carry row"
 )
 _RESERVED = (*_IMPORTS, *FUNCTIONS, *_LOCALS.split())
+
+
+class IndexMapText(NamedTuple):
+    name: str
+    lines: list[str]
 
 
 def pallas_source(kernel: Kernel) -> str:
@@ -49,21 +58,22 @@ class _PallasModule:
         self._body = body = kernel.body(_DIALECT)
         require_expressible(body, "Pallas", holds)
         _require_small_indices(body.statements)
-        tables = tables_of(body)
-        # `run` names arrays. The kernel may use the same names, but for tiles.
-        outer = Names(_RESERVED)
-        self._arrays = {x: outer.fresh(_array_hint(x)) for x in (*kernel.inputs, *tables)}
-        self._tables = {x: outer.fresh(self._arrays[x].upper()) for x in tables}
-        is_alone = len(kernel.outputs) == 1
-        self._outputs = [
-            outer.fresh("out" if is_alone else f"out{n}") for n, _ in enumerate(kernel.outputs)
-        ]
-        names = Names([*_RESERVED, *self._tables.values()])
-        self._writer = writer = PallasWriter(body, names, self._arrays, self._outputs)
+        tables, outputs = tables_of(body), range(len(kernel.outputs))
+        stored = [f"out{n}" for n in outputs] if outputs[1:] else ["out"]
+        stems = {x: Names().fresh(x.name) for x in (*kernel.inputs, *tables)}
+        self._writer = writer = PallasWriter(body, Names(_RESERVED), stems, stored)
+        self._tables = {x: writer.names.fresh(stems[x].upper()) for x in tables}
         self._statements = ""
         if body.statements:
             writer.write_kernel()
             self._statements = without_unused("\n".join(["def _():", *writer.scopes[0].lines]))
+        # `run` may name an array as the kernel names a tile, but must not hide what is global.
+        self._names = Names(
+            [*_RESERVED, *writer.constants, *writer.functions, *self._tables.values()]
+        )
+        self._arrays = {x: self._names.fresh(x.name) for x in stems}
+        self._outputs = list(map(self._names.fresh, stored))
+        self._index_maps: dict[str, IndexMapText] = {}
         read = names_read(self._statements)
         self._blocks = {spec: ref for spec, ref in writer.blocks.items() if ref in read}
         mapped = {v for spec in self._blocks for e in spec.index for v in e.variables}
@@ -106,15 +116,17 @@ class _PallasModule:
         writer = self._writer
         outputs = (writer.stored[number] for number in self._stored)
         refs = [*self._prefetched.values(), *self._blocks.values(), *outputs]
-        heading = wrapped("def ", f"kernel({', '.join([*refs, *writer.scratch.values()])})", 0, ":")
+        heading = wrapped(
+            "def ", f"kernel({', '.join([*refs, *(x.ref for x in writer.scratch)])})", 0, ":"
+        )
         return "\n".join([*heading, *self._statements.split("\n")[1:]])
 
     # `run`
 
     def _run(self) -> str:
         inputs = [self._arrays[x] for x in self._kernel.inputs]
-        lines = wrapped("def ", f"run({', '.join([*inputs, 'interpret=False'])})", 0, ":")
-        lines = "\n".join(lines).replace("interpret=False", "*, interpret=False").split("\n")
+        heading = wrapped("def ", f"run({', '.join([*inputs, '*_', 'interpret=False'])})", 0, ":")
+        lines = [line.replace("*_", "*") for line in heading]
         for x in dict.fromkeys([*self._prefetched, *(spec.array for spec in self._blocks)]):
             name, dtype = self._arrays[x], jax_type(x.type.element)
             text = f"checked({name}, {x.type.shape}, {dtype})"
@@ -127,14 +139,17 @@ class _PallasModule:
             if number not in self._stored:
                 name = f"jnp.zeros({x.type.shape}, {jax_type(x.type.element)})"
             elif self._stored[number].shape != x.type.shape:
-                name = f"{name}.reshape({x.type.shape})"
+                name = _reshaped(name, x.type.shape)
             results.append(name)
         return "\n".join([*lines, *wrapped("return ", tuple_text(results), 4)])
 
     def _call(self) -> Iterator[str]:
         writer, grid = self._writer, self._writer.grid
-        yield from _listed("in_specs", map(self._spec_lines, self._blocks))
-        yield from _listed("out_specs", map(self._spec_lines, self._stored.values()))
+        in_specs = _listed("in_specs", map(self._spec_lines, self._blocks))
+        out_specs = _listed("out_specs", map(self._spec_lines, self._stored.values()))
+        for index_map in self._index_maps.values():
+            yield from ["", *index_map.lines]
+        yield from [*([""] if self._index_maps else []), *in_specs, *out_specs]
         shapes = [
             f"jax.ShapeDtypeStruct({spec.shape}, {jax_type(spec.array.type.element)})"
             for spec in self._stored.values()
@@ -156,18 +171,22 @@ class _PallasModule:
         specs += [f"compiler_params=pltpu.CompilerParams({', '.join(options)})"] if options else []
         arguments = ", ".join(["kernel", "out_shape", *specs, "interpret=interpret"])
         yield from wrapped("call = ", f"pl.pallas_call({arguments})", 4)
-        operands = [self._reshaped(x, (x.type.size,)) for x in self._prefetched]
+        operands = [self._viewed(x, (x.type.size,)) for x in self._prefetched]
         for spec in self._blocks:
-            text = self._reshaped(spec.array, spec.shape)
+            text = self._viewed(spec.array, spec.shape)
+            if spec.padded != spec.shape:
+                widths = tuple((0, n - m) for m, n in zip(spec.shape, spec.padded, strict=True))
+                name = self._names.fresh(f"{self._arrays[spec.array]}_padded")
+                yield "    # A copy, so that aligned blocks can reach the end of the array."
+                yield from wrapped(f"{name} = ", f"jnp.pad({text}, {widths})", 4)
+                text = name
             operands.append(f"[{text}] * {spec.row.extent}" if spec.row else text)
         results = [self._outputs[number] for number in self._stored]
         yield from wrapped(f"{tuple_text(results)} = ", f"call({', '.join(operands)})", 4)
 
-    def _reshaped(self, array: Value, shape: tuple[int, ...]) -> str:
+    def _viewed(self, array: Value, shape: Shape) -> str:
         name = self._arrays[array]
-        return (
-            name if shape == array.type.shape else f"{name}.reshape({', '.join(map(str, shape))})"
-        )
+        return name if shape == array.type.shape else _reshaped(name, shape)
 
     def _count(self, counter: Var) -> str:
         axis = self._writer.axis_of.get(counter)
@@ -175,26 +194,18 @@ class _PallasModule:
             return str(counter.extent)
         return f"pl.cdiv({axis.extent}, {self._writer.size_text(axis)})"
 
-    def _scratch_lines(self, op: ir.Op) -> list[str]:
-        shape = tuple_text(self._writer.shape(op.lanes) or (1, 1))
-        lines = wrapped("", f"pltpu.VMEM({shape}, {jax_type(op.element)})", 8, ",")
-        return [f"        # {self._writer.scratch[op]}", *lines]
+    def _scratch_lines(self, tile: ScratchTile) -> list[str]:
+        shape = tuple_text(self._writer.shape(tile.op.lanes) or (1, 1))
+        text = f"pltpu.VMEM({shape}, {jax_type(tile.op.element)})"
+        return wrapped("", text, 8, f",  # {tile.ref}")
 
     def _spec_lines(self, spec: BlockSpec) -> list[str]:
-        writer, sizes = self._writer, []
+        sizes = []
         for axis, e in enumerate(spec.index):
             size = self._size_text(spec.sizes[axis], e)
             size = size if spec.is_blocked else f"pl.Element({size})"
             sizes.append("None" if is_squeezed(spec.sizes, axis) else size)
-        index = tuple_text(map(self._index_text, spec.index))
-        read = names_read(index)
-        parameters = list(writer.ids.values()) or ["_"]
-        if read.isdisjoint(self._prefetched.values()):
-            parameters += ["*refs"] if self._prefetched else []
-        else:
-            parameters += self._prefetched.values()
-        parameters += ["row=row"] if spec.row else []
-        text = f"pl.BlockSpec({tuple_text(sizes)}, lambda {', '.join(parameters)}: {index})"
+        text = f"pl.BlockSpec({tuple_text(sizes)}, {self._index_map(spec)})"
         note = f"{spec.array} = {spec.array.type}"
         note += f", as {spec.shape}" if spec.shape != spec.array.type.shape else ""
         lines = [f"        # {comment_text(note)}"]
@@ -202,6 +213,27 @@ class _PallasModule:
             return [*lines, *wrapped("", text, 8, ",")]
         loop = f"            for row in range({spec.row.extent})"
         return [*lines, "        [", *wrapped("", text, 12), loop, "        ],"]
+
+    def _index_map(self, spec: BlockSpec) -> str:
+        """A lambda, or the name of a function within `run` if that would be too long."""
+        index = tuple_text(map(self._index_text, spec.index))
+        parameters = list(self._writer.ids.values()) or ["_"]
+        if names_read(index).isdisjoint(self._prefetched.values()):
+            parameters += ["*_refs"] if self._prefetched else []
+        else:
+            parameters += self._prefetched.values()
+        if (
+            spec.row is None
+            and len(text := f"lambda {', '.join(parameters)}: {index}") <= _LONGEST_LAMBDA
+        ):
+            return text
+        signature = ", ".join(["row", *parameters] if spec.row else parameters)
+        if (key := f"{signature}: {index}") not in self._index_maps:
+            name = self._names.fresh(f"{self._arrays.get(spec.array, 'out')}_index")
+            heading = wrapped("def ", f"{name}({signature})", 4, ":")
+            self._index_maps[key] = IndexMapText(name, [*heading, *wrapped("return ", index, 8)])
+        name = self._index_maps[key].name
+        return f"functools.partial({name}, row)" if spec.row else name
 
     def _size_text(self, size: int, index: Expr) -> str:
         """A block's size by name, if it is the tile of the one axis that moves it."""
@@ -227,10 +259,10 @@ class _PallasModule:
     def _vmem_bytes(self) -> int:
         """An estimate: two buffers for each block, the scratch, and a few of the largest tile."""
         blocks = {
-            spec: 2 * vmem_bytes(spec.sizes, spec.array.type.element) * (spec.row or _ONE).extent
+            spec: 2 * vmem_bytes(spec.sizes, spec.array.type.element) * spec.count_of_blocks
             for spec in (*self._blocks, *self._stored.values())
         }
-        held = sum(blocks.values()) + sum(_tile_bytes(op) for op in self._writer.scratch)
+        held = sum(blocks.values()) + sum(_tile_bytes(x.op) for x in self._writer.scratch)
         if held > _LARGEST_VMEM:
             spec = max(blocks, key=blocks.__getitem__)
             raise refusal(
@@ -245,17 +277,12 @@ class _PallasModule:
         return min(held + _LIVE_TILES * largest, _LARGEST_VMEM)
 
 
-_ONE = Var(Kind.DIM, 0, 0, 0)
-
-
 def _tile_bytes(op: ir.Op) -> int:
     return vmem_bytes(tuple(lane.extent for lane in op.lanes), op.element)
 
 
-def _array_hint(array: Value) -> str:
-    """Capitals are for the module's constants, and `find_` and `combine_` for its functions."""
-    name = array.name
-    return f"v_{name}" if name.lstrip("_").startswith(("BLOCK", "find")) else name
+def _reshaped(name: str, shape: Shape) -> str:
+    return f"{name}.reshape({', '.join(map(str, shape)) or '()'})"
 
 
 def _listed(name: str, entries: Iterable[list[str]]) -> list[str]:

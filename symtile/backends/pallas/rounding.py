@@ -77,7 +77,7 @@ def _blocked(start: Expr, span: int, extent: int, alignment: int) -> RoundedAxis
         size = min((math.lcm(n, alignment) for n in fitting), default=extent)
     else:
         first, last = max(start.constant, 0), min(start.constant + span, extent) - 1
-        sizes = range(_rounded_up(max(last - first, 0) + 1, alignment), extent, alignment)
+        sizes = range(rounded_up(max(last - first, 0) + 1, alignment), extent, alignment)
         size = next((n for n in sizes if first // n >= last // n), extent)
         index = min(first, extent - 1) // size
         return RoundedAxis(size, size, as_expr(index), start - index * size)
@@ -88,7 +88,7 @@ def _blocked(start: Expr, span: int, extent: int, alignment: int) -> RoundedAxis
 
 def _by_element(start: Expr, span: int, extent: int, alignment: int) -> RoundedAxis | None:
     step = math.gcd(_period(start), alignment)
-    size = _rounded_up(alignment - step + start.constant % step + span, alignment)
+    size = rounded_up(alignment - step + start.constant % step + span, alignment)
     below, last = simplify(start // alignment), (extent - size) // alignment
     # No aligned block within the array reaches a ragged end.
     if last < 0 or (extent % alignment and start.upper + span > extent - extent % alignment):
@@ -103,7 +103,7 @@ def _period(start: Expr) -> int:
     return math.gcd(*(k for _, k in start.terms))
 
 
-def _rounded_up(size: int, multiple: int) -> int:
+def rounded_up(size: int, multiple: int) -> int:
     return ceil_div(size, multiple) * multiple
 
 

@@ -28,20 +28,17 @@ class JaxWriter(BodyWriter):
 
     def __init__(self, body: Body, names: Names) -> None:
         super().__init__(body, names)
-        self.constants: dict[str, int] = {}
         self.functions: dict[str, str] = {}
         self.on_grid: frozenset[Var] = frozenset()
         """The counters that have their values from the grid, where the text now is."""
         self._unrolled: frozenset[Var] = frozenset()
-        self._sizes: dict[KernelAxis, str] = {}
+        self._sizes = {x: names.fresh(f"BLOCK_{x.name.upper()}") for x in body.axes if x.lanes}
+        self.constants = {name: axis.size for axis, name in self._sizes.items()}
         self._is_scalar = False
 
     # Sizes and indices
 
     def size_text(self, axis: KernelAxis) -> str:
-        if axis not in self._sizes:
-            self._sizes[axis] = name = self.names.fresh(f"BLOCK_{axis.name.upper()}")
-            self.constants[name] = axis.size
         return self._sizes[axis]
 
     def lane(self, lane: Var) -> str:

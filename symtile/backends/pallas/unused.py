@@ -23,9 +23,7 @@ def without_unused(source: str) -> str:
             for number in _line_numbers(node, lines)
         }
         if not unused:
-            return re.sub(
-                r"(?<=:)\n\n+|\n(?=\n\n)", lambda gap: "\n" * (len(gap[0]) > 1), source
-            ).strip()
+            return re.sub(r":\n\n+", ":\n", re.sub(r"\n\n+", "\n\n", source)).strip()
         source = "\n".join(line for number, line in enumerate(lines) if number not in unused)
 
 
