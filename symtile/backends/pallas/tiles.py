@@ -54,14 +54,11 @@ class JaxWriter(BodyWriter):
         is_plain = all(isinstance(atom, Var | Division) for atom in e.atoms())
         return is_plain and e.variables <= self._unrolled
 
-    def predicate(self, predicate: ir.Predicate, lanes: ir.Lanes) -> str:
+    def test_name(self, bound: Bound, lanes: ir.Lanes) -> str:
         """Mosaic cannot give a tile of booleans a new axis, so each test is made on all lanes."""
-        tests = []
-        for original, interval in predicate.bounds:
-            e = self.by_position(original)
-            text = self._test(Bound(e, interval), original, lanes)
-            tests.append(self.define(f"{self._stem(e)}_mask", text, e.variables))
-        return " & ".join(tests)
+        e = self.by_position(bound.expr)
+        text = self._test(Bound(e, bound.interval), bound.expr, lanes)
+        return self.define(f"{self.stem(e)}_mask", text, e.variables)
 
     # Tiles
 
@@ -204,9 +201,7 @@ class JaxWriter(BodyWriter):
     # Loops within the kernel
 
     def loop(self, loop: ir.ForLoop) -> None:
-        names = {
-            x: self.assign(self.hint(x), self.filled(x.initial, x.lanes)) for x in loop.accumulators
-        }
+        names = self.start_accumulators(loop)
         self.repeat(
             loop, list(names.values()), lambda: self._assign_together(self.step(loop, names))
         )
