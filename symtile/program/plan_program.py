@@ -41,7 +41,7 @@ def plan_program(plan: Plan, widest: int) -> Program:
 
     The buffers have the plan's bytes in row-major order, as words of at most `widest` bits.
     """
-    _require_plain_bits(plan)
+    _require_movable(plan, widest)
     have, want = (
         _parts(storage, plan, widest) for storage in (plan.input_storage, plan.output_storage)
     )
@@ -51,23 +51,29 @@ def plan_program(plan: Plan, widest: int) -> Program:
         builder.parameter(ArrayType(_index_element(r), ()), plan.map.variable_names[r])
         for r in plan.map.runtime
     ]
-    if have.bits != want.bits:  # packing keeps the low bits, and unpacking adds zeros
+    if _is_ef57(plan):
+        x = _ef57_halves(builder, x)
+    elif have.bits != want.bits:  # packing keeps the low bits, and unpacking adds zeros
         x = builder.add(ops.Convert(want.element), (x,), name="converted")
     fill = _fill(builder, plan, want)
-    y = builder.add(ops.MappedRead(_map_of_parts(plan, want)), (x, fill, *runtime), name="y")
+    y = builder.add(ops.MappedRead(_map_of_parts(plan, have)), (x, fill, *runtime), name="y")
     return Program(builder.finish(_buffer_of(builder, y, plan.output_storage, want)))
 
 
-def _require_plain_bits(plan: Plan) -> None:
+def _is_ef57(plan: Plan) -> bool:
+    return len(plan.map.results) > len(plan.input_storage.shape)
+
+
+def _require_movable(plan: Plan, widest: int) -> None:
     subject, fix = f"no kernel can be written for {plan!r}", "run the plan on the CPU"
-    if len(plan.map.results) > len(plan.input_storage.shape):
-        cause = "ef57 computes on its elements, and a plan's kernel only moves bits"
-        raise UnsupportedError(subject, cause=cause, fix="split the floats first, and move those")
     if plan.input_storage.dtype.hasobject:
         cause = f"the elements of {plan.input_storage.dtype} refer to the host's memory"
         raise UnsupportedError(subject, cause=cause, fix=fix)
     if not plan.input_storage.bits:
         raise UnsupportedError(subject, cause=f"{plan.input_storage.dtype} has no bytes", fix=fix)
+    if _is_ef57(plan) and _parts(plan.input_storage, plan, widest).number > 1:
+        cause = "ef57 computes in float64, which a TPU lacks and a GPU loads only if it is aligned"
+        raise UnsupportedError(subject, cause=cause, fix=fix)
 
 
 def _parts(storage: Storage, plan: Plan, widest: int) -> _Parts:
@@ -88,12 +94,13 @@ def _map_of_parts(plan: Plan, parts: _Parts) -> IndexingMap:
     """From each part of the result to a part of what `_elements_of` gives."""
     m, source = over_result(plan.map, plan.out_shape), plan.input_storage
     dims = dims_of(plan.output_storage.shape + parts.axis)
-    results, part = list(m.results), list(dims[len(m.dims) :])
+    results, half = m.results[: len(source.shape)], m.results[len(source.shape) :]
+    part = dims[len(m.dims) :]
     if isinstance(source, Strided):
         steps = (e * (n // parts.bits) for e, n in zip(results, source.bit_strides(), strict=True))
         origin = as_expr(8 * source.origin // parts.bits)
-        return m.replace(dims=dims, results=[sum([*steps, *part], origin)], names=())
-    return m.replace(dims=dims, results=results + part, names=())
+        return m.replace(dims=dims, results=[sum([*steps, *part], origin), *half], names=())
+    return m.replace(dims=dims, results=[*results, *part, *half], names=())
 
 
 def _fill(builder: GraphBuilder, plan: Plan, parts: _Parts) -> Instruction:
@@ -136,6 +143,28 @@ def _elements_of(builder: GraphBuilder, storage: Storage, parts: _Parts) -> Inst
     ):
         x = builder.add(operation, (x,), name="unpacked")
     return x
+
+
+def _ef57_halves(builder: GraphBuilder, words: Instruction) -> Instruction:
+    """The bits of each float64's high and low float32, along a further last axis."""
+    shape = words.result.shape
+
+    def add(name: str, operation: ops.Operation, *operands: Instruction) -> Instruction:
+        return builder.add(operation, operands, name=name)
+
+    whole = add("whole", ops.BitcastConvert("f64"), add("x", ops.Reshape((*shape, 1)), words))
+    high = add("high", ops.Convert("f32"), whole)
+    rest = add("rest", ops.Elementwise("subtract"), whole, add("wide", ops.Convert("f64"), high))
+    zero = add("zero", ops.Constant(ArrayType("f32", ()), (np.zeros((), np.float32),)))
+    low = add(
+        "low",
+        ops.Elementwise("select"),
+        add("is_finite", ops.Elementwise("is-finite"), high),
+        add("low", ops.Convert("f32"), rest),
+        add("zero", ops.Broadcast((*shape, 1), ()), zero),
+    )
+    pair = add("pair", ops.Concatenate(len(shape)), high, low)
+    return add("halves", ops.BitcastConvert("u32"), pair)
 
 
 def _buffer_of(

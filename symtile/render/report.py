@@ -60,8 +60,8 @@ class Report:
             "sizes": ("Valid sizes", self._valid_sizes),
             "constraints": ("Constraints", self._constraints),
             "program": ("Program", self._program),
-            "tiles": ("Tiles", self._pictures),
             "kernel": ("Kernel", self._kernel),
+            "tiles": ("Tiles", self._pictures),
             "pallas": ("Pallas specs", self._pallas),
         }
 

@@ -9,6 +9,7 @@ import symtile
 from symtile import IndexingMap, Packed, UnsupportedError
 from symtile.program.plan_program import plan_program
 from tests.plan import random_plans
+from tests.plan.support import assert_same
 
 REAL_SIZES = {
     "transpose": lambda: symtile.plan_transpose((4096, 1000), (1, 0), "bf16"),
@@ -28,9 +29,7 @@ def triton_runs():
 
 
 def test_random_plans_under_tritons_interpreter(triton_runs):
-    triton_runs.assert_passes_ruff(
-        [random_plans.check_seed("triton", seed) for seed in range(0, 80, 2)]
-    )
+    triton_runs.assert_passes_ruff([random_plans.check_seed("triton", seed) for seed in range(60)])
 
 
 @pytest.mark.parametrize("seed", range(40))
@@ -79,6 +78,17 @@ def test_run_refuses_what_the_plan_refuses(triton_runs):
                 module.run(wrong, 0)
 
 
+@pytest.mark.parametrize("perm", [(1, 0), (2, 0, 1)])
+@pytest.mark.parametrize("options", [{}, {"input_strides": (-80, 16)}, {"output_tiling": (2, 4)}])
+def test_ef57(triton_runs, perm, options):
+    plan = symtile.plan_transpose((3, 5), perm, "f64", transformation="ef57", **options)
+    x = np.resize(
+        [np.pi, -0.0, np.inf, 1e300, 1e-40, -1 / 3, 1e9 + 1], random_plans.input_shape(plan)
+    )
+    (y,) = triton_runs.interpreted(plan.source("triton"), x)
+    assert_same(y, plan(x))
+
+
 @pytest.mark.parametrize("shape", [(0, 3), (3, 0)])
 @pytest.mark.parametrize("elements", ["c16", Packed(4, row_aligned=True)])
 def test_empty_arrays(triton_runs, shape, elements):
@@ -88,7 +98,11 @@ def test_empty_arrays(triton_runs, shape, elements):
 
 @pytest.mark.parametrize(
     ("dtype", "options", "cause"),
-    [("f64", {"transformation": "ef57"}, "ef57"), (object, {}, "host"), ("V0", {}, "no bytes")],
+    [
+        ("f64", {"transformation": "ef57", "input_strides": (25, 8)}, "ef57"),
+        (object, {}, "host"),
+        ("V0", {}, "no bytes"),
+    ],
 )
 def test_refusals(dtype, options, cause):
     with pytest.raises(UnsupportedError, match=cause):
