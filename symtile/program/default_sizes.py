@@ -11,7 +11,10 @@ from symtile.analysis.nodes import Node
 from symtile.analysis.tile_analysis import TileAnalysis
 from symtile.arguments import Shape
 from symtile.arrays import row_major
-from symtile.tuning import Tilings
+from symtile.backends.refusals import operations_of
+from symtile.kernel.kernel import Kernel
+from symtile.program.analysis import Analysis
+from symtile.tuning import Tiling, Tilings
 from symtile.tuning.traffic import LINE_BYTES
 
 TARGET_OF_LANGUAGE = {"triton": "triton", "pallas": "pallas-tpu"}
@@ -19,37 +22,49 @@ MEMORY_OF_LANGUAGE = {"triton": "64KiB", "pallas": "8MiB"}
 """For live tiles. It leaves room for a GPU's further stages, and for a TPU compiler's own tiles."""
 
 _LOOP_STEP = {"triton": 32, "pallas": 128}
-_GPU_ELEMENTS = 4096
+_MOST_ELEMENTS = {"triton": 1 << 15, "pallas": 1 << 21}
+_GPU_ELEMENTS = (4096, 1024)  # in an output's tile; the fewer if its loops hold too much
 _LEAST_GPU_BYTES = 8192
 _TPU_VECTOR, _TPU_MATRIX = 1024, (128, 128)
 _MOST_READS = 16
 
 
 def ranked_sizes(tilings: Tilings, language: str) -> Shape | None:
-    """The best of `tilings`, or None if `unranked_sizes` should do better.
-
-    Only valid sizes are ranked. Under a reshape those may all be tiny or have short runs, while a
-    GPU's kernel can load any tile, as it computes each element's address.
-    """
+    """The best of `tilings`, or None if `unranked_sizes` should do better."""
     with Attempt():
         for best in tilings.best(1):
-            is_scattered = best.run_bytes < LINE_BYTES and not tilings.analysis.reductions
-            is_tiny = best.peak_bytes < _LEAST_GPU_BYTES and math.prod(best.grid) > 1
-            return None if language == "triton" and (is_scattered or is_tiny) else best.sizes
+            is_poor = language == "triton" and _is_poor_on_a_gpu(best, tilings.analysis)
+            if not is_poor and _largest_tile(best.kernel()) <= _MOST_ELEMENTS[language]:
+                return best.sizes
     return None
 
 
-def unranked_sizes(analysis: TileAnalysis, language: str) -> Shape:
+def _is_poor_on_a_gpu(best: Tiling, analysis: TileAnalysis) -> bool:
+    """Under a reshape, all valid tiles may be tiny or scattered. A GPU can load invalid ones."""
+    is_scattered = best.run_bytes < LINE_BYTES and not analysis.reductions
+    return is_scattered or (best.peak_bytes < _LEAST_GPU_BYTES and math.prod(best.grid) > 1)
+
+
+def _largest_tile(kernel: Kernel) -> int:
+    """The ranking counts a box, but a kernel holds each of the windows that overlap in it."""
+    tiles = (op.lanes for op in operations_of(kernel.body()))
+    return max((math.prod(lane.extent for lane in lanes) for lanes in tiles), default=0)
+
+
+def unranked_sizes(analysis: Analysis, language: str) -> Shape:
     """Small sizes that suit a language's hardware, whether or not they are valid."""
-    rank = len(analysis.shape)
-    if language == "triton":
-        sizes = _contiguous_sizes(analysis)
-    else:
+    rank, steps = len(analysis.shape), (_LOOP_STEP[language],) * len(analysis.reductions)
+    if language == "pallas":
         sizes = (1,) * (rank - 2) + _TPU_MATRIX if rank > 1 else (_TPU_VECTOR,) * rank
-    return analysis.clamp(sizes + (_LOOP_STEP[language],) * len(analysis.reductions))
+        return analysis.clamp(sizes + steps)
+    for elements in _GPU_ELEMENTS:
+        kernel = analysis.kernel(_contiguous_sizes(analysis, elements) + steps)
+        if _largest_tile(kernel) <= _MOST_ELEMENTS[language]:
+            break
+    return kernel.sizes
 
 
-def _contiguous_sizes(analysis: TileAnalysis) -> Shape:
+def _contiguous_sizes(analysis: TileAnalysis, elements: int) -> Shape:
     """Powers of two for the output's axes, under which loads and stores take whole cache lines.
 
     It doubles one size at a time: that which leaves the fewest lines for each element.
@@ -64,7 +79,7 @@ def _contiguous_sizes(analysis: TileAnalysis) -> Shape:
         return _lines_touched(addresses, tile) / math.prod(tile)
 
     sizes = (1,) * len(shape)
-    while all(shape) and math.prod(sizes) < _GPU_ELEMENTS:
+    while all(shape) and math.prod(sizes) < elements:
         short = [axis for axis in reversed(range(len(shape))) if sizes[axis] < shape[axis]]
         if not short:
             break

@@ -71,6 +71,17 @@ def test_default_sizes_are_the_best_ranked_unless_those_are_scattered(run_json):
     assert run_json("emit", PIXEL_SHUFFLE, "--to", "triton")[1]["sizes"][-1] == 192
 
 
+def test_default_sizes_allow_for_windows_that_overlap(run):
+    cumulative_sum = """
+    add { a = f32[] parameter(0) b = f32[] parameter(1) ROOT c = f32[] add(a, b) }
+    ENTRY main {
+      x = f32[4096] parameter(0)
+      zero = f32[] constant(0)
+      ROOT y = f32[4096] reduce-window(x, zero), window={size=4096 pad=4095_0}, to_apply=add
+    }"""
+    assert run("emit", cumulative_sum, "--to", "triton")[0] == 0
+
+
 @pytest.mark.parametrize(
     ("words", "status", "expected"),
     [
