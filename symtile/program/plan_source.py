@@ -30,6 +30,7 @@ class _ArrayLibrary(NamedTuple):
     dtypes: frozenset[str]
     flatten: str
     scalar: str
+    options: tuple[str, ...] = ()  # keywords of the emitter's own `run`, which are off by default
 
 
 _SHARED = "bool int8 int16 int32 uint8 uint16 uint32 float16 bfloat16 float32"
@@ -49,6 +50,7 @@ _LIBRARIES = {
         frozenset(f"{_SHARED} {_FLOAT8}".split()),
         "jnp.ravel({x})",
         "jnp.asarray({value}, {dtype})",
+        ("interpret",),
     ),
 }
 
@@ -83,15 +85,17 @@ def _on_buffer(sizes: Shape, target: Storage, buffer: Shape) -> Shape:
 
 
 def _run(plan: Plan, kernel: Kernel, library: _ArrayLibrary) -> str:
-    names = Names([library.module, "x", "y", "expected", "move_words"])
+    names = Names([library.module, *library.options, "x", "y", "expected", "move_words"])
     runtime = {names.fresh(plan.map.variable_names[r]): r for r in plan.map.runtime}
     given, result = (
         _user_array(storage, library) for storage in (plan.input_storage, plan.output_storage)
     )
     words, *scalars = (_spelled(value.type, library) for value in kernel.inputs)
     moved = f"{plan.input_storage} to {plan.output_storage}"
+    keywords = ["*", *(f"{name}=False" for name in library.options)] if library.options else []
+    passed = ["x", *runtime, *(f"{name}={name}" for name in library.options)]
     lines = [
-        *wrapped("def ", f"run({', '.join(['x', *runtime])})", 0, ":"),
+        f"def run({', '.join(['x', *runtime, *keywords])}):",
         f'    """Moves {comment_text(moved)}."""',
         f"    if x.shape != {given.shape} or x.dtype != {given.dtype}:",
         f'        expected = "{given.dtype} {given.shape}"',
@@ -104,7 +108,7 @@ def _run(plan: Plan, kernel: Kernel, library: _ArrayLibrary) -> str:
             f"    {name} = {library.scalar.format(value=name, dtype=scalar.dtype)}",
         ]
     lines += _reinterpreted("x", given, words, library)
-    lines += wrapped("(y,) = ", f"move_words({', '.join(['x', *runtime])})", 4)
+    lines += wrapped("(y,) = ", f"move_words({', '.join(passed)})", 4)
     lines += _reinterpreted("y", _spelled(kernel.outputs[0].type, library), result, library)
     return "\n".join([*lines, "    return (y,)"])
 

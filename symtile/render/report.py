@@ -257,7 +257,7 @@ class Report:
         return joined(
             _note(f"In tiles of {point_text(kernel.sizes)}."),
             tag("pre", kernel, class_="code"),
-            [self._source(kernel, language) for language in ("triton",)],
+            [self._source(kernel, language) for language in ("triton", "pallas")],
         )
 
     def _source(self, kernel: Kernel, language: str) -> Markup:

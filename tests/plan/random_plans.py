@@ -139,7 +139,7 @@ def check_seed(language, seed):
     plan = random_plan(rng)
     # Small sizes give several tiles, which the default ones would not on arrays this small.
     sizes = rng.integers(3, 9, len(plan.output_storage.shape)) if seed % 2 else None
-    return check(plan, language, rng, sizes if language == "triton" else None)
+    return check(plan, language, rng, sizes)
 
 
 if __name__ == "__main__":
