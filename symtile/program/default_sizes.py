@@ -27,7 +27,7 @@ _GPU_ELEMENTS = (4096, 1024)  # in an output's tile; the fewer if its loops hold
 _LEAST_GPU_BYTES = 8192
 _TPU_VECTOR, _TPU_MATRIX = 1024, (128, 128)
 _MOST_READS = 16
-_MOST_RANKED_LOOPS = 8  # with more axes of loops than this, the search may take minutes
+_MOST_RANKED_LOOPS = 6  # with more axes of loops than this, the search may take minutes
 
 
 def ranked_sizes(tilings: Tilings, language: str) -> Shape | None:

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from symtile.arguments import Ints, Shape, as_ints
 from symtile.dtypes import ELEMENTS
+from symtile.errors import UnsupportedError
 from symtile.graph.types import ArrayType
 from symtile.integers import ceil_div
 from symtile.kernel.kernel import Kernel, require_language
@@ -65,7 +66,15 @@ def plan_source(plan: Plan, language: str, sizes: Ints | None) -> str:
     else:
         given = as_ints(sizes, "sizes", length=len(plan.output_storage.shape), minimum=1)
         kernel = analysis.kernel(_on_buffer(given, plan.output_storage, analysis.shape))
-    module = re.sub(r"^def run\(", "def move_words(", kernel.source(language), flags=re.MULTILINE)
+    try:
+        module = kernel.source(language)
+    except UnsupportedError as error:  # its message and fix are about instructions
+        raise UnsupportedError(
+            f"{language.title()} cannot express {plan!r}",
+            cause=error.cause,
+            fix="give smaller sizes if the tiles are too large, or else run the plan on the CPU",
+        ) from None
+    module = re.sub(r"^def run\(", "def move_words(", module, flags=re.MULTILINE)
     return f"{module}\n\n{_run(plan, kernel, library)}\n"
 
 

@@ -27,7 +27,12 @@ moved = f32[8,16,64,3,64,3] transpose(split), dimensions={0,1,4,2,5,3}
 y = f32[8,16,192,192] reshape(moved)"""
 
 
-def interpreted(source, *args):
+def interpreted(source, *args, language="triton"):
+    if language == "pallas":
+        pytest.importorskip("jax")
+        from tests.backends import pallas_runs
+
+        return pallas_runs.interpreted(source, *args)
     pytest.importorskip("torch")
     pytest.importorskip("triton")
     from tests.backends import triton_runs
@@ -45,14 +50,16 @@ def test_the_same_module_goes_to_stdout_to_a_file_and_to_json(run, run_json, tmp
     assert run("emit", MOMENTS, "--to", "pseudocode", "--tile", "8,16") == (0, f"{kernel}\n")
 
 
-@pytest.mark.parametrize("name", ["attention", "conv_strided.opt", "multi_output", "patchify"])
-def test_a_kernel_at_default_sizes_computes_the_program(run, name):
+@pytest.mark.parametrize("language", ["triton", "pallas"])
+@pytest.mark.parametrize("name", ["attention", "swiglu_mlp.opt", "multi_output", "patchify"])
+def test_a_kernel_at_default_sizes_computes_the_program(run, name, language):
     file = CORPUS / f"{name}.hlo"
     program, rng = symtile.load_hlo(file.read_text()), np.random.default_rng(0)
     args = [rng.standard_normal(x.shape).astype(x.dtype) for x in program.inputs]
-    status, source = run("emit", file, "--to", "triton")
+    status, source = run("emit", file, "--to", language)
     assert status == 0
-    for actual, expected in zip(interpreted(source, *args), program.run(*args), strict=True):
+    outputs = interpreted(source, *args, language=language)
+    for actual, expected in zip(outputs, program.run(*args), strict=True):
         np.testing.assert_allclose(actual, expected, rtol=1e-3, atol=1e-4)
 
 
@@ -135,7 +142,7 @@ def test_outputs_that_share_a_loop_are_all_named(run, run_json, tmp_path):
     assert run("report", *given, "-o", tmp_path / "page.html")[0] == 0
     page = (tmp_path / "page.html").read_text(encoding="utf-8")
     assert page.count(">output [") == 2
-    assert "@triton.jit" in page
+    assert all(words in page for words in ("store(OUT", "@triton.jit", "pl.pallas_call("))
     assert len(set(re.findall(r'translate\(([^)]*)\)" class="node', page))) == 4
 
 
@@ -153,6 +160,11 @@ def test_verify_takes_or_computes_a_materialized_input(run_json, saved, not_fini
     words = ["--output", 1, "--materialize", "square", "--inputs", tmp_path / "x.npz"]
     status, data = run_json("verify", MOMENTS, *words)
     assert (status, data["not_finite"]) == (0, not_finite)
+
+
+def test_the_report_shows_a_refusal_in_place_of_source():
+    page = symtile.load_hlo(CORPUS / "while_sort.hlo").analyze().report().html()
+    assert all(f"{language} cannot express %" in page for language in ("Triton", "Pallas"))
 
 
 @pytest.mark.parametrize("option", ["--output", "--materialize"])

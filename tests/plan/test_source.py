@@ -32,6 +32,24 @@ def test_random_plans_under_tritons_interpreter(triton_runs):
     triton_runs.assert_passes_ruff([random_plans.check_seed("triton", seed) for seed in range(60)])
 
 
+@pytest.mark.parametrize("seed", range(12))
+def test_random_plans_under_the_tpu_interpreter(seed):
+    pytest.importorskip("jax")
+    random_plans.check_seed("pallas", seed)
+
+
+@pytest.mark.parametrize("name", ["transpose", "layout", "int4"])
+def test_real_sizes_export_for_a_tpu(name):
+    jax = pytest.importorskip("jax")
+    from tests.backends import pallas_runs
+
+    plan = REAL_SIZES[name]()
+    x = jax.ShapeDtypeStruct(random_plans.input_shape(plan), plan.input_storage.dtype)
+    run = jax.jit(pallas_runs.run_of(plan.source("pallas")))
+    with jax.sharding.use_abstract_mesh(pallas_runs.TPU):
+        assert "tpu_custom_call" in jax.export.export(run, platforms=["tpu"])(x).mlir_module()
+
+
 @pytest.mark.parametrize("seed", range(40))
 def test_a_plans_program_and_its_kernel_give_the_plans_bytes(seed):
     rng = np.random.default_rng(seed)
@@ -107,6 +125,13 @@ def test_empty_arrays(triton_runs, shape, elements):
 def test_refusals(dtype, options, cause):
     with pytest.raises(UnsupportedError, match=cause):
         symtile.plan_transpose((2, 3), (1, 0), dtype, **options).source("triton")
+
+
+def test_what_a_tpu_lacks_is_refused():
+    with pytest.raises(UnsupportedError, match=r"(?s)packed1.*no u1 elements"):
+        symtile.plan_transpose((8, 8), (1, 0), Packed(1)).source("pallas")
+    with pytest.raises(UnsupportedError, match="a TPU lacks"):
+        symtile.plan_transpose((8, 8), (1, 0), "f64", transformation="ef57").source("pallas")
 
 
 def test_bad_arguments():
