@@ -66,6 +66,19 @@ SKIPPING = {
     ),
     "empty rows, infinite": (attend(lambda s: jnp.where(distance() >= 4, s, -jnp.inf)), QKV),
     "where=": (attend(lambda s: s, lambda s: jax.nn.softmax(s, where=distance() >= 4)), QKV),
+    "a table of booleans": (
+        attend(lambda s: jnp.where(np.tri(*s.shape, dtype=bool), s, -1e9)),
+        QKV,
+    ),
+    "a table that is added": (attend(lambda s: s + np.triu(np.full(s.shape, -np.inf), 1)), QKV),
+    "a table of a band": (attend(lambda s: jnp.where(abs(ROWS - COLUMNS) < 6, s, -1e9)), QKV),
+    "ones and zeros": (attend(lambda s: jnp.where(jnp.tril(jnp.ones(s.shape)), s, -1e9)), QKV),
+    "float positions": (attend(lambda s: jnp.where(1.0 * ROWS >= jnp.arange(45.0), s, -1e9)), QKV),
+    "scaled after the mask": (attend(lambda s: jnp.where(distance() >= 0, s, -1e9) / 8), QKV),
+    "a temperature": (
+        attend(lambda s, t: jnp.where(distance() >= 0, s * t, -1e9)),
+        [*QKV, (QUERIES, 1)],
+    ),
     "grouped heads": (grouped, [(QUERIES, 6, 4), (KEYS, 2, 4), (KEYS, 2, 4)]),
     "jax.nn": (library, [(1, KEYS, 4, 5), (1, KEYS, 2, 5), (1, KEYS, 2, 5)]),
 }

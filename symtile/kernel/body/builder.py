@@ -47,11 +47,23 @@ from symtile.kernel.body.pointwise import compute_on_arrays
 
 MAX_OPERATIONS = 200_000
 
+_DEEPEST = 8
+"""How many operations back a fold looks."""
+_EXACT_INTEGERS = {"bf16": 2**8, "f16": 2**11, "f32": 2**24, "f64": 2**53}
+
 _OpType = TypeVar("_OpType", bound=Op)
 
 
 def is_narrow_float(element: str) -> bool:
     return ELEMENTS[element].kind == "float" and ELEMENTS[element].bits < 32
+
+
+def is_change_of_precision(op: Op) -> bool:
+    """Whether `op` converts a float to one that is wide enough to keep its size, more or less."""
+    if not isinstance(op, Compute) or op.function != "convert":
+        return False
+    source, target = ELEMENTS[op.operands[0].element], ELEMENTS[op.element]
+    return source.kind == target.kind == "float" and target.bits >= 16
 
 
 def is_integer(element: str) -> bool:
@@ -262,6 +274,7 @@ class OpBuilder:
             or self._fold_identities(function, operands)
             or self._fold_booleans(function, operands, element)
             or self._fold_choice(function, operands, element, operation)
+            or self._fold_logistic(function, operands)
         )
         return folded or self.make(
             Compute, element, operands, function=function, operation=operation
@@ -287,26 +300,30 @@ class OpBuilder:
         """Tells `where` that `op` is already zero wherever `predicate` fails."""
         self._nonzero_only_where[op] = predicate
 
-    def _is_filled(self, op: Op, predicate: Predicate, fill: Literal) -> bool:
+    def _is_filled(
+        self, op: Op, predicate: Predicate, fill: Literal, depth: int = _DEEPEST
+    ) -> bool:
         """Whether `op` is `fill` wherever `predicate` fails. A load that can be is made so."""
         is_zero = not any(fill.value.tobytes())
         match op:
             case Load() if op.predicate.implies(predicate) and op.fill in (None, fill):
                 op.fill = fill
                 return True
-            case Compute(function="convert", operands=(x,)):
+            case Compute(function="convert", operands=(x,)) if depth:
                 source = self.literal(fill.value, x.element)
                 is_exact = self.literal(source.value, op.element) is fill
-                return is_exact and self._is_filled(x, predicate, source)
-            case Compute(function="multiply", operands=(x, y)) if x is y and is_zero:
-                return self._is_filled(x, predicate, fill)
+                return is_exact and self._is_filled(x, predicate, source, depth - 1)
+            case Compute(function="multiply", operands=(x, y)) if x is y and is_zero and depth:
+                return self._is_filled(x, predicate, fill, depth - 1)
         return is_zero and self._nonzero_only_where.get(op, Predicate()).implies(predicate)
 
     def _fold_indices(
         self, function: str, operands: Sequence[Op], element: str, operation: ops.Operation | None
     ) -> Op | None:
         """Arithmetic on index expressions, as long as it cannot wrap."""
-        exprs = [e for x in operands if (e := _as_expr(x)) is not None]
+        is_plain_comparison = isinstance(operation, ops.Compare) and not operation.total_order
+        as_index = _whole_number if is_plain_comparison else _as_expr
+        exprs = [e for x in operands if (e := as_index(x)) is not None]
         if len(exprs) < len(operands):
             return None
         if isinstance(operation, ops.Compare):
@@ -347,6 +364,9 @@ class OpBuilder:
                 return x if test.value else y
             case "select", (_, x, y) if x is y:
                 return x
+            case "select", (Mask() as test, Literal() as x, y) if not isinstance(y, Literal):
+                if test.predicate.opposite():  # a mask then always says what is kept
+                    return self.apply("select", self.apply("not", test), y, x)
             case _ if element != "pred":
                 return None
             case "select", (test, x, Literal() as y):
@@ -359,11 +379,23 @@ class OpBuilder:
                 return self.mask(self.predicate(a.bounds + b.bounds, a.padded + b.padded))
             case "not", (Compute(function="not", operands=(x,)),):
                 return x
-            case "not", (Mask(predicate=Predicate(((e, (lower, upper)),), ())),):
-                if lower <= e.lower:
-                    return self.mask(self.predicate([Bound(e, Interval(upper + 1, e.upper))]))
-                if upper >= e.upper:
-                    return self.mask(self.predicate([Bound(e, Interval(e.lower, lower - 1))]))
+            case "not", (Mask(predicate=predicate),) if opposite := predicate.opposite():
+                return self.mask(self.predicate([opposite]))
+        return None
+
+    def _fold_logistic(self, function: str, operands: Sequence[Op]) -> Op | None:
+        """Sigmoid as JAX spells it, 1 / (1 + exp(-x)), and as gelu does, (1 + tanh(x)) / 2."""
+        match function, operands:
+            case "divide", (one, denominator) if number_of(one) == 1:
+                power = _beside(denominator, "add", 1)
+                if x := _operand_of(_operand_of(power, "exponential"), "negate"):
+                    return self.apply("logistic", x)
+            case "multiply", ((Literal() as half, y) | (y, Literal() as half)):
+                x = _operand_of(_beside(y, "add", 1), "tanh")
+                # This is nearer the true value than the program, in which the sum cancels.
+                if x and number_of(half) == 0.5 and self.dialect.keeps_precision:
+                    doubled = self.apply("multiply", x, self.literal(2, x.element))
+                    return self.apply("logistic", doubled)
         return None
 
     def _fold_choice(
@@ -421,6 +453,33 @@ def _as_expr(op: Op) -> Expr | None:
     if isinstance(op, Literal) and is_integer(op.element):
         return as_expr(number_of(op))
     return op.expr if isinstance(op, Index) else None
+
+
+def _whole_number(op: Op, depth: int = _DEEPEST) -> Expr | None:
+    """The values of `op` as an index expression, also if they are floats that are never rounded."""
+    if ELEMENTS[op.element].kind != "float":
+        return _as_expr(op)
+    e = None
+    if isinstance(op, Literal) and number_of(op).is_integer():
+        e = as_expr(int(number_of(op)))
+    elif isinstance(op, Compute) and depth and op.function not in ("divide", "remainder"):
+        exprs = [part for x in op.operands if (part := _whole_number(x, depth - 1)) is not None]
+        e = _index_function(op.function, exprs) if len(exprs) == len(op.operands) else None
+    exact = _EXACT_INTEGERS.get(op.element, 0)
+    return e if e is not None and -exact <= e.lower and e.upper <= exact else None
+
+
+def _operand_of(op: Op | None, function: str) -> Op | None:
+    """x, if `op` is `function(x)`."""
+    return op.operands[0] if isinstance(op, Compute) and op.function == function else None
+
+
+def _beside(op: Op, function: str, number: float) -> Op | None:
+    """x, if `op` is `function(x, number)` or `function(number, x)`."""
+    if isinstance(op, Compute) and op.function == function:
+        x, y = op.operands
+        return x if number_of(y) == number else y if number_of(x) == number else None
+    return None
 
 
 def _index_function(function: str, operands: Sequence[Expr]) -> Expr | None:

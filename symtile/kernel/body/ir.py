@@ -17,7 +17,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple, TypeAlias
 
-from symtile.affine import Bound, Expr, Var
+from symtile.affine import Bound, Expr, Interval, Var
 from symtile.dtypes import Array
 from symtile.graph import operations as ops
 from symtile.graph.inline import Value
@@ -38,6 +38,15 @@ class Predicate(NamedTuple):
     @property
     def exprs(self) -> list[Expr]:
         return [*(bound.expr for bound in self.bounds), *self.padded]
+
+    def opposite(self) -> Bound | None:
+        """The bound that holds just where this predicate fails, if one does."""
+        if len(self.bounds) != 1 or self.padded:
+            return None
+        ((e, (lower, upper)),) = self.bounds
+        if lower <= e.lower:
+            return Bound(e, Interval(upper + 1, e.upper))
+        return Bound(e, Interval(e.lower, lower - 1)) if upper >= e.upper else None
 
     def implies(self, other: Predicate) -> bool:
         """Whether each test of `other` is seen to follow from one of this predicate's."""

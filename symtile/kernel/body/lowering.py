@@ -4,8 +4,6 @@ import functools
 from collections.abc import Generator, Mapping, Sequence
 from typing import Any, Protocol, TypeAlias
 
-import numpy as np
-
 from symtile.affine import (
     Bound,
     Expr,
@@ -28,6 +26,7 @@ from symtile.graph.reducers import commutative_function
 from symtile.graph.reference import evaluate
 from symtile.kernel.body.axes import KernelAxis
 from symtile.kernel.body.builder import OpBuilder, is_integer
+from symtile.kernel.body.constants import computed_constant
 from symtile.kernel.body.ir import Op
 from symtile.kernel.body.reductions import Operand, ReducedAxes, Reductions
 
@@ -138,22 +137,10 @@ class Lowering:
         return [inner.lower(output, ()) for output in graph.outputs]
 
     def _constant(self, value: Value, index: _Index) -> Op:
-        """A literal if all elements are alike, and an index if they rise in equal steps."""
         if value not in self._constants:
             (self._constants[value],) = evaluate([value], {})
-        table, element = self._constants[value], value.type.element
-        first = np.asarray(table[(0,) * table.ndim])
-        # A constant that repeats one element is held with strides of zero.
-        distinct = table[tuple(slice(None if stride else 1) for stride in table.strides)]
-        if distinct.tobytes() == first.tobytes() * distinct.size:
-            return self._b.literal(first, element)
-        if is_integer(element) and ELEMENTS[element].bits >= 8:
-            wide = table.astype(np.int64)
-            rises = [np.unique(np.diff(wide, axis=axis)) for axis in range(table.ndim)]
-            if all(rise.size <= 1 for rise in rises) and np.abs(wide).max() < 2**31:
-                steps = [e * int(rise.sum()) for e, rise in zip(index, rises, strict=True)]
-                return self._b.index(sum(steps, as_expr(int(first))), element)
-        return self._b.load(value, index)
+        computed = computed_constant(self._b, self._constants[value], index, value.type.element)
+        return computed or self._b.load(value, index)
 
     def _first_in_domain(self, reader: "_Reader", numbers: Sequence[int]) -> _Steps:
         b, choices = self._b, []
@@ -187,7 +174,9 @@ class Lowering:
         if have > want:
             whole = yield from self._piece(reader, source)
             shift = b.index(reader.composed([rule.part])[0] * want, source)
-            bits = b.convert(b.apply("shift-right-logical", whole, shift), target)
+            # Converting to a narrower integer keeps the low bits.
+            narrow = value.type.element if is_integer(value.type.element) else target
+            bits = b.convert(b.apply("shift-right-logical", whole, shift), narrow)
         else:
             bits = b.literal(0, target)
             for part in range(want // have):

@@ -28,7 +28,7 @@ from symtile.kernel.body.ir import (
     ReduceLanes,
     StepRanges,
 )
-from symtile.kernel.body.skipping import nonzero_bounds, step_ranges, unmasked_bounds
+from symtile.kernel.body.skipping import maximum_bounds, nonzero_bounds, softmax_bounds, step_ranges
 from symtile.kernel.body.softmax import OnlineSum, RunningMaximum
 
 _FEW_STEPS = 8
@@ -194,7 +194,7 @@ class Reductions:
         if not over.steps:
             return partial if initial is neutral else b.apply(function, initial, partial)
         is_maximum = function == "maximum" and ELEMENTS[element].kind == "float"
-        masks = unmasked_bounds(term.op, over.axes, over.others) if is_maximum else []
+        masks = maximum_bounds(term.op) if is_maximum else []
         accumulator = self._accumulator(
             initial, [partial], over, self._ranges(term.bounds, masks, over)
         )
@@ -226,9 +226,10 @@ class Reductions:
             accumulator = self._accumulator(initial, reads, over, ranges)
             accumulator.update = self._added(masked, over.lanes, accumulator, zero.element)
             return b.total(accumulator)
-        # The sum is rescaled whenever the maximum moves, so it skips only what that skips.
+        # The sum is rescaled whenever the maximum moves, so both skip the same steps.
         maximum = online.maximum.accumulator
-        ranges = maximum.ranges if online.uses_masked_scores else {}
+        live = softmax_bounds(online.maximum.scores, online.rate, over.axes, over.others)
+        ranges = maximum.ranges = step_ranges(live, over.steps)
         accumulator = self._accumulator(initial, [*reads, *online.rescales], over, ranges)
         accumulator.companions = (maximum,)
         rescaled: Op = accumulator

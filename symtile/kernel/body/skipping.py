@@ -1,8 +1,11 @@
-"""Finds the steps of a loop that change nothing, because a mask is false throughout them."""
+"""Finds the steps of a loop that change nothing, because a mask is false throughout them.
+
+A step that is skipped reads nothing, so a NaN or an infinity that only it would meet is lost.
+"""
 
 import functools
 import math
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from symtile.affine import (
@@ -21,11 +24,23 @@ from symtile.affine import (
     weighted_sum,
 )
 from symtile.kernel.body.axes import KernelAxis
-from symtile.kernel.body.builder import number_of
-from symtile.kernel.body.ir import Compute, Literal, Load, Mask, Op, StepRanges
+from symtile.kernel.body.builder import is_change_of_precision, number_of
+from symtile.kernel.body.ir import (
+    Compute,
+    DotLanes,
+    Index,
+    Literal,
+    Mask,
+    Op,
+    ReduceLanes,
+    StepRanges,
+    Total,
+)
 
-_MASK_VALUE = -1e9
-"""A score this low is taken to have no weight beside any score that is not masked."""
+_MASK_VALUE, _LOWEST_FLOAT16 = -5e8, -65504
+"""A constant this low is taken for a mask, which lies far below any dot of the program."""
+_NO_WEIGHT = -3e4
+"""What is left of a mask's value after any scaling must still be below this."""
 _DEEPEST = 12
 """How many operations may lie between a mask and the reduction."""
 
@@ -66,42 +81,56 @@ def nonzero_bounds(op: Op, depth: int = _DEEPEST) -> list[Bound]:
             return []
         case Compute(function="select", operands=(test, x, y)) if 0 in map(number_of, (x, y)):
             is_first = number_of(y) == 0
-            return _implied(test, is_first) + nonzero_bounds(x if is_first else y, depth - 1)
+            return _implied(test, is_first).bounds + nonzero_bounds(x if is_first else y, depth - 1)
         case Compute(function="convert" | "negate" | "multiply"):
             return [b for x in dict.fromkeys(op.operands) for b in nonzero_bounds(x, depth - 1)]
-    return _implied(op, True) if op.element == "pred" else []
+        case Compute(function="divide", operands=(x, Literal() as y)) if number_of(y):
+            return nonzero_bounds(x, depth - 1)
+    return _implied(op, True).bounds if op.element == "pred" else []
 
 
-def _implied(test: Op, outcome: bool) -> list[Bound]:
-    """Bounds that hold wherever `test` has this outcome."""
+class _Implied(NamedTuple):
+    """Bounds that hold wherever a test has some outcome, and nowhere else if they `are_exact`."""
+
+    bounds: list[Bound]
+    are_exact: bool
+
+
+def _implied(test: Op, outcome: bool, depth: int = _DEEPEST) -> _Implied:
     match test:
         case Mask() if outcome:
-            return list(test.predicate.bounds)
-        case Mask() if len(test.predicate.bounds) == 1 and not test.predicate.padded:
-            ((e, (lower, upper)),) = test.predicate.bounds
-            if lower <= e.lower:
-                return [Bound(e, Interval(upper + 1, e.upper))]
-            if upper >= e.upper:
-                return [Bound(e, Interval(e.lower, lower - 1))]
-        case Compute(function="not", operands=(x,)):
-            return _implied(x, not outcome)
-        case Compute(function="and" | "or") if outcome == (test.function == "and"):
-            return [bound for x in test.operands for bound in _implied(x, outcome)]
-    return []
+            return _Implied(list(test.predicate.bounds), are_exact=True)
+        case Mask() if opposite := test.predicate.opposite():
+            return _Implied([opposite], are_exact=True)
+        case Compute(function="not", operands=(x,)) if depth:
+            return _implied(x, not outcome, depth - 1)
+        case Compute(function="and" | "or") if depth and outcome == (test.function == "and"):
+            x_part, y_part = (_implied(x, outcome, depth - 1) for x in test.operands)
+            return _Implied(x_part.bounds + y_part.bounds, x_part.are_exact and y_part.are_exact)
+    return _Implied([], are_exact=False)
 
 
-def unmasked_bounds(scores: Op, axes: Sequence[KernelAxis], others: Iterable[Bound]) -> list[Bound]:
-    """Bounds outside of which `scores` play no part in their maximum along `axes`, or in a softmax.
+def maximum_bounds(scores: Op) -> list[Bound]:
+    """Bounds outside of which `scores` are minus infinity."""
+    masks = _score_masks(scores, _DEEPEST)
+    return [bound for mask in masks if mask.value == -math.inf for bound in mask.bounds]
 
-    Minus infinity never does. A finite mask value does in a row that has nothing else, as the
+
+def softmax_bounds(
+    scores: Op, rate: float, axes: Sequence[KernelAxis], others: Iterable[Bound]
+) -> list[Bound]:
+    """Bounds outside of which `rate * scores` have no weight in a softmax along `axes`.
+
+    Minus infinity never has any. A finite mask value has in a row with nothing above it, as the
     softmax is then uniform. So it counts only if every row is proved to keep a score, within the
-    bounds `others`, and no array that could mask the rest is added.
+    bounds `others`, and the scores come from nothing else that could be a mask.
     """
     masks = list(_score_masks(scores, _DEEPEST))
     bounds = [bound for mask in masks for bound in mask.bounds]
-    if all(mask.is_exact for mask in masks) and _every_row_has_a_point(bounds, axes, others):
+    are_low = all(mask.is_exact and mask.value * rate <= _NO_WEIGHT for mask in masks)
+    if are_low and _every_row_has_a_point(bounds, axes, others):
         return bounds
-    return [bound for mask in masks if mask.value == -math.inf for bound in mask.bounds]
+    return maximum_bounds(scores)
 
 
 class _ScoreMask(NamedTuple):
@@ -115,48 +144,50 @@ class _ScoreMask(NamedTuple):
 _UNKNOWN_MASK = _ScoreMask([], math.nan, is_exact=False)
 
 
-def _score_masks(scores: Op, depth: int) -> Iterator[_ScoreMask]:
+def _score_masks(scores: Op, depth: int) -> list[_ScoreMask]:
     """The masks that are applied to `scores`, and anything else that could be one."""
-    match scores:
-        case _ if not depth:
-            yield _UNKNOWN_MASK
-        case Compute(function="select", operands=(test, x, y)) if _masks(x) != _masks(y):
+    if isinstance(scores, Literal):
+        return [_UNKNOWN_MASK] if _masks(scores) else []
+    if not isinstance(scores, Compute) or not depth:
+        # An input may hold a mask. Positions and dots are taken to give ordinary scores.
+        return [] if isinstance(scores, Index | DotLanes | ReduceLanes | Total) else [_UNKNOWN_MASK]
+    match scores.function, scores.operands:
+        case "select", (test, x, y) if _masks(x) != _masks(y):
             kept, value = (x, number_of(y)) if _masks(y) else (y, number_of(x))
-            bounds = _implied(test, _masks(y))
-            yield _ScoreMask(bounds, value, bool(bounds) and _is_exact(test, _masks(y)))
+            bounds, is_exact = _implied(test, _masks(y))
             # Where both masks apply, the outer one's value replaces the inner one's.
-            for inner in _score_masks(kept, depth - 1):
-                yield inner if value <= inner.value else _UNKNOWN_MASK
-        case Compute(function="select"):
-            yield _UNKNOWN_MASK
-        case Compute(function="convert" | "add" | "subtract" | "multiply" | "divide"):
-            for x in scores.operands:
-                if scores.function in ("add", "subtract") and _is_array(x):
-                    yield _UNKNOWN_MASK
-                for inner in _score_masks(x, depth - 1):
-                    yield inner if scores.function in ("convert", "add") else _UNKNOWN_MASK
+            inner = [
+                m if value <= m.value else _UNKNOWN_MASK for m in _score_masks(kept, depth - 1)
+            ]
+            return [_ScoreMask(bounds, value, is_exact), *inner]
+        case "convert", (x,) if isinstance(x, Index) or is_change_of_precision(scores):
+            return _score_masks(x, depth - 1)
+        case "add", (x, y):
+            return _score_masks(x, depth - 1) + _score_masks(y, depth - 1)
+        case "subtract", (x, y):
+            return _score_masks(x, depth - 1) + [_UNKNOWN_MASK] * bool(_score_masks(y, depth - 1))
+        case (("multiply" | "divide"), (x, Literal() as y)) | ("multiply", (Literal() as y, x)):
+            if 0 < number_of(y) < -_MASK_VALUE:
+                scale = number_of(y) if scores.function == "multiply" else 1 / number_of(y)
+                return [m._replace(value=m.value * scale) for m in _score_masks(x, depth - 1)]
+        case (("tanh" | "logistic"), _):
+            return []
+    if scores.function in ("multiply", "divide", "negate", "abs"):
+        # Ordinary scores stay so under a scale, such as a temperature or a slope for each head.
+        x, *scales = sorted(scores.operands, key=_variable_count, reverse=True)
+        is_scaled = all(_variable_count(y) < _variable_count(x) and not _masks(y) for y in scales)
+        if not any(_score_masks(y, depth - 1) for y in ([x] if is_scaled else scores.operands)):
+            return []
+    return [_UNKNOWN_MASK]
 
 
-def _is_array(op: Op) -> bool:
-    """Whether `op` is the elements of an array, perhaps converted or scaled."""
-    if isinstance(op, Compute) and op.function in ("convert", "multiply", "subtract"):
-        varying = [x for x in op.operands if not isinstance(x, Literal)]
-        return len(varying) == 1 and _is_array(varying[0])
-    return isinstance(op, Load) and bool(op.lanes or op.counters)
+def _variable_count(op: Op) -> int:
+    return len(op.lanes) + len(op.counters)
 
 
 def _masks(op: Op) -> bool:
-    return isinstance(op, Literal) and bool(number_of(op) <= _MASK_VALUE)
-
-
-def _is_exact(test: Op, outcome: bool) -> bool:
-    """Whether `test` has this outcome wherever the bounds that this implies hold."""
-    match test:
-        case Compute(function="not", operands=(x,)):
-            return _is_exact(x, not outcome)
-        case Compute(function="and" | "or") if outcome == (test.function == "and"):
-            return all(_is_exact(x, outcome) for x in test.operands)
-    return isinstance(test, Mask) and bool(_implied(test, outcome))
+    value = number_of(op)
+    return value is not None and (value <= _MASK_VALUE or value == _LOWEST_FLOAT16)
 
 
 def _every_row_has_a_point(
