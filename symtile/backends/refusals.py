@@ -1,10 +1,10 @@
 """Refuses a kernel that an emitter cannot express, by instruction and with the cut that helps."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence, Set
 
 from symtile.errors import UnsupportedError
 from symtile.graph import operations as ops
-from symtile.graph.inline import Value
+from symtile.graph.inline import Value, ancestors
 from symtile.kernel.body import ir
 from symtile.kernel.body.build import Body
 
@@ -20,27 +20,54 @@ def refusal(language: str, value: Value | None, cause: str, fix: str = "") -> Un
             "materialize an instruction that converts it, with materialize=[NAME] or --materialize"
         )
     elif not fix and value:
-        name = value.instruction.name
-        fix = f"compute it outside and pass it in, with materialize=[{name!r}] or --materialize"
+        fix = _advice([value])
     return UnsupportedError(f"{language} cannot express {subject}", cause=cause, fix=fix)
 
 
+def _advice(cuts: Sequence[Value]) -> str:
+    names = list(dict.fromkeys(value.instruction.name for value in cuts))
+    return f"compute it outside and pass it in, with materialize={names!r} or --materialize"
+
+
 def require_expressible(body: Body, language: str, holds: Callable[[str], bool]) -> None:
-    """Refuses opaque instructions, huge constants, and elements that the language never `holds`."""
-    operations = list(operations_of(body))
-    for op in operations:
+    """Refuses opaque instructions, huge constants, and elements that the language never `holds`.
+
+    The error names one instruction, and all the cuts that the kernel needs.
+    """
+    outputs = [x.array for x in ir.all_statements(body.statements) if isinstance(x, ir.Store)]
+    for output in outputs:
+        if not holds(output.type.element):
+            fix = "store another type, and convert it outside the kernel"
+            raise refusal(language, output, f"it has no {output.type.element} elements", fix)
+    causes: dict[Value, str] = {}
+    for op in operations_of(body):
         if isinstance(op, ir.Load) and op.array.instruction.is_opaque:
-            raise refusal(language, op.array, "it has no indexing rule, so it is computed whole")
-        is_table = isinstance(op, ir.Load) and isinstance(op.array.operation, ops.Constant)
-        if isinstance(op, ir.Load) and is_table and op.array.type.size > MAX_TABLE_ELEMENTS:
-            cause = f"a constant in the source may have {MAX_TABLE_ELEMENTS:,} elements"
-            raise refusal(language, op.array, cause)
-    # Of the instructions that touch such an element, the last is the place to cut.
-    for op in reversed(operations):
-        if unheld := [x.element for x in (op, *op.operands) if not holds(x.element)]:
-            is_stored = not holds(op.element)
-            fix = "store another type, and convert it outside the kernel" if is_stored else ""
-            raise refusal(language, op.origin, f"it has no {unheld[0]} elements", fix)
+            causes[op.array] = "it has no indexing rule, so it is computed whole"
+        elif isinstance(op, ir.Load) and _is_huge_table(op.array):
+            causes[op.array] = f"a constant in the source may have {MAX_TABLE_ELEMENTS:,} elements"
+        elif op.origin and (
+            unheld := [x.element for x in (op, *op.operands) if not holds(x.element)]
+        ):
+            causes[op.origin] = f"it has no {unheld[0]} elements"
+    if causes:
+        value, cause = causes.popitem()
+        raise refusal(language, value, cause, _advice(_cuts(outputs, {value, *causes}, holds)))
+
+
+def _is_huge_table(value: Value) -> bool:
+    return isinstance(value.operation, ops.Constant) and value.type.size > MAX_TABLE_ELEMENTS
+
+
+def _cuts(
+    outputs: Sequence[Value], refused: Set[Value], holds: Callable[[str], bool]
+) -> list[Value]:
+    """The values nearest to the outputs that can be passed in, and that hide all `refused` ones."""
+    values, hidden = ancestors(outputs), set(refused)
+    for value in values:
+        # What cannot be passed in must be computed outside together with its users.
+        if any(x in hidden and not holds(x.type.element) for x in value.operands):
+            hidden.add(value)
+    return [value for value in ancestors(outputs, hidden) if value in hidden]
 
 
 def operations_of(body: Body) -> Iterator[ir.Op]:

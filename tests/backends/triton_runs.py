@@ -142,7 +142,7 @@ class _GuardedMemory:
         return tensor
 
     def require_inside(self, pointers, mask):
-        used = pointers.data[np.broadcast_to(mask.data, pointers.data.shape)]
+        used = pointers.data[np.broadcast_to(mask.data != 0, pointers.data.shape)]
         if used.size:
             first, last = int(used.min()), int(used.max())
             ends = ((x.data_ptr(), x.data_ptr() + x.nbytes) for x in self._tensors)
@@ -192,6 +192,11 @@ def _interpreting(memory):
         total = np.matmul(_numbers(x), _numbers(y), dtype=addend.data.dtype) + addend.data
         return interpreter.TensorHandle(total, addend.dtype.scalar)
 
+    def remainder(x, y):  # as on NVIDIA's GPUs, where it is not exact
+        quotient = interpreter.TensorHandle(-np.trunc(x.data / y.data), x.dtype)
+        rest = np.where(np.isinf(y.data), x.data, builder.create_fma(quotient, y, x).data)
+        return interpreter.TensorHandle(rest, x.dtype)
+
     @functools.cache
     def rewritten(function):
         return interpreter.FunctionRewriter(function).rewrite_ast()
@@ -211,6 +216,7 @@ def _interpreting(memory):
         "create_masked_store": checked_store,
         "binary_op": checked_binary,
         "create_dot": dot,
+        "create_frem": remainder,
         "cast_impl": _converted,
         "create_fp_to_fp": _converted,
         "options": dataclasses.replace(builder.options, sanitize_overflow=False),

@@ -11,26 +11,24 @@ from symtile.kernel.body import ir
 from symtile.kernel.body.builder import integer_range, is_integer, number_of
 from symtile.kernel.writing import number_text, operator_text
 
-_IN_TRITON = {
-    **{name: name for name in ("abs", "ceil", "erf", "exp2", "floor", "fma", "log", "log2")},
-    "rsqrt": "rsqrt",
-    "sqrt": "sqrt",
+_TRITON_HAS = ("abs", "ceil", "erf", "exp2", "floor", "fma", "log", "log2", "rsqrt", "sqrt")
+_TRITON_NAMES = {
+    **{name: name for name in _TRITON_HAS},
     "exponential": "exp",
     "logistic": "sigmoid",
     "cosine": "cos",
     "sine": "sin",
 }
-_IN_LIBRARY = {
-    **{name: name for name in ("acos", "acosh", "asin", "asinh", "atan", "atan2", "atanh", "cbrt")},
-    **{name: name for name in ("cosh", "sinh", "tan", "tanh", "sign", "maximum", "minimum")},
+# The library has every other function of floats, under its opcode unless it is named here.
+_LIBRARY_NAMES = {
     "exponential-minus-one": "expm1",
     "log-plus-one": "log1p",
-    "power": "power",
     "round-nearest-afz": "round_half_away",
     "round-nearest-even": "round_half_even",
 }
 # The largest magnitude that rounds to a finite number, and the bits that larger ones become.
-_FLOAT8_OVERFLOW = {"f8e4m3fn": (464.0, 0x7F), "f8e5m2": (61439.998046875, 0x7C)}
+_FLOAT8_OVERFLOW = {"f8e4m3fn": (464.0, 0x7F), "f8e5m2": (61439.99609375, 0x7C)}
+_SMALLEST_FLOAT32 = 2.0**-126
 
 
 class FunctionWriter:
@@ -49,23 +47,30 @@ class FunctionWriter:
         if isinstance(op, ir.Literal):
             return f"tl.full((), {number_text(op)}, {triton_type(op.element)})"
         text = self._text_of(op, lanes)
-        is_python_number = isinstance(op, ir.Index | ir.Mask) and not op.lanes
+        # The interpreter counts steps in Python's integers. Other indices are already cast.
+        is_python_number = _is_scalar_index(op) and op.element in ("s32", "pred")
         return f"tl.cast({text}, {triton_type(op.element)})" if is_python_number else text
 
     def argument(self, op: ir.Op, lanes: ir.Lanes) -> str:
         """The text of `op` for one of Triton's functions, which read numbers as 32 bits."""
-        number = number_of(op)
-        is_plain = op.element == "s32" or (op.element == "f32" and not 0 < abs(number or 0) < 2e-38)
+        is_subnormal = 0 < abs(number_of(op) or 0) < _SMALLEST_FLOAT32  # Triton would take float64
+        is_plain = op.element in ("s32", "f32") and not is_subnormal
         return self._text_of(op, lanes) if is_plain else self.typed(op, lanes)
 
     def text(self, op: ir.Compute) -> str:
         source = op.operands[-1].element
         typed = [self.typed(x, op.lanes) for x in op.operands]
+        if op.lanes and op.element == source == "pred":
+            # The interpreter cannot broadcast a comparison of scalars, but it can this.
+            pairs = zip(op.operands, typed, strict=True)
+            typed = [text if x.lanes else f"True & ({text})" for x, text in pairs]
         match op.function:
             case "convert":
                 return self.converted(typed[0], source, op.element)
             case "bitcast":
                 return _bitcast(typed[0], source, op.element)
+            case "select" if source == "pred":
+                return f"tl.where({', '.join(typed)})"
             case "select":
                 return f"tl.where({', '.join(self._select_operands(op))})"
             case "stochastic-convert":
@@ -80,12 +85,10 @@ class FunctionWriter:
 
     def _select_operands(self, op: ir.Compute) -> list[str]:
         # Beside a tensor, a number takes that tensor's type.
-        is_numbers = all(isinstance(x, ir.Literal | ir.Index) for x in op.operands[1:])
-        text_of = self.argument if is_numbers or op.element[:2] == "f8" else self._text_of
-        return [
-            self._text_of(op.operands[0], op.lanes),
-            *(text_of(x, op.lanes) for x in op.operands[1:]),
-        ]
+        test, *choices = op.operands
+        is_numbers = all(isinstance(x, ir.Literal) or _is_scalar_index(x) for x in choices)
+        text_of = self.argument if is_numbers or op.element in _FLOAT8_OVERFLOW else self._text_of
+        return [self._text_of(test, op.lanes), *(text_of(x, op.lanes) for x in choices)]
 
     def _operator(self, op: ir.Compute) -> str | None:
         texts = [
@@ -105,8 +108,6 @@ class FunctionWriter:
             return self.call("to_float8", x, *_FLOAT8_OVERFLOW[target], triton_type(target))
         if is_from_float and is_integer(target):
             return self.call("saturated", x, *integer_range(target), triton_type(target))
-        if source == "pred" and ELEMENTS[target].kind == "float":
-            x = f"({x}).to(tl.uint8)"
         x = x if container(source) == container(target) else f"({x}).to({triton_type(target)})"
         is_exact = is_integer(source) and is_integer(target) and _contains(target, source)
         return x if is_exact else wrapped_integer(x, target)
@@ -115,28 +116,29 @@ class FunctionWriter:
         arguments = [self.argument(x, op.lanes) for x in op.operands]
         exponent = number_of(op.operands[-1])
         match op.function, op.operation:
-            case "negate", _:  # Triton's own minus is 0 - x, which loses the sign of zero
-                return f"({typed[0]}) * -1.0"
             case "is-finite", _:
                 return f'tl.abs({typed[0]}) < float("inf")'
-            case "remainder", _:
-                return f"({typed[0]}) % ({typed[1]})"
             case "clamp", _:
-                return self.call("minimum", self.call("maximum", *arguments[:2]), arguments[2])
+                low, x, high = arguments
+                return self.call("minimum", self.call("maximum", x, low), high)
             case (("maximum" | "minimum"), _):
                 return self.call(op.function, *arguments)
             case "power", _ if exponent in (2, 3):
                 return " * ".join([f"({typed[0]})"] * int(exponent))
+            case "power", _ if exponent == -1:
+                return f"1 / ({typed[0]})"
+            case (("tanh" | "power"), _) if op.element == "f64":
+                return self.call(f"{op.function}_float64", *typed)
             case _, ops.Compare(total_order=True):
                 keys = [self.call("total_order", x) for x in typed]
                 return operator_text(op, keys, is_ordered=True) or ""
             case _, ops.ReducePrecision() as precision:
                 return self._reduced_precision(typed[0], op.element, precision)
-        if op.function in _IN_TRITON:
-            return f"tl.{_IN_TRITON[op.function]}({', '.join(arguments)})"
+        if op.function in _TRITON_NAMES:
+            return f"tl.{_TRITON_NAMES[op.function]}({', '.join(arguments)})"
         if op.function in ("real", "imag"):
             return typed[0] if op.function == "real" else f"tl.zeros_like({typed[0]})"
-        return self._operator(op) or self.call(_IN_LIBRARY[op.function], *typed)
+        return self._operator(op) or self.call(_LIBRARY_NAMES.get(op.function, op.function), *typed)
 
     def _reduced_precision(self, x: str, element: str, precision: ops.ReducePrecision) -> str:
         own = np.finfo(dtype_of(element))
@@ -161,8 +163,6 @@ class FunctionWriter:
                 text = f"tl.abs({x})"
             case "sign":
                 text = f"(({x}) > 0).to({own}) - (({x}) < 0).to({own})"
-            case "negate":
-                text = f"0 - ({x})"
             case "divide" | "remainder" if last is not None and last > 0:
                 return f"({x}) {'//' if op.function == 'divide' else '%'} {last}"
             case "divide" | "remainder" | "power":
@@ -171,12 +171,10 @@ class FunctionWriter:
                 text = f"{self.call('count_ones', _unsigned(x, element))}.to({own})"
             case "count-leading-zeros":
                 text = f"({bits} - {self.call('bit_length', _unsigned(x, element))}).to({own})"
-            case "mulhi" if bits == 64:
-                text = (
-                    self.call("signed_high_product", *typed)
-                    if is_signed
-                    else f"tl.umulhi({x}, {typed[1]})"
-                )
+            case "mulhi" if element == "s64":
+                text = self.call("signed_high_product", *typed)
+            case "mulhi" if element == "u64":
+                text = f"tl.umulhi({x}, {typed[1]})"
             case "mulhi":
                 wide = "tl.int64" if is_signed else "tl.uint64"
                 text = f"((({x}).to({wide}) * ({typed[1]}).to({wide})) >> {bits}).to({own})"
@@ -190,23 +188,20 @@ class FunctionWriter:
     def _shifted(self, op: ir.Compute, typed: list[str]) -> str:
         """XLA reads the count as unsigned, and shifts every bit out if that is too large."""
         element, (x, count) = op.element, typed
-        bits, own = ELEMENTS[element].bits, triton_type(element)
-        limits = _known_range(op.operands[1])
-        is_in_range = limits[0] >= 0 and limits[1] < bits
-        as_type = {"shift-right-logical": "u", "shift-right-arithmetic": "s"}.get(op.function)
-        if as_type and as_type != element[0]:
-            x = _bitcast(x, element, f"{as_type}{bits}")
-        shifted_type = triton_type(f"{as_type or element[0]}{bits}")
-        if isinstance(op.operands[1], ir.Literal) and is_in_range:
-            steps = str(limits[0])
+        bits = ELEMENTS[element].bits
+        # Triton's >> goes by the type of its operands, and XLA's by its opcode.
+        sign = {"shift-right-logical": "u", "shift-right-arithmetic": "s"}.get(op.function)
+        shifted_as = f"{sign}{bits}" if sign else element
+        least, most = _known_range(op.operands[1])
+        is_in_range = least >= 0 and most < bits
+        if is_in_range:
+            steps = str(least) if least == most else self.converted(count, element, shifted_as)
         else:
-            steps = count if is_in_range else f"tl.minimum({_unsigned(count, element)}, {bits - 1})"
-            steps = (
-                steps if is_in_range and shifted_type == own else f"({steps}).to({shifted_type})"
-            )
-        text = f"({x}) {'>>' if as_type else '<<'} ({steps})"
-        text = text if shifted_type == own else f"({text}).to({own})"
-        if is_in_range or as_type == "s":
+            steps = f"tl.minimum({_unsigned(count, element)}, {bits - 1})"
+            steps = f"{steps}.to({triton_type(shifted_as)})"
+        text = f"({self.converted(x, element, shifted_as)}) {'>>' if sign else '<<'} ({steps})"
+        text = text if shifted_as == element else f"({text}).to({triton_type(element)})"
+        if is_in_range or sign == "s":
             return text
         return f"tl.where(({_unsigned(count, element)}) < {bits}, {text}, 0)"
 
@@ -217,6 +212,10 @@ def wrapped_integer(x: str, element: str) -> str:
     if container(element) == element:
         return x
     return f"({x}) << {8 - bits} >> {8 - bits}" if kind == "signed" else f"({x}) & {2**bits - 1}"
+
+
+def _is_scalar_index(op: ir.Op) -> bool:
+    return isinstance(op, ir.Index | ir.Mask) and not op.lanes
 
 
 def _on_booleans(op: ir.Compute, typed: list[str]) -> str:
@@ -234,7 +233,12 @@ def _bitcast(x: str, source: str, target: str) -> str:
 
 
 def _unsigned(x: str, element: str) -> str:
-    return x if element[0] == "u" else _bitcast(x, element, f"u{ELEMENTS[element].bits}")
+    unsigned = f"u{ELEMENTS[element].bits}"
+    return (
+        x
+        if element == unsigned
+        else wrapped_integer(f"({x}).to({triton_type(unsigned)})", unsigned)
+    )
 
 
 def _contains(wide: str, narrow: str) -> bool:
@@ -242,6 +246,11 @@ def _contains(wide: str, narrow: str) -> bool:
 
 
 def _known_range(op: ir.Op) -> tuple[int, int]:
-    if isinstance(op, ir.Literal):
-        return number_of(op), number_of(op)
-    return op.expr.bounds if isinstance(op, ir.Index) else integer_range(op.element)
+    match op:
+        case ir.Literal():
+            return number_of(op), number_of(op)
+        case ir.Index():
+            return op.expr.bounds
+        case ir.Compute(function="and", operands=(_, ir.Literal() as kept)) if number_of(kept) >= 0:
+            return 0, number_of(kept)
+    return integer_range(op.element)
