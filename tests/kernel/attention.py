@@ -73,7 +73,7 @@ SKIPPING = {
     "a table that is added": (attend(lambda s: s + np.triu(np.full(s.shape, -np.inf), 1)), QKV),
     "a table of a band": (attend(lambda s: jnp.where(abs(ROWS - COLUMNS) < 6, s, -1e9)), QKV),
     "ones and zeros": (attend(lambda s: jnp.where(jnp.tril(jnp.ones(s.shape)), s, -1e9)), QKV),
-    "float positions": (attend(lambda s: jnp.where(1.0 * ROWS >= jnp.arange(45.0), s, -1e9)), QKV),
+    "float positions": (attend(lambda s: jnp.where(jnp.arange(45.0) <= 1.0 * ROWS, s, -1e9)), QKV),
     "scaled after the mask": (attend(lambda s: jnp.where(distance() >= 0, s, -1e9) / 8), QKV),
     "a temperature": (
         attend(lambda s, t: jnp.where(distance() >= 0, s * t, -1e9)),
