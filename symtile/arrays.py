@@ -31,32 +31,32 @@ def as_array(value: Any, name: str) -> Array:
         ) from None
 
 
-def as_output(value: Any, name: str = "out") -> Array:
-    """A writable view of `value`, in which each element has memory of its own.
+def as_output(value: Any) -> Array:
+    """A writable view of an `out=`, in which each element has memory of its own.
 
     Call `mark_written` before writing to it.
     """
     array = value
     if type(value) is not np.ndarray:
-        array, is_torch = as_array(value, name), _is_torch(value)
+        array, is_torch = as_array(value, "out"), _is_torch(value)
         if array.flags.owndata or (is_torch and (value.is_conj() or value.is_neg())):
             raise ArgumentTypeError(
-                f"{name} must be an array that can be written in place, not {value!r:.60}",
+                f"out must be an array that can be written in place, not {value!r:.60}",
                 fix="pass a numpy array or a CPU tensor of torch",
             )
         if is_torch and value.requires_grad and sys.modules["torch"].is_grad_enabled():
             raise ArgumentError(
-                f"{name} requires grad, but autograd cannot follow what symtile writes",
-                fix=f"pass {name}.detach(), or call under torch.no_grad()",
+                "out requires grad, but autograd cannot follow what symtile writes",
+                fix="pass out.detach(), or call under torch.no_grad()",
             )
         if is_torch and not array.flags.writeable:
             array = _writable(array)
     flags = array.flags
     if not flags.writeable:
-        raise ArgumentError(f"{name} is read-only", fix=f"pass a writable array, or no {name}")
+        raise ArgumentError("out is read-only", fix="pass a writable array, or no out")
     if not flags.forc and _is_broadcast(array):
         raise ArgumentError(
-            f"{name} has a stride of 0, so its elements share memory",
+            "out has a stride of 0, so its elements share memory",
             fix="pass an array that is not broadcast",
         )
     return array  # type: ignore[no-any-return]

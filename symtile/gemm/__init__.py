@@ -9,7 +9,7 @@
 """
 
 from symtile.gemm.arithmetic import converts, has_kernel
-from symtile.gemm.blas import choose_grouping, matmul_for, suits_matmul
+from symtile.gemm.blas import Matmul, choose_grouping, suits_matmul
 from symtile.gemm.run import BlockedGemm
 from symtile.gemm.strategy import GemmSettings, strategies
 from symtile.gemm.tensors import AxisView, DType, GemmProblem, Labels, Tensor
@@ -21,11 +21,11 @@ __all__ = [
     "GemmProblem",
     "GemmSettings",
     "Labels",
+    "Matmul",
     "Tensor",
     "choose_grouping",
     "converts",
     "has_kernel",
-    "matmul_for",
     "strategies",
     "suits_matmul",
 ]

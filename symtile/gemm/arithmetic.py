@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from symtile.gemm.tensors import DType
-from symtile.jit import Function, Int, IrType, IrValue, Machine, Vector
+from symtile.jit import Function, IrType, IrValue, Machine
 
 _FLOATS = {"e": "half", "f": "float", "d": "double", "F": "float", "D": "double"}
 
@@ -43,30 +43,30 @@ class VectorArithmetic:
         self.bits = 8 * lane_bytes(dtype) // self.parts
         self.scalar = _FLOATS.get(dtype.char, f"i{self.bits}")
 
-    def zero(self, lanes: int) -> Vector:
+    def zero(self, lanes: int) -> IrValue:
         return self.function.constant(0, IrType(self.scalar, lanes * self.parts))
 
-    def load(self, pointer: IrValue, stored: DType, lanes: int) -> Vector:
+    def load(self, pointer: IrValue, stored: DType, lanes: int) -> IrValue:
         x = pointer.load_as(IrType(_scalar(stored), lanes * self.parts))
         if stored.name == "bfloat16":
             return (x.resize(32) << 16).cast("bitcast", "float")
         return x.cast("fpext" if stored.kind == "f" else "zext", self.scalar)
 
-    def load_parts(self, pointer: IrValue, stored: DType, lanes: int) -> list[Vector]:
+    def load_parts(self, pointer: IrValue, stored: DType, lanes: int) -> list[IrValue]:
         """A vector. The complex `[a, b, c, d]` becomes two: `[a, a, c, c]` and `[b, b, d, d]`."""
         x = self.load(pointer, stored, lanes)
         if self.parts == 1:
             return [x]
         return [x.pick([n // 2 * 2 + part for n in range(x.count)]) for part in (0, 1)]
 
-    def broadcast_parts(self, pointer: IrValue, stored: DType, lanes: int) -> list[Vector]:
+    def broadcast_parts(self, pointer: IrValue, stored: DType, lanes: int) -> list[IrValue]:
         """Like `load_parts`, with one number in every lane."""
         if self.parts == 1:
             return [self.load(pointer, stored, 1).pick([0] * lanes)]
         places = pointer, pointer.offset(self.bits // 8)
         return [place.load_as(IrType(self.scalar, 1)).pick([0] * 2 * lanes) for place in places]
 
-    def join_parts(self, sums: Sequence[Vector], columns: int) -> list[Vector]:
+    def join_parts(self, sums: Sequence[IrValue], columns: int) -> list[IrValue]:
         """Complex sums, by (a + bi) y = a y + i (b y). `sums` alternates rows of a y and b y."""
         count = sums[0].count
         signs = self.function.literal([-1.0, 1.0] * (count // 2), self.scalar)
@@ -77,32 +77,27 @@ class VectorArithmetic:
             if n // columns % 2 == 0
         ]
 
-    def store(self, pointer: IrValue, stored: DType, x: Vector) -> None:
+    def store(self, pointer: IrValue, stored: DType, x: IrValue) -> None:
         if stored.kind == "b":
             x = self.multiply(x, x.like(1))  # numpy's own booleans are 0 or 1.
         elif stored.name == "bfloat16":
             x = _round_to_bfloat16(x)
         pointer.store(x.cast("fptrunc" if stored.kind == "f" else "trunc", _scalar(stored)))
 
-    def add(self, x: Vector, y: Vector) -> Vector:
+    def add(self, x: IrValue, y: IrValue) -> IrValue:
         return x | y if self.is_boolean else x + y
 
-    def multiply(self, x: Vector, y: Vector) -> Vector:
-        """Element by element, even for parts of complex numbers. Of booleans it is the smaller."""
+    def multiply(self, x: IrValue, y: IrValue) -> IrValue:
+        """Element by element, even for complex parts. The smaller byte is the AND of booleans."""
         return x.compare("ult", y).choose(x, y) if self.is_boolean else x * y
 
-    def add_lanes(self, x: Vector) -> Vector:
+    def add_lanes(self, x: IrValue) -> IrValue:
         while x.count > self.parts:
             half = x.count // 2
             x = self.add(x.pick(range(half)), x.pick(range(half, x.count)))
         return x
 
-    def has_zero(self, x: Vector) -> Int:
-        # Booleans take up to 128 lanes, which are too many for `bitmask`.
-        mask = self.function.define(f"bitcast {x.compare('eq', 0).typed} to i{x.count}")
-        return self.function.define(f"icmp ne i{x.count} {mask}, 0", IrType("i1")).resize(64)
-
-    def without_lanes(self, x: Vector, count: Int) -> Vector:
+    def without_lanes(self, x: IrValue, count: IrValue) -> IrValue:
         """`x` with its first `count` lanes cleared."""
         lanes = self.function.literal([n // self.parts for n in range(x.count)], f"i{self.bits}")
         return lanes.compare("uge", count).choose(x, 0)
@@ -112,7 +107,7 @@ def _scalar(stored: DType) -> str:
     return _FLOATS.get(stored.char, f"i{8 * stored.itemsize}")
 
 
-def _round_to_bfloat16(x: Vector) -> Vector:
+def _round_to_bfloat16(x: IrValue) -> IrValue:
     """To nearest, ties to even, in the low half of each integer."""
     bits = x.cast("bitcast", "i32")
     bias = (bits.lshr(16) & 1) + 0x7FFF

@@ -14,9 +14,7 @@ from symtile.dtypes import Array
 from symtile.gemm.run import BlockedGemm
 from symtile.gemm.strategy import GemmSettings, strategies
 from symtile.gemm.tensors import AxisView, GemmProblem, Labels, Tensor
-from symtile.jit import (
-    parallel,
-)
+from symtile.jit import parallel
 
 _BLAS_TYPES = "fdFD"
 
@@ -158,8 +156,9 @@ def suits_matmul(
 class Matmul:
     """`np.matmul` on views. Our threads share it only for types that BLAS lacks."""
 
-    def __init__(self, grouping: MatrixGrouping, threads: int) -> None:
-        product = grouping.arranged
+    def __init__(self, grouping: MatrixGrouping, threads: int, settings: GemmSettings) -> None:
+        self._product = product = grouping.arranged
+        self._threads, self._settings = threads, settings
         self._allocate = product.out.allocator()
         loops = [(label,) for label in grouping.loops]
         self.left, self.right, self.out = (
@@ -171,7 +170,7 @@ class Matmul:
         if loops:
             self.method += f", {product.count(grouping.loops):,} times"
         dtype = product.out.dtype
-        is_blas = dtype.char in _BLAS_TYPES
+        is_blas, self._is_complex = dtype.char in _BLAS_TYPES, dtype.char in "FD"
         blas_terms = _BLAS_DOT_BYTES // dtype.itemsize if grouping.is_dot else _BLAS_MATRIX_TERMS
         terms = blas_terms if is_blas else _PLAIN_TERMS
         self.matmul: Callable[[Array, Array, Array], object] = np.matmul
@@ -180,30 +179,39 @@ class Matmul:
             self.method += f", in runs of {terms:,} terms"
         self.multiply: Callable[[Array, Array, Array], object] = self.matmul
         if grouping.seconds > _SECONDS_WORTH_PER_THREAD and not is_blas and dtype.kind != "O":
-            self._share(threads)
+            self._share()
 
-    def _share(self, threads: int) -> None:
+    def _share(self) -> None:
         """Splits a loop among our threads if it splits evenly, and else the longest axis."""
-        shape = self.out.shape
+        shape, threads = self.out.shape, self._threads
         self.axis = max(range(len(shape) - 2), key=shape.__getitem__, default=0)
         splits_evenly = shape[self.axis] % threads == 0 or shape[self.axis] >= 8 * threads
         if not (len(shape) > 2 and splits_evenly):
             self.axis = max(range(len(shape)), key=shape.__getitem__)
-        self.threads = min(threads, shape[self.axis])
         self.multiply = self._multiply_on_threads
 
     def run(self, left: Array, right: Array, out: Array | None = None) -> Array:
         if out is None:
             out = self._allocate()
         self.multiply(self.left.of(left), self.right.of(right), self.out.of(out))
+        # BLAS turns complex infinities into NaN, so the kernel repeats a product that may hold any.
+        # A dot finds them faster than `np.isfinite(out).all()`.
+        if self._is_complex and not cmath.isfinite(np.vdot(out, out)):
+            self._on_kernel.run(left, right, out)
         return out
+
+    @cached_property
+    def _on_kernel(self) -> BlockedGemm:
+        candidates = strategies(self._product, self._product.out.dtype, self._settings)
+        return BlockedGemm(self._product, candidates, self._threads)
 
     def _multiply_on_threads(self, left: Array, right: Array, out: Array) -> None:
         rank, extent = out.ndim, out.shape[self.axis]
+        parts = min(self._threads, extent)
 
         @np.errstate(all="ignore")
         def multiply_part(part: int) -> None:
-            cut = slice(extent * part // self.threads, extent * (part + 1) // self.threads)
+            cut = slice(extent * part // parts, extent * (part + 1) // parts)
             index = (*[slice(None)] * self.axis, cut)
             self.matmul(
                 left if self.axis == rank - 1 or left.shape[self.axis] == 1 else left[index],
@@ -211,31 +219,7 @@ class Matmul:
                 out[index],
             )
 
-        parallel(multiply_part, self.threads, self.threads)
-
-
-class _ComplexMatmul(Matmul):
-    """BLAS turns complex infinities into NaN, so the kernel repeats a product that may hold any."""
-
-    def __init__(self, grouping: MatrixGrouping, threads: int, settings: GemmSettings) -> None:
-        super().__init__(grouping, threads)
-        self._product, self._threads, self._settings = grouping.arranged, threads, settings
-
-    @cached_property
-    def _on_kernel(self) -> BlockedGemm:
-        candidates = strategies(self._product, self._product.out.dtype, self._settings)
-        return BlockedGemm(self._product, candidates, self._threads)
-
-    def run(self, left: Array, right: Array, out: Array | None = None) -> Array:
-        out = Matmul.run(self, left, right, out)
-        is_finite = cmath.isfinite(np.vdot(out, out))  # Faster than `np.isfinite(out).all()`.
-        return out if is_finite else self._on_kernel.run(left, right, out)
-
-
-def matmul_for(grouping: MatrixGrouping, threads: int, settings: GemmSettings) -> Matmul:
-    if grouping.product.out.dtype.char in "FD":
-        return _ComplexMatmul(grouping, threads, settings)
-    return Matmul(grouping, threads)
+        parallel(multiply_part, parts, parts)
 
 
 def _matmul_in_runs(terms: int, left: Array, right: Array, out: Array) -> None:

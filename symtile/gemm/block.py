@@ -18,10 +18,10 @@ from symtile.gemm.kernel import (
     BlockParameters,
     GemmKernel,
 )
-from symtile.gemm.strategy import STREAMS, GemmStrategy, StreamOrder, power_of_two_within
+from symtile.gemm.strategy import STREAMS, GemmStrategy, StreamOrder
 from symtile.gemm.tensors import DType, Labels, Tensor
 from symtile.integers import ceil_div, round_up
-from symtile.jit import LINE, Function, address, kernel_for
+from symtile.jit import LINE, Function, address, floor_power_of_two, kernel_for
 from symtile.runtime import Copy, Loop, Schedule
 
 _LONG_SUM = 256
@@ -129,7 +129,7 @@ class GemmBlock:
                 # Where the block takes only part of a label, those before it are not contiguous.
                 self._vector_labels = array.contiguous_end(self._vector_labels)
         self._length = self._count(self._vector_labels)
-        lanes = min(strategy.lanes, power_of_two_within(self._length))
+        lanes = min(strategy.lanes, floor_power_of_two(self._length))
         self._tile = strategy.tile._replace(lanes=lanes)
         self.accesses = [self._access(n, arrays[n], packed[n]) for n in range(3)]
         self._tables = self._make_tables()

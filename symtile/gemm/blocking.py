@@ -255,11 +255,8 @@ def _table_bytes(strategy: GemmStrategy, sizes: Mapping[str, int]) -> int:
 
 def _is_transposed(strategy: GemmStrategy, tensor: Tensor) -> bool:
     """Whether a buffer for `tensor` would have another innermost label."""
-    inner = (
-        strategy.vector_labels
-        if strategy.vector_labels[0] in tensor.labels
-        else strategy.loops.depth
-    )
+    has_vectors = strategy.vector_labels[0] in tensor.labels
+    inner = strategy.vector_labels if has_vectors else strategy.loops.depth
     return tensor.order[-1:] != inner[-1:]
 
 

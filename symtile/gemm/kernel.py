@@ -21,7 +21,7 @@ from typing import NamedTuple
 
 from symtile.gemm.arithmetic import VectorArithmetic, lane_bytes
 from symtile.gemm.tensors import DType
-from symtile.jit import Function, Int, IrValue, Struct, Vector
+from symtile.jit import Function, IrValue, Struct
 
 PREFETCH_FRACTION_BITS = 10
 
@@ -36,33 +36,33 @@ ENTRY_BYTES = OFFSET_BYTES * ENTRY_FIELDS
 class BlockParameters(Struct):
     """What all blocks of one shape share. Tables are ranges of addresses."""
 
-    outer: Int
-    outer_end: Int
-    rows: Int
-    rows_end: Int
-    columns: Int
-    columns_end: Int
-    depth: Int
-    depth_end: Int
-    column_chunk: Int
-    depth_chunk: Int
+    outer: IrValue
+    outer_end: IrValue
+    rows: IrValue
+    rows_end: IrValue
+    columns: IrValue
+    columns_end: IrValue
+    depth: IrValue
+    depth_end: IrValue
+    column_chunk: IrValue
+    depth_chunk: IrValue
     """How many entries make a chunk."""
-    prefetch_offsets: Int
+    prefetch_offsets: IrValue
     """The address of a list of offsets from `BlockArguments.upcoming`."""
-    prefetch_step: Int
+    prefetch_step: IrValue
     """How far each prefetch moves along that list, with `PREFETCH_FRACTION_BITS` of fraction."""
 
 
 class BlockArguments(Struct):
     """What differs from one block to the next. All but the last are addresses."""
 
-    left: Int
-    right: Int
-    out: Int
-    panel: Int
-    upcoming: Int
+    left: IrValue
+    right: IrValue
+    out: IrValue
+    panel: IrValue
+    upcoming: IrValue
     """The next block of the prefetched operand."""
-    accumulate: Int
+    accumulate: IrValue
     """Whether to add to the result, which holds an earlier part of the sum."""
 
 
@@ -101,18 +101,18 @@ class GemmKernel:
 class _Entries(NamedTuple):
     """Consecutive entries of a table, as a range of addresses."""
 
-    start: Int
-    stop: Int
+    start: IrValue
+    stop: IrValue
 
 
 class _TileEntries(NamedTuple):
     """The entries that one tile uses."""
 
-    outer: Int
+    outer: IrValue
     steps: _Entries
     panel: _Entries
-    rows: list[Int]
-    columns: list[Int]
+    rows: list[IrValue]
+    columns: list[IrValue]
 
 
 class _GemmWriter:
@@ -150,19 +150,19 @@ class _GemmWriter:
         return function.finish()
 
     @contextmanager
-    def chunks(self, start: Int, stop: Int, count: Int) -> Iterator[_Entries]:
+    def chunks(self, start: IrValue, stop: IrValue, count: IrValue) -> Iterator[_Entries]:
         """A loop over a table, at most `count` entries at a time."""
         with self.function.loop(start, stop, count * ENTRY_BYTES) as first:
             yield _Entries(first, (first + count * ENTRY_BYTES).at_most(stop))
 
     @contextmanager
-    def groups(self, entries: _Entries, count: int) -> Iterator[list[Int]]:
+    def groups(self, entries: _Entries, count: int) -> Iterator[list[IrValue]]:
         """A loop over some entries, exactly `count` at a time."""
         with self.function.loop(*entries, count * ENTRY_BYTES) as first:
             yield [first + n * ENTRY_BYTES for n in range(count)]
 
     @contextmanager
-    def unless_all_true(self, entries: _TileEntries, is_begun: Int) -> Iterator[None]:
+    def unless_all_true(self, entries: _TileEntries, is_begun: IrValue) -> Iterator[None]:
         """Skips a tile of booleans whose sums are all true, as no further term can change them."""
         if self.kernel.dtype.kind != "b":
             yield
@@ -171,11 +171,11 @@ class _GemmWriter:
         with self.function.when(is_begun):
             sums = [self.load_result(address) for address in self.results(entries)]
             all_sums = functools.reduce(self.arithmetic.multiply, sums)
-            is_undecided.store(self.arithmetic.has_zero(all_sums))
+            is_undecided.store(all_sums.compare("eq", 0).any())
         with self.function.when(is_undecided.load()):
             yield
 
-    def strip(self, columns: Int) -> Int:
+    def strip(self, columns: IrValue) -> IrValue:
         """Where a tile's vectors start in the panel's copy, if so many `columns` come before it."""
         # An odd number of steps spreads the strips over the sets of the cache.
         pitch = (self.parameters.depth_chunk | 1) * self.vector_bytes
@@ -189,10 +189,10 @@ class _GemmWriter:
         start = self.strip(self.parameters.column_chunk)
         return _Entries(start, start + (steps.stop - steps.start) // ENTRY_FIELDS)
 
-    def vectors_at(self, start: Int) -> list[IrValue]:
+    def vectors_at(self, start: IrValue) -> list[IrValue]:
         return [(start + n * self.vector_bytes).pointer() for n in range(self.tile.columns)]
 
-    def copy_panel(self, outer: Int, steps: _Entries, panel: _Entries) -> None:
+    def copy_panel(self, outer: IrValue, steps: _Entries, panel: _Entries) -> None:
         right = self.call.right + outer.item(RIGHT)
         with self.function.loop(*steps, ENTRY_BYTES) as step:
             source = right + step.item(RIGHT)
@@ -204,14 +204,14 @@ class _GemmWriter:
                 for column, target in zip(columns, targets, strict=True):
                     target.store(self.load_right(source + column.item(RIGHT)))
 
-    def load_right(self, pointer: IrValue) -> Vector:
+    def load_right(self, pointer: IrValue) -> IrValue:
         return self.arithmetic.load(pointer, self.kernel.stored[1], self.tile.lanes)
 
-    def load_result(self, pointer: IrValue) -> Vector:
+    def load_result(self, pointer: IrValue) -> IrValue:
         lanes = self.tile.lanes if self.kernel.out_is_vector else 1
         return self.arithmetic.load(pointer, self.kernel.stored[2], lanes)
 
-    def results(self, entries: _TileEntries) -> Iterator[Int]:
+    def results(self, entries: _TileEntries) -> Iterator[IrValue]:
         """The addresses of a tile's sums, row by row."""
         out = self.call.out + entries.outer.item(OUT)
         offsets = [column.item(OUT) for column in entries.columns]
@@ -226,14 +226,14 @@ class _GemmWriter:
             if number % self.tile.columns == 0:
                 (address + last_byte).prefetch()
 
-    def next_row(self, entries: _TileEntries) -> Int:
-        """The row to prefetch. A panel's nth tile takes the nth row below its own, if any."""
+    def next_row(self, entries: _TileEntries) -> IrValue:
+        """The row to prefetch: for the nth tile across a panel, the nth row of the tiles below."""
         following = entries.rows[-1] + ENTRY_BYTES
         entry = following + (entries.columns[0] - entries.panel.start) // self.tile.columns
         end = (following + self.tile.rows * ENTRY_BYTES).at_most(self.parameters.rows_end)
         return (entry < end).choose(entry, entries.rows[0])
 
-    def sum_tile(self, entries: _TileEntries) -> list[Vector]:
+    def sum_tile(self, entries: _TileEntries) -> list[IrValue]:
         """The tile's sums, row by row."""
         kernel, call, (outer, steps, panel, rows, columns) = self.kernel, self.call, entries
         left, right = call.left + outer.item(LEFT), call.right + outer.item(RIGHT)
@@ -261,7 +261,7 @@ class _GemmWriter:
                 strip += len(ys) * self.vector_bytes
             else:
                 ys = list(map(self.load_right, _moved(rights, step.item(RIGHT))))
-            left_offset = step.item(LEFT)  # Any earlier, it would spill a register.
+            left_offset = step.item(LEFT)  # Loaded any earlier, it would spill a register.
             if kernel.copies_panels:
                 (next_row + left_offset).prefetch()
             sums = self.add_products(_moved(lefts, left_offset), ys, step, sums)
@@ -272,8 +272,12 @@ class _GemmWriter:
         return sums if parts == 1 else self.arithmetic.join_parts(sums, len(columns))
 
     def add_products(
-        self, lefts: Sequence[IrValue], ys: Sequence[Vector], step: Int, sums: Sequence[Vector]
-    ) -> list[Vector]:
+        self,
+        lefts: Sequence[IrValue],
+        ys: Sequence[IrValue],
+        step: IrValue,
+        sums: Sequence[IrValue],
+    ) -> list[IrValue]:
         kernel, arithmetic, lanes = self.kernel, self.arithmetic, self.tile.lanes
         load_left = arithmetic.load_parts if kernel.left_is_vector else arithmetic.broadcast_parts
         ys = [self.without_repeats(y, step) for y in ys]
@@ -286,13 +290,13 @@ class _GemmWriter:
                 results += [arithmetic.add(next(totals), arithmetic.multiply(x, y)) for y in ys]
         return results
 
-    def without_repeats(self, x: Vector, step: Int) -> Vector:
+    def without_repeats(self, x: IrValue, step: IrValue) -> IrValue:
         """`x` without repeated lanes. Both factors need this, as 0 times infinity is not 0."""
         if not self.kernel.depth_overlaps:
             return x
         return self.arithmetic.without_lanes(x, step.item(REPEATED))
 
-    def store_tile(self, entries: _TileEntries, sums: Sequence[Vector], accumulates: bool) -> None:
+    def store_tile(self, entries: _TileEntries, sums: Sequence[IrValue], accumulates: bool) -> None:
         arithmetic = self.arithmetic
         # A lane that two entries cover must be added to once. But an outer entry runs all chunks
         # of the sum itself. If its first chunk overwrote the repeated lanes, as it does unless the
@@ -310,5 +314,5 @@ class _GemmWriter:
             arithmetic.store(pointer, self.kernel.stored[2], total)
 
 
-def _moved(pointers: Sequence[IrValue], offset: Int) -> list[IrValue]:
+def _moved(pointers: Sequence[IrValue], offset: IrValue) -> list[IrValue]:
     return [pointer.offset(offset) for pointer in pointers]

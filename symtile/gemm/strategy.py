@@ -9,9 +9,9 @@ from typing import NamedTuple
 
 from symtile.gemm.arithmetic import converts, lane_bytes
 from symtile.gemm.kernel import RegisterTile
-from symtile.gemm.tensors import DType, GemmProblem, Labels, Tensor
+from symtile.gemm.tensors import ByClass, DType, GemmProblem, Labels, Tensor
 from symtile.integers import ceil_div
-from symtile.jit import LINE, Machine
+from symtile.jit import LINE, Machine, floor_power_of_two
 
 STREAMS = 8
 """How many runs of memory a processor can follow at once."""
@@ -79,24 +79,6 @@ class GemmSettings:
     def largest_panel(self) -> int:
         """A panel leaves most of the level 2 cache to the rows and results that pass by."""
         return self.machine.cache_bytes(2) * 3 // 8
-
-
-class LoopCounts(NamedTuple):
-    """The points in each class of labels, where a vector is one point."""
-
-    batch: int
-    rows: int
-    columns: int
-    depth: int
-
-
-class LoopOrder(NamedTuple):
-    """The labels of each class, outermost first."""
-
-    batch: Labels
-    rows: Labels
-    columns: Labels
-    depth: Labels
 
 
 class StreamOrder(NamedTuple):
@@ -187,9 +169,9 @@ class GemmStrategy:
         if self.is_untiled:
             size = max(size, self.settings.untiled_bytes)
         most = min(self.product.count(self.vector_labels), size // lane_bytes(self.dtype))
-        return power_of_two_within(most)
+        return floor_power_of_two(most)
 
-    def _choose_tile(self, counts: LoopCounts) -> RegisterTile:
+    def _choose_tile(self, counts: ByClass[int]) -> RegisterTile:
         """The fastest tile whose sums, operands and addresses all stay in registers."""
         if self.is_untiled:
             return RegisterTile(1, 1, self.lanes)
@@ -246,15 +228,15 @@ class GemmStrategy:
         left_matters = self._left_dominates or (self.copies_panels and self.is_compute_bound)
         return self.is_outer_product and not packs_left and (packs_result or left_matters)
 
-    def _order_loops(self) -> LoopOrder:
-        """A sum follows the operand that is read in place, as a copy can take any order."""
+    def _order_loops(self) -> ByClass[Labels]:
+        """Outermost first. A sum follows an operand that is read in place: a copy suits any."""
         left, right, _ = self.product.tensors
         batch, rows, columns, depth = self.product.classes
         if self.rows_follow_left:
             rows = left.ordered(rows)
         if left.labels and not self.is_untiled and any(self._copied):
             depth = (left if self._copied[1] else right).ordered(depth)
-        return LoopOrder(batch, rows, columns, depth)
+        return ByClass(batch, rows, columns, depth)
 
     def _order_streams(self) -> StreamOrder:
         """With no tile, loops follow the larger operand through memory, as far as they can."""
@@ -312,7 +294,8 @@ class GemmStrategy:
         """The registers for each sum: a complex one keeps two parts apart until it is stored."""
         return 2 if self.dtype.kind == "c" else 1
 
-    def counts(self, sizes: Mapping[str, int]) -> LoopCounts:
+    def counts(self, sizes: Mapping[str, int]) -> ByClass[int]:
+        """The points in each class of a block's labels, where a vector is one point."""
         length = math.prod([sizes[x] for x in self.vector_labels])
         counts = []
         for labels in self.product.classes:
@@ -320,9 +303,9 @@ class GemmStrategy:
             if self.vector_labels[0] in labels:
                 count = count // length * ceil_div(length, self.lanes)
             counts.append(count)
-        return LoopCounts(*counts)
+        return ByClass(*counts)
 
-    def kernel_cycles(self, tile: RegisterTile, counts: LoopCounts, chunks: int = 1) -> float:
+    def kernel_cycles(self, tile: RegisterTile, counts: ByClass[int], chunks: int = 1) -> float:
         """An estimate, for a core that starts two multiplications and two loads in a cycle."""
         width = ceil_div(tile.lanes * lane_bytes(self.dtype), self.settings.registers.bytes)
         sums = tile.rows * tile.columns * width
@@ -331,7 +314,7 @@ class GemmStrategy:
         step = max(self._parts * sums / 2, loads / 2, _CYCLES_OF_LATENCY)
         if not self.is_outer_product:
             step += loads / 2
-        elif self.is_compute_bound:  # Vectors stream from the level 2 cache, and each load shows.
+        elif self.is_compute_bound:  # Vectors come from the level 2 cache, so loads are slower.
             step = max(step, 2 * tile.columns) + loads / 8
         else:
             step += tile.columns / 16  # Vectors come from farther off than broadcast elements do.
@@ -340,10 +323,6 @@ class GemmStrategy:
         tiles = ceil_div(counts.rows, tile.rows) * ceil_div(counts.columns, tile.columns)
         storing = sums * (4 if is_dot else 1) + loads + 2 * tile.rows
         return counts.batch * tiles * (counts.depth * step + (2 * chunks - 1) * storing)
-
-
-def power_of_two_within(limit: int) -> int:
-    return 1 << (limit.bit_length() - 1)
 
 
 def _trailing(labels: Sequence[str], among: Labels) -> Labels:

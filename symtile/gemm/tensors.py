@@ -6,7 +6,7 @@ import math
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, TypeAlias
+from typing import Any, Generic, NamedTuple, TypeAlias, TypeVar
 
 import numpy as np
 
@@ -17,6 +17,7 @@ from symtile.jit import allocate
 
 DType: TypeAlias = np.dtype[Any]
 Labels: TypeAlias = tuple[str, ...]
+_T = TypeVar("_T")
 
 _ALIGNED_FROM_ELEMENTS = 1 << 14
 """Aligning a smaller array costs more than it saves."""
@@ -110,6 +111,15 @@ class Tensor:
         )
 
 
+class ByClass(NamedTuple, Generic[_T]):
+    """Something for each class of a `GemmProblem`'s labels."""
+
+    batch: _T
+    rows: _T
+    columns: _T
+    depth: _T
+
+
 @dataclass(frozen=True)
 class GemmProblem:
     """`out[batch, rows, columns] = sum over depth of left[batch, rows, depth] * right[...]`.
@@ -152,8 +162,8 @@ class GemmProblem:
         return tuple([x for x in self.larger.order if x not in self.out.labels])
 
     @cached_property
-    def classes(self) -> tuple[Labels, Labels, Labels, Labels]:
-        return self.batch, self.rows, self.columns, self.depth
+    def classes(self) -> ByClass[Labels]:
+        return ByClass(self.batch, self.rows, self.columns, self.depth)
 
     @cached_property
     def multiplications(self) -> int:

@@ -1,19 +1,12 @@
 """Builds LLVM functions, compiles them, and runs them on threads. It knows no particular kernel."""
 
-from symtile.jit.binding import bind_jobs
-from symtile.jit.builder import Function, Int, IntLike, IrType, IrValue, Struct, Vector
+from symtile.jit.builder import Function, IntLike, IrType, IrValue, Struct, floor_power_of_two
 from symtile.jit.compiler import CompiledKernel, KernelSpec, kernel_for
 from symtile.jit.cpython import address
-from symtile.jit.machine import (
-    Cpu,
-    Machine,
-    current_machine,
-    default_threads,
-    using_machine,
-)
+from symtile.jit.machine import Cpu, Machine, current_machine, default_threads, using_machine
 from symtile.jit.memory import LINE, LINE_BITS, aligned_bytes, allocate, bounds
 from symtile.jit.pool import parallel
-from symtile.jit.threads import NativeJob, claimed_items
+from symtile.jit.threads import NativeJob, bind_jobs, caller, claimed_items
 
 __all__ = [
     "LINE",
@@ -21,7 +14,6 @@ __all__ = [
     "CompiledKernel",
     "Cpu",
     "Function",
-    "Int",
     "IntLike",
     "IrType",
     "IrValue",
@@ -29,15 +21,16 @@ __all__ = [
     "Machine",
     "NativeJob",
     "Struct",
-    "Vector",
     "address",
     "aligned_bytes",
     "allocate",
     "bind_jobs",
     "bounds",
+    "caller",
     "claimed_items",
     "current_machine",
     "default_threads",
+    "floor_power_of_two",
     "kernel_for",
     "parallel",
     "using_machine",

@@ -12,6 +12,7 @@ from __future__ import annotations
 
 import inspect
 import itertools
+import math
 import struct
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
@@ -31,6 +32,11 @@ declare void @llvm.aarch64.hint(i32)
 """
 
 
+def floor_power_of_two(number: int) -> int:
+    """The longest vector that `number` elements fill."""
+    return 1 << (number.bit_length() - 1)
+
+
 class IrType(NamedTuple):
     """LLVM's `scalar`, such as "i32", "float" or "ptr", or a vector of `count` of them."""
 
@@ -47,7 +53,7 @@ class IrType(NamedTuple):
         return _FLOAT_BITS.get(self.scalar) or int(self.scalar[1:])
 
     def __str__(self) -> str:
-        if self.scalar == "i128":  # LLVM would move such integers out of the vector registers.
+        if self.scalar == "i128" and self.count:  # LLVM would move them out of vector registers.
             return f"<{2 * self.count} x i64>"
         return f"<{self.count} x {self.scalar}>" if self.count else self.scalar
 
@@ -215,20 +221,18 @@ class IrValue:
     def at_least(self, limit: IntLike) -> IrValue:
         return (self > limit).choose(self, limit)
 
-    def flag(self) -> IrValue:
-        """Whether this scalar is not zero, as the i1 that a branch takes."""
-        return self.function.define(f"icmp ne {self.typed}, 0", IrType("i1"))
-
-    def bitmask(self) -> Int:
-        """A vector of 0s and 1s as the bits of an i64."""
-        mask = self.function.define(
-            f"bitcast {self.resize(1).typed} to i{self.count}", IrType(f"i{self.count}")
-        )
-        return mask.resize(64)
-
-    def all(self) -> Int:
+    def all(self) -> IrValue:
         """Whether a vector of 0s and 1s has only 1s."""
-        return self.bitmask().equals((1 << self.count) - 1)
+        return self._bitmask().equals((1 << self.count) - 1).resize(64)
+
+    def any(self) -> IrValue:
+        return self._bitmask().compare("ne", 0).resize(64)
+
+    def _bitmask(self) -> IrValue:
+        """A vector of 0s and 1s as the bits of an integer, of at least 64 bits."""
+        type = IrType(f"i{self.count}")
+        mask = self.function.define(f"bitcast {self.resize(1).typed} to {type}", type)
+        return mask.resize(max(64, self.count))
 
     # Conversions and vectors
 
@@ -243,14 +247,14 @@ class IrValue:
         """Each integer truncated, or extended with zeros."""
         return self.cast("trunc" if bits < self.type.bits else "zext", f"i{bits}")
 
-    def view(self, bits: int) -> Vector:
+    def view(self, bits: int) -> IrValue:
         """The bytes of a vector, as integers of `bits`."""
         type = IrType(f"i{bits}", self.count * self.type.bits // bits)
         if type == self.type:
             return self
         return self.function.define(f"bitcast {self.typed} to {type}", type)
 
-    def shuffle(self, other: Vector, picks: Sequence[int | None]) -> Vector:
+    def shuffle(self, other: IrValue, picks: Sequence[int | None]) -> IrValue:
         """Elements of this vector followed by `other`. `None` picks anything."""
         if self.type.scalar == "i128":
             halves = [None if i is None else 2 * i + half for i in picks for half in (0, 1)]
@@ -259,11 +263,11 @@ class IrValue:
         instruction = f"shufflevector {self.typed}, {other.typed}, <{len(picks)} x i32> <{mask}>"
         return self.function.define(instruction, IrType(self.type.scalar, len(picks)))
 
-    def pick(self, picks: Sequence[int | None]) -> Vector:
+    def pick(self, picks: Sequence[int | None]) -> IrValue:
         """A shuffle of this vector alone."""
         return self.shuffle(self, picks)
 
-    def element(self, index: IntLike) -> Int:
+    def element(self, index: IntLike) -> IrValue:
         """One integer of a vector, with its sign extended."""
         instruction = f"extractelement {self.typed}, i64 {index}"
         return self.function.define(instruction, IrType(self.type.scalar)).cast("sext", "i64")
@@ -282,14 +286,14 @@ class IrValue:
         """The value at this address, at any alignment."""
         return self.function.define(f"load {type}, ptr {self.pointer()}, align 1", type)
 
-    def load(self, bits: int = 64) -> Int:
+    def load(self, bits: int = 64) -> IrValue:
         """The unsigned integer at this address, as an i64."""
         return self.load_as(IrType(f"i{bits}")).resize(64)
 
-    def load_bytes(self, size: int) -> Vector:
+    def load_bytes(self, size: int) -> IrValue:
         return self.load_as(IrType("i8", size))
 
-    def item(self, index: IntLike) -> Int:
+    def item(self, index: IntLike) -> IrValue:
         """Entry `index` of the table of i64 at this address."""
         return (self + index * 8).load()
 
@@ -299,7 +303,7 @@ class IrValue:
         manner = f"align {value.size}, !nontemporal !0" if streaming else "align 1"
         self.function.statement(f"store {value.typed}, ptr {self.pointer()}, {manner}")
 
-    def atomic_load(self) -> Int:
+    def atomic_load(self) -> IrValue:
         return self.function.define(f"load atomic i64, ptr {self.pointer()} acquire, align 8")
 
     def atomic_update(self, operation: str, operand: IntLike) -> IrValue:
@@ -308,7 +312,7 @@ class IrValue:
         instruction = f"atomicrmw {operation} ptr {self.pointer()}, {operand.typed} acq_rel"
         return self.function.define(instruction, operand.type)
 
-    def call(self, *arguments: Int) -> Int:
+    def call(self, *arguments: IrValue) -> IrValue:
         """Calls the function at this address."""
         listed = ", ".join(argument.typed for argument in arguments)
         return self.function.define(f"call i64 {self.pointer()}({listed})")
@@ -320,11 +324,7 @@ class IrValue:
         )
 
 
-# In annotations, these say which kind of value is meant.
-Int: TypeAlias = IrValue
-Vector: TypeAlias = IrValue
 IntLike: TypeAlias = IrValue | int
-
 _Branch: TypeAlias = AbstractContextManager[None]
 
 
@@ -366,25 +366,25 @@ class Function:
         text = type.number(number)
         return IrValue(self, f"splat ({type.scalar} {text})" if type.count else text, type)
 
-    def literal(self, numbers: Iterable[float], scalar: str = "i8") -> Vector:
+    def literal(self, numbers: Iterable[float], scalar: str = "i8") -> IrValue:
         """A constant vector."""
         listed = [f"{scalar} {IrType(scalar).number(number)}" for number in numbers]
         return IrValue(self, f"<{', '.join(listed)}>", IrType(scalar, len(listed)))
 
-    def splat(self, number: Int, count: int, bits: int) -> Vector:
+    def splat(self, number: IrValue, count: int, bits: int) -> IrValue:
         """The low `bits` of `number`, `count` times."""
         parts = IrType(f"i{bits}", 64 // bits)
         whole = self.hoist(f"bitcast {number.typed} to {parts}", parts, number)
         shuffle = f"shufflevector {whole.typed}, {parts} poison, <{count} x i32> zeroinitializer"
         return self.hoist(shuffle, IrType(parts.scalar, count), whole)
 
-    def stack(self, size: int) -> Int:
+    def stack(self, size: int) -> IrValue:
         """The address of `size` bytes that last for the call."""
-        name, largest_power = self._fresh("%stack"), size & -size
-        self._stack.append(f"  {name} = alloca [{size} x i8], align {min(largest_power, 64)}")
+        name = self._fresh("%stack")
+        self._stack.append(f"  {name} = alloca [{size} x i8], align {math.gcd(size, 64)}")
         return self.define(f"ptrtoint ptr {name} to i64")
 
-    def variable(self, initial: IntLike) -> Int:
+    def variable(self, initial: IntLike) -> IrValue:
         """The address of an i64 that may change."""
         address = self.stack(8)
         address.store(initial)
@@ -398,7 +398,7 @@ class Function:
             self.statement("call void @llvm.aarch64.hint(i32 1)")  # the `yield` instruction
 
     @contextmanager
-    def loop(self, start: IntLike, stop: IntLike, step: IntLike = 1) -> Iterator[Int]:
+    def loop(self, start: IntLike, stop: IntLike, step: IntLike = 1) -> Iterator[IrValue]:
         """As `for index in range(start, stop, step)`, with a positive step."""
         head, latch = self._fresh("loop"), self._fresh("next")
         before = self._block
@@ -413,7 +413,7 @@ class Function:
     @contextmanager
     def do_while(
         self, carried: Sequence[IrValue]
-    ) -> Iterator[tuple[list[IrValue], Callable[[Int, Sequence[IrValue]], None]]]:
+    ) -> Iterator[tuple[list[IrValue], Callable[[IrValue, Sequence[IrValue]], None]]]:
         """A loop that runs at least once, and keeps the `carried` values in registers.
 
         It gives their current values and `repeat_if(condition, next_values)`, with which the body
@@ -426,11 +426,11 @@ class Function:
         head, latch, after = self._fresh("do"), self._fresh("next"), self._fresh("after")
         before = self._block
 
-        def repeat_if(condition: Int, values: Sequence[IrValue]) -> None:
+        def repeat_if(condition: IrValue, values: Sequence[IrValue]) -> None:
             self._enter(latch)
             for n, (old, new) in enumerate(zip(carried, values, strict=True)):
                 self.statement(f"%{latch}.{n} = bitcast {new.typed} to {old.type}")
-            self.statement(f"br i1 {condition.flag()}, label %{head}, label %{after}")
+            self._jump_if(condition, head, after)
             self._label(after)
 
         with self._scope():
@@ -442,7 +442,7 @@ class Function:
             yield current, repeat_if
 
     @contextmanager
-    def repeat(self, condition: Callable[[], Int]) -> Iterator[None]:
+    def repeat(self, condition: Callable[[], IrValue]) -> Iterator[None]:
         """As `while condition()`."""
         head = self._fresh("while")
         with self._scope():
@@ -451,21 +451,21 @@ class Function:
                 yield
 
     @contextmanager
-    def when(self, condition: Int) -> Iterator[None]:
+    def when(self, condition: IrValue) -> Iterator[None]:
         """As `if condition`."""
         with self._scope(), self._guard(condition):
             yield
 
     @contextmanager
-    def if_else(self, condition: Int) -> Iterator[tuple[_Branch, _Branch]]:
+    def if_else(self, condition: IrValue) -> Iterator[tuple[_Branch, _Branch]]:
         """Gives two branches. Write each in a `with` of its own, and nothing between them."""
         yes, no, after = self._fresh("yes"), self._fresh("no"), self._fresh("after")
         with self._scope():
-            self.statement(f"br i1 {condition.flag()}, label %{yes}, label %{no}")
+            self._jump_if(condition, yes, no)
             yield self._branch(yes, after), self._branch(no, after)
             self._label(after)
 
-    def specialize(self, condition: Int, write: Callable[[bool], None]) -> None:
+    def specialize(self, condition: IrValue, write: Callable[[bool], None]) -> None:
         """Writes two versions of some code: `write(True)` for where `condition` holds."""
         with self.if_else(condition) as (then, otherwise):
             with then:
@@ -482,9 +482,9 @@ class Function:
         self._scopes[-1] += lines
 
     @contextmanager
-    def _guard(self, condition: Int, onward: str | None = None) -> Iterator[None]:
+    def _guard(self, condition: IrValue, onward: str | None = None) -> Iterator[None]:
         body, after = self._fresh("body"), self._fresh("after")
-        self.statement(f"br i1 {condition.flag()}, label %{body}, label %{after}")
+        self._jump_if(condition, body, after)
         with self._branch(body, onward or after):
             yield
         self._label(after)
@@ -494,6 +494,10 @@ class Function:
         self._label(label)
         yield
         self.statement(f"br label %{onward}")
+
+    def _jump_if(self, condition: IrValue, then: str, otherwise: str) -> None:
+        flag = self.define(f"icmp ne {condition.typed}, 0")
+        self.statement(f"br i1 {flag}, label %{then}, label %{otherwise}")
 
     def _enter(self, label: str) -> None:
         self.statement(f"br label %{label}")
@@ -510,11 +514,11 @@ class Function:
 class Struct:
     """A native struct of 64-bit words, declared once for Python and for generated code.
 
-    A subclass annotates its fields as `Int`. Those in `new_lines` start a cache line.
+    A subclass annotates its fields as `IrValue`. Those in `new_lines` start a cache line.
 
     >>> class Pair(Struct):
-    ...     first: Int
-    ...     second: Int
+    ...     first: IrValue
+    ...     second: IrValue
     >>> Pair.pack(second=7, first=3).tolist(), Pair.indices["second"], Pair.nbytes
     ([3, 7], 1, 16)
     """
@@ -541,17 +545,17 @@ class Struct:
         return np.array([*words, *trailing], np.int64)
 
     @classmethod
-    def at(cls, address: Int) -> Self:
+    def at(cls, address: IrValue) -> Self:
         """The struct at `address`, with the address of each field as its attribute."""
         return cls._with_fields(lambda index: address + 8 * index)
 
     @classmethod
-    def load(cls, address: Int) -> Self:
+    def load(cls, address: IrValue) -> Self:
         """The struct at `address`, with each field loaded now."""
         return cls._with_fields(address.item)
 
     @classmethod
-    def _with_fields(cls, field: Callable[[int], Int]) -> Self:
+    def _with_fields(cls, field: Callable[[int], IrValue]) -> Self:
         instance = cls()
         for name, index in cls.indices.items():
             setattr(instance, name, field(index))

@@ -17,7 +17,7 @@ from typing import Any
 import numpy as np
 
 from symtile.dtypes import Array
-from symtile.jit.builder import Function, Int
+from symtile.jit.builder import Function, IrValue
 
 _NEWEST_TESTED = (3, 15)
 _METH_FASTCALL = 0x80
@@ -87,7 +87,7 @@ MAKES_BUILTINS = READS_ARRAY_STRUCTS and "t" not in sys.abiflags and _can_rebuil
 """Whether the rest of this module may be used. Builds without a GIL are untested."""
 
 
-def array_data(array: Int) -> Int:
+def array_data(array: IrValue) -> IrValue:
     """In generated code, the data pointer of the array object at an address."""
     return (array + _DATA_OFFSET).load()
 
@@ -100,11 +100,11 @@ def without_gil(function: Function) -> Iterator[None]:
     _call(function, "PyEval_RestoreThread", state)
 
 
-def python_bool(condition: Int) -> Int:
+def python_bool(condition: IrValue) -> IrValue:
     """In generated code, a new reference to True or False."""
     return _call(condition.function, "PyBool_FromLong", condition)
 
 
-def _call(function: Function, name: str, *arguments: Int) -> Int:
+def _call(function: Function, name: str, *arguments: IrValue) -> IrValue:
     code = ctypes.c_size_t.from_buffer(ctypes.pythonapi[name]).value
     return function.constant(code).call(*arguments)

@@ -13,7 +13,7 @@ import functools
 import os
 import threading
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 
@@ -22,9 +22,9 @@ import numpy as np
 from symtile.caches import bounded_cache
 from symtile.dtypes import Array
 from symtile.integers import round_up
-from symtile.jit import pool
-from symtile.jit.builder import Function, Int, IntLike, Struct
-from symtile.jit.compiler import CompiledKernel, kernel_for
+from symtile.jit import cpython, pool
+from symtile.jit.builder import Function, IntLike, IrValue, Struct
+from symtile.jit.compiler import CompiledKernel, KernelSpec, kernel_for
 from symtile.jit.cpython import address
 from symtile.jit.machine import Cpu, host_cpu
 from symtile.jit.memory import LINE, aligned_bytes
@@ -39,43 +39,54 @@ _EAGER_ROUNDS = 32
 """How many rounds a caller waits for its workers before it yields, which can cost a time slice."""
 
 
-class Mailbox(Struct, new_lines=("open_slots", "finished")):
+class _Mailbox(Struct, new_lines=("open_slots", "finished")):
     """What a calling thread shares with its workers. The fields that are polled start lines."""
 
-    sched_yield: Int
-    awake: Int
+    sched_yield: IrValue
+    awake: IrValue
     """How many workers are polling."""
-    scratch: Int
-    scratch_bytes: Int
-    open_slots: Int
-    job: Int
-    source: Int
-    target: Int
-    finished: Int
-    faults: Int
+    scratch: IrValue
+    scratch_bytes: IrValue
+    open_slots: IrValue
+    job: IrValue
+    source: IrValue
+    target: IrValue
+    finished: IrValue
+    faults: IrValue
 
 
 class _JobFields(Struct):
-    kernel: Int
-    parameters: Int
-    workers: Int
-    spacing: Int
+    kernel: IrValue
+    parameters: IrValue
+    workers: IrValue
+    spacing: IrValue
     """The scratch bytes of each thread."""
-    constant: Int
+    constant: IrValue
     """If not 0, the address that stands for the source."""
+
+
+class _BoundJobs(Struct):
+    """The `self` of a builtin that `bind_jobs` makes. The addresses of the jobs follow it."""
+
+    overlap_low: IrValue
+    overlap_high: IrValue
+    workers: IrValue
+    """The most that any of the jobs needs, as with `scratch_bytes`."""
+    scratch_bytes: IrValue
+    job_count: IrValue
 
 
 class _WorkerSlot(Struct):
     """One thread's share of a job. The caller has slot 0."""
 
-    claimed: Int
+    claimed: IrValue
     """How many of this slot's items have been taken."""
-    number: Int
-    count: Int
-    spacing: Int
+    number: IrValue
+    count: IrValue
+    spacing: IrValue
 
 
-_AWAKE, _SCRATCH_BYTES = Mailbox.indices["awake"], Mailbox.indices["scratch_bytes"]
+_AWAKE, _SCRATCH_BYTES = _Mailbox.indices["awake"], _Mailbox.indices["scratch_bytes"]
 
 
 class NativeJob:
@@ -99,7 +110,7 @@ class NativeJob:
         A `constant` is read in place of the source. `tables` are what the parameters point to.
         """
         self._held, self._is_brief = (kernel, parameters, constant, tables), is_brief
-        self._start = _caller_kernel()
+        self._start = _host_kernel(CallerKernel)
         spacing = round_up(scratch_bytes, LINE) + _SLOT_BYTES
         self.workers, self.scratch_bytes = threads - 1, threads * spacing
         self._fields = _JobFields.pack(
@@ -118,10 +129,34 @@ class NativeJob:
             return self._start.call(address(mailbox), self.address, source, target, None)
         asleep = self.workers - mailbox.item(_AWAKE)
         if asleep > 0 and not (self._is_brief and time.perf_counter() > caller.burst_ends):
-            pool.submit(functools.partial(_poll, _worker_kernel(), mailbox), asleep, self.workers)
+            poll = functools.partial(_poll, _host_kernel(WorkerKernel), mailbox)
+            pool.submit(poll, asleep, self.workers)
         result = self._start.call(address(mailbox), self.address, source, target, None)
         caller.burst_ends = time.perf_counter() + _BURST_SECONDS
         return result
+
+
+def bind_jobs(
+    jobs: Sequence[NativeJob], overlap: tuple[int, int]
+) -> Callable[[Array, Array, Array], bool] | None:
+    """A builtin `run(source, target, caller.mailbox)`, or None if this Python cannot make one.
+
+    It runs the jobs with no Python or ctypes in between. It does nothing and returns False if the
+    target's distance from the source is strictly between the two of `overlap`, or if workers must
+    be woken or scratch memory allocated, which `NativeJob.run` does.
+    """
+    if not cpython.MAKES_BUILTINS:
+        return None
+    words = _BoundJobs.pack(
+        *(job.address for job in jobs),
+        overlap_low=overlap[0],
+        overlap_high=overlap[1],
+        workers=max((job.workers for job in jobs), default=0),
+        scratch_bytes=max((job.scratch_bytes for job in jobs), default=0),
+        job_count=len(jobs),
+    )
+    kernel = kernel_for(BuiltinKernel(host_cpu()))
+    return cpython.new_builtin(kernel.address, words, keep_alive=(kernel, jobs))
 
 
 class _CallerState(threading.local):
@@ -133,16 +168,16 @@ class _CallerState(threading.local):
 
     def reset(self) -> None:
         """Starts a mailbox that no worker polls."""
-        self.mailbox: Array = aligned_bytes(round_up(Mailbox.nbytes, LINE)).view(np.int64)
+        self.mailbox: Array = aligned_bytes(round_up(_Mailbox.nbytes, LINE)).view(np.int64)
         self.mailbox.fill(0)
-        self.mailbox[Mailbox.indices["sched_yield"]] = _SCHED_YIELD
+        self.mailbox[_Mailbox.indices["sched_yield"]] = _SCHED_YIELD
 
     def with_scratch(self, size: int) -> Array:
         """The mailbox, once it has `size` bytes of scratch memory."""
         if self.mailbox.item(_SCRATCH_BYTES) < size:
-            self.mailbox[_SCRATCH_BYTES] = 0  # Ctrl-C must not leave freed memory in the mailbox.
+            self.mailbox[_SCRATCH_BYTES] = 0  # If Ctrl-C comes next, the old address is not used.
             self._scratch = aligned_bytes(size)
-            self.mailbox[Mailbox.indices["scratch"]] = address(self._scratch)
+            self.mailbox[_Mailbox.indices["scratch"]] = address(self._scratch)
             self.mailbox[_SCRATCH_BYTES] = size
         return self.mailbox
 
@@ -152,14 +187,10 @@ caller = _CallerState()
 os.register_at_fork(after_in_child=caller.reset)
 
 
-@bounded_cache(1)
-def _caller_kernel() -> CompiledKernel:
-    return kernel_for(CallerKernel(host_cpu()))
-
-
-@bounded_cache(1)
-def _worker_kernel() -> CompiledKernel:
-    return kernel_for(WorkerKernel(host_cpu()))
+@bounded_cache(2)
+def _host_kernel(kind: Callable[[Cpu], KernelSpec]) -> CompiledKernel:
+    """Quicker than `kernel_for`, and never waits for another thread's compilation."""
+    return kernel_for(kind(host_cpu()))
 
 
 def _poll(worker: CompiledKernel, mailbox: Array) -> None:
@@ -175,7 +206,7 @@ class CallerKernel:
     def render(self) -> str:
         function = Function("mailbox", "job", "source", "target")
         mailbox, job, source, target = function.arguments
-        return function.finish(emit_job(self.cpu, Mailbox.at(mailbox), job, source, target))
+        return function.finish(_emit_job(self.cpu, _Mailbox.at(mailbox), job, source, target))
 
 
 @dataclass(frozen=True)
@@ -186,7 +217,7 @@ class WorkerKernel:
 
     def render(self) -> str:
         function, polls_a_round = Function("mailbox"), _polls_a_round(self.cpu)
-        mailbox = Mailbox.at(function.arguments[0])
+        mailbox = _Mailbox.at(function.arguments[0])
         polls_left = function.variable(_IDLE_ROUNDS * polls_a_round)
         mailbox.awake.atomic_update("add", 1)
         with (
@@ -208,12 +239,41 @@ class WorkerKernel:
         return function.finish()
 
 
+@dataclass(frozen=True)
+class BuiltinKernel:
+    """The code of every builtin that `bind_jobs` makes."""
+
+    cpu: Cpu
+
+    def render(self) -> str:
+        function = Function("self", "arguments", "count")
+        owner, arguments, _ = function.arguments
+        words = cpython.array_data(owner)
+        source, target, mail = (cpython.array_data(arguments.item(n)) for n in range(3))
+        bound, mailbox, distance = _BoundJobs.at(words), _Mailbox.at(mail), target - source
+        can_run = (
+            ((distance <= bound.overlap_low.load()) | (distance >= bound.overlap_high.load()))
+            & (mailbox.awake.load() >= bound.workers.load())
+            & (mailbox.scratch_bytes.load() >= bound.scratch_bytes.load())
+        )
+        with (
+            function.when(can_run),
+            cpython.without_gil(function),
+            function.loop(0, bound.job_count.load()) as number,
+        ):
+            job = words.item(number + _BoundJobs.nbytes // 8)
+            _emit_job(self.cpu, mailbox, job, source, target)
+        return function.finish(cpython.python_bool(can_run))
+
+
 def _polls_a_round(cpu: Cpu) -> int:
     """The polls that take about as long as one `sched_yield`. Only x86 has a slow `pause`."""
     return 32 if cpu.is_x86 else 1024
 
 
-def emit_job(cpu: Cpu, mailbox: Mailbox, job: Int, source: Int, target: Int) -> Int:
+def _emit_job(
+    cpu: Cpu, mailbox: _Mailbox, job: IrValue, source: IrValue, target: IrValue
+) -> IrValue:
     """Generates the calling thread's part in the job at an address, and gives its result."""
     function, fields, scratch = job.function, _JobFields.at(job), mailbox.scratch.load()
     constant, workers = fields.constant.load(), fields.workers.load()
@@ -230,7 +290,7 @@ def emit_job(cpu: Cpu, mailbox: Mailbox, job: Int, source: Int, target: Int) -> 
     return mailbox.faults.load()
 
 
-def _post(mailbox: Mailbox, job: Int, source: Int, target: Int) -> None:
+def _post(mailbox: _Mailbox, job: IrValue, source: IrValue, target: IrValue) -> None:
     fields = _JobFields.at(job)
     workers, spacing = fields.workers.load(), fields.spacing.load()
     with job.function.loop(0, workers + 1) as number:
@@ -243,7 +303,7 @@ def _post(mailbox: Mailbox, job: Int, source: Int, target: Int) -> None:
     mailbox.open_slots.atomic_update("xchg", workers)
 
 
-def _start_slot(place: Int, number: IntLike, count: IntLike, spacing: IntLike) -> None:
+def _start_slot(place: IrValue, number: IntLike, count: IntLike, spacing: IntLike) -> None:
     slot = _WorkerSlot.at(place)
     slot.claimed.store(0)
     slot.number.store(number)
@@ -251,7 +311,7 @@ def _start_slot(place: Int, number: IntLike, count: IntLike, spacing: IntLike) -
     slot.spacing.store(spacing)
 
 
-def _run_in_slot(mailbox: Mailbox, number: Int) -> None:
+def _run_in_slot(mailbox: _Mailbox, number: IrValue) -> None:
     job = _JobFields.at(mailbox.job.load())
     slot = mailbox.scratch.load() + number * job.spacing.load()
     fault = job.kernel.load().call(
@@ -265,7 +325,7 @@ def _run_in_slot(mailbox: Mailbox, number: Int) -> None:
     mailbox.finished.atomic_update("add", 1)
 
 
-def _wait(cpu: Cpu, mailbox: Mailbox, joined: Int) -> None:
+def _wait(cpu: Cpu, mailbox: _Mailbox, joined: IrValue) -> None:
     """Waits until the caller, and the workers that `joined` it, have all finished."""
     function = joined.function
     polls = function.variable(0)
@@ -277,7 +337,7 @@ def _wait(cpu: Cpu, mailbox: Mailbox, joined: Int) -> None:
 
 
 @contextmanager
-def claimed_items(slot: Int, size: IntLike, total: IntLike) -> Iterator[Int]:
+def claimed_items(slot: IrValue, size: IntLike, total: IntLike) -> Iterator[IrValue]:
     """In a kernel, a loop over the items up to `total` that this thread claims, `size` at a time.
 
     `slot` is the kernel's argument, which is 0 if the thread is alone. Each slot owns an equal
@@ -288,14 +348,14 @@ def claimed_items(slot: Int, size: IntLike, total: IntLike) -> Iterator[Int]:
     only_slot = function.stack(_WorkerSlot.nbytes)
     _start_slot(only_slot, number=0, count=1, spacing=0)
     slot, size = alone.choose(only_slot, slot), alone.choose(total, size)
-    number = slot.item(_WorkerSlot.indices["number"])
-    count, first = slot.item(_WorkerSlot.indices["count"]), function.variable(0)
+    own = _WorkerSlot.at(slot)
+    number, count, first = own.number.load(), own.count.load(), function.variable(0)
     with function.loop(number, number + count) as turn:
         owner = (turn < count).choose(turn, turn - count)
-        other = _WorkerSlot.at(slot + (owner - number) * slot.item(_WorkerSlot.indices["spacing"]))
+        other = _WorkerSlot.at(slot + (owner - number) * own.spacing.load())
         start, stop = owner * total // count, (owner + 1) * total // count
 
-        def claim() -> Int:
+        def claim() -> IrValue:
             claimed = start + other.claimed.atomic_update("add", size)
             first.store(claimed)
             return claimed < stop

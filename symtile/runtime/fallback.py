@@ -28,13 +28,13 @@ _PIECE = 1 << 13
 """The most elements that go through temporary arrays at once."""
 
 
-def element_type(bits: int) -> np.dtype[Any]:
+def _element_type(bits: int) -> np.dtype[Any]:
     """The type as which numpy moves `bits` fastest, with no change to any of them."""
     size = ceil_div(bits, 8)
     return np.dtype(f"u{size}" if size in (1, 2, 4, 8) else f"V{size}")
 
 
-def view(
+def _view(
     array: Array, start: int, shape: Sequence[int], strides: Sequence[int], dtype: np.dtype[Any]
 ) -> Array:
     """Strided elements that begin `start` bytes after the first of `array`."""
@@ -65,14 +65,14 @@ class ArraySide:
         self, offset: int, shape: list[int], strides: list[int], dtype: np.dtype[Any]
     ) -> Array:
         """A view of whole-byte elements."""
-        return view(self.array, self.start + offset // 8, shape, [s // 8 for s in strides], dtype)
+        return _view(self.array, self.start + offset // 8, shape, [s // 8 for s in strides], dtype)
 
 
 class StridedViews:
     """A copy of whole bytes, as the arguments of the two views that `np.copyto` needs."""
 
     def __init__(self, step: Copy) -> None:
-        self.dtype = element_type(step.bits)
+        self.dtype = _element_type(step.bits)
         self.shape = tuple([loop.extent for loop in step.loops])
         self.source_strides = tuple([loop.source_stride // 8 for loop in step.loops])
         self.target_strides = tuple([loop.target_stride // 8 for loop in step.loops])
@@ -80,8 +80,10 @@ class StridedViews:
 
     def run(self, source: Array, target: Array, source_start: int, target_start: int) -> None:
         shape, dtype = self.shape, self.dtype
-        read = view(source, source_start + self.source_offset, shape, self.source_strides, dtype)
-        written = view(target, target_start + self.target_offset, shape, self.target_strides, dtype)
+        read = _view(source, source_start + self.source_offset, shape, self.source_strides, dtype)
+        written = _view(
+            target, target_start + self.target_offset, shape, self.target_strides, dtype
+        )
         written[...] = read
 
 
@@ -97,7 +99,7 @@ def run_copy(step: Copy, source: ArraySide, target: ArraySide) -> None:
             for piece in pieces(phase, 8 * _PIECE):
                 _copy_packed(piece, source, target)
     else:
-        dtype = target.array.dtype if target.array.dtype.hasobject else element_type(step.bits)
+        dtype = target.array.dtype if target.array.dtype.hasobject else _element_type(step.bits)
         _written(step, target, dtype)[...] = _read(step, source, dtype)
 
 
@@ -119,13 +121,13 @@ def constant(value: object, bits: int, target: Array) -> Array:
         return holder
     if not isinstance(value, bytes) or len(value) != ceil_div(bits, 8):
         raise ArgumentError(f"an element of {bits} bits cannot be filled with {value!r:.60}")
-    return np.frombuffer(value, element_type(bits)).reshape(())
+    return np.frombuffer(value, _element_type(bits)).reshape(())
 
 
 def pieces(step: Copy, room: int = _PIECE) -> Iterator[Copy]:
     """`step` cut along its outer loops, so that temporary arrays stay in the cache."""
     for box in boxes([loop.extent for loop in step.loops], room):
-        yield part(step, box)
+        yield _part(step, box)
 
 
 def boxes(extents: Sequence[int], room: int = _PIECE) -> Iterator[tuple[range, ...]]:
@@ -138,7 +140,7 @@ def boxes(extents: Sequence[int], room: int = _PIECE) -> Iterator[tuple[range, .
     return itertools.product(*reversed(cuts))
 
 
-def part(step: Copy, box: Sequence[range]) -> Copy:
+def _part(step: Copy, box: Sequence[range]) -> Copy:
     """The points of `step` that lie in `box`."""
     cuts = list(zip(step.loops, box, strict=True))
     return replace(
@@ -161,7 +163,7 @@ def _phases(step: Copy) -> Iterator[Copy]:
             period *= 2
         firsts = range(min(period, loop.extent))
         cuts.append([range(first, loop.extent, period) for first in firsts])
-    return (part(step, box) for box in itertools.product(*cuts))
+    return (_part(step, box) for box in itertools.product(*cuts))
 
 
 def _read(step: Copy, source: ArraySide, dtype: np.dtype[Any]) -> Array:
@@ -177,7 +179,7 @@ def _written(step: Step, target: ArraySide, dtype: np.dtype[Any]) -> Array:
 
 
 def _copy_packed(step: Copy, source: ArraySide, target: ArraySide) -> None:
-    byte = element_type(8)
+    byte = _element_type(8)
     mask = (1 << min(source_bits(step), step.bits)) - 1
     values = (_read(step, source, byte) >> (step.source_offset % 8)) & mask
     shift = step.target_offset % 8
@@ -192,11 +194,12 @@ def _copy_few_packed(step: Copy, source: ArraySide, target: ArraySide) -> None:
     for loop in step.loops:
         reads = np.add.outer(reads, np.arange(loop.extent) * loop.source_stride).ravel()
         writes = np.add.outer(writes, np.arange(loop.extent) * loop.target_stride).ravel()
-    read, written, byte = source_reach(step), target_reach(step), element_type(8)
-    old = source.elements(8 * read.low, [read.high - read.low], [8], byte)
-    new = target.elements(8 * written.low, [written.high - written.low], [8], byte)
-    values = (old[(reads >> 3) - read.low] >> (reads & 7)) & ((1 << step.bits) - 1)
-    places, shifts = (writes >> 3) - written.low, writes & 7
+    (read_from, read_to), (written_from, written_to) = source_reach(step), target_reach(step)
+    byte = _element_type(8)
+    old = source.elements(8 * read_from, [read_to - read_from], [8], byte)
+    new = target.elements(8 * written_from, [written_to - written_from], [8], byte)
+    values = (old[(reads >> 3) - read_from] >> (reads & 7)) & ((1 << step.bits) - 1)
+    places, shifts = (writes >> 3) - written_from, writes & 7
     replaced = (new[places] >> shifts) & ((1 << target_bits(step)) - 1)
     # The fields of a byte do not overlap, so their changes add up.
     np.add.at(new, places, ((values - replaced) << shifts).astype(byte))

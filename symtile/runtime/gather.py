@@ -27,26 +27,20 @@ from symtile.integers import ceil_div
 from symtile.jit import (
     CompiledKernel,
     Function,
-    Int,
     IntLike,
+    IrValue,
     KernelSpec,
     Machine,
     NativeJob,
     Struct,
-    Vector,
     address,
     bounds,
     claimed_items,
     compiler,
+    floor_power_of_two,
 )
 from symtile.runtime import fallback
-from symtile.runtime.copy.micro.bits import (
-    cover,
-    floor_power_of_two,
-    load_field,
-    move_bytes,
-    store_field,
-)
+from symtile.runtime.copy.micro.bits import cover, load_field, move_bytes, store_field
 from symtile.runtime.copy.micro.network import LANE
 from symtile.runtime.fallback import ArraySide
 from symtile.runtime.steps import Gather
@@ -59,20 +53,19 @@ _BLOCK = 4096
 class _GatherParameters(Struct):
     """What a gather's kernel reads at run time. The runtime values of its map follow."""
 
-    claim: Int
-    fill: Int
+    claim: IrValue
+    fill: IrValue
     """The address of the fill value."""
-    least: Int
-    greatest: Int
+    least: IrValue
+    greatest: IrValue
     """The first and the last position at which an element lies within the source."""
 
 
 @dataclass(frozen=True)
 class GatherAxis:
-    """A loop that takes `variable` through `extent` values from `start`."""
+    """A loop that takes `variable` through `extent` values from 0."""
 
     variable: Var
-    start: int
     extent: int
     target_stride: int
 
@@ -122,7 +115,7 @@ class GatherKernel:
         numbers += [k for expr in exprs for _, k in expr.terms]
         numbers += [atom.divisor for atom in atoms if isinstance(atom, Division)]
         numbers += [number for bound in self.conditions for number in bound.interval]
-        numbers += [end for axis in self.axes for end in (axis.start, axis.start + axis.extent)]
+        numbers += [axis.extent for axis in self.axes]
         return max(map(abs, numbers))
 
     @property
@@ -144,7 +137,7 @@ class GatherKernel:
             values: dict[Any, Any] = dict(zip(self.runtime, map(steps.like, runtime), strict=True))
             written = target * scale + self.target_offset
             for axis, index in self._indices(block, count, loops):
-                values[axis.variable] = steps.like(index + axis.start)
+                values[axis.variable] = steps.like(index)
                 written += index * axis.target_stride
             values[last.variable] += steps
             inside = steps.like(1)
@@ -162,7 +155,9 @@ class GatherKernel:
                     self._copy_masked(source * scale, positions, safe, p.fill * scale, written)
         return function.finish(faulted.load())
 
-    def _indices(self, block: Int, count: int, loops: ExitStack) -> list[tuple[GatherAxis, Int]]:
+    def _indices(
+        self, block: IrValue, count: int, loops: ExitStack
+    ) -> list[tuple[GatherAxis, IrValue]]:
         """Opens the loops within a block, and gives the index on every axis."""
         (number, size), indices = self.cut, []
         pieces = ceil_div(self.axes[number].extent, size)
@@ -180,7 +175,7 @@ class GatherKernel:
             indices.append((axis, index.at_most(axis.extent - step)))
         return indices
 
-    def _copy(self, source: Int, positions: Vector, steps: Vector, target: Int) -> None:
+    def _copy(self, source: IrValue, positions: IrValue, steps: IrValue, target: IrValue) -> None:
         """Moves a vector of elements: as one piece where they are consecutive on both sides."""
         count, stride, size = steps.count, self.axes[-1].target_stride, self.bits // 8
         first = positions.element(0)
@@ -195,7 +190,7 @@ class GatherKernel:
                     self._move(source + positions.element(i), target + i * stride, self.bits)
 
     def _copy_masked(
-        self, source: Int, positions: Vector, mask: Vector, fill: Int, target: Int
+        self, source: IrValue, positions: IrValue, mask: IrValue, fill: IrValue, target: IrValue
     ) -> None:
         function, count, stride = source.function, mask.count, self.axes[-1].target_stride
         with function.if_else(mask.equals(0).all()) as (all_filled, otherwise):
@@ -206,7 +201,7 @@ class GatherKernel:
                 read = mask.element(i).choose(source + positions.element(i), fill)
                 self._move(read, target + i * stride, self.bits)
 
-    def _move(self, source: Int, target: Int, bits: int) -> None:
+    def _move(self, source: IrValue, target: IrValue, bits: int) -> None:
         function, size = source.function, bits // 8
         if self.bits < 8:
             store_field(target, load_field(source, self.bits), self.bits)
@@ -220,7 +215,7 @@ class GatherKernel:
                 (target + start).store(piece)
 
 
-def _evaluate(expr: Expr, values: dict[Any, Any], steps: Vector) -> Vector:
+def _evaluate(expr: Expr, values: dict[Any, Any], steps: IrValue) -> IrValue:
     """Generates `expr`. `Expr.evaluate` does so through operators, except for floor division."""
     for atom in expr.atoms():
         if isinstance(atom, Division) and atom not in values:
@@ -228,8 +223,8 @@ def _evaluate(expr: Expr, values: dict[Any, Any], steps: Vector) -> Vector:
     return steps.like(expr.evaluate(values))
 
 
-def _divide(atom: Division, dividend: Vector) -> Vector:
-    """Adds a multiple of the divisor first, so that unsigned division rounds down."""
+def _divide(atom: Division, dividend: IrValue) -> IrValue:
+    """Division is unsigned, so the dividend is first lifted above 0 by whole divisors."""
     lift = max(0, -(atom.dividend.lower // atom.divisor))
     lifted = dividend + lift * atom.divisor
     return lifted // atom.divisor + -lift if isinstance(atom, FloorDiv) else lifted % atom.divisor
@@ -314,9 +309,7 @@ class GatherTask(Task):
         indices = np.ix_(*(np.arange(cut.start, cut.stop) for cut in box))
         values: dict[Any, Any] = dict(zip(gather.runtime, runtime, strict=True))
         for axis, index in zip(gather.axes, indices, strict=True):
-            values[axis.variable] = (
-                index.astype(np.int64 if self.fits_int64 else object) + axis.start
-            )
+            values[axis.variable] = index if self.fits_int64 else index.astype(object)
         inside = np.ones(shape, bool)
         for expr, (lower, upper) in gather.conditions:
             value = expr.evaluate(values)
@@ -331,10 +324,10 @@ class GatherTask(Task):
         if positions.size:
             elements[inside] = self._read(source, positions.astype(np.int64), fill.dtype)
         strides = [axis.target_stride * self.unit for axis in gather.axes]
-        offset = self.step.target_offset + sum(
-            c.start * s for c, s in zip(box, strides, strict=True)
+        corner = sum(cut.start * stride for cut, stride in zip(box, strides, strict=True))
+        fallback.scatter(
+            elements, self.step.bits, target, self.step.target_offset + corner, strides
         )
-        fallback.scatter(elements, self.step.bits, target, offset, strides)
 
     def _read(self, source: ArraySide, positions: Array, dtype: np.dtype[Any]) -> Array:
         starts = positions if self.unit == 8 else positions >> 3
@@ -357,22 +350,16 @@ def _kernel_of(step: Gather, unit: int) -> GatherKernel:
     spare = dims_of([loop.extent for loop in step.loops] or [1])
     if index.is_known_empty:
         index = IndexingMap(spare, (), runtime=index.runtime, constraints=[never])
-    variables = index.dims + index.ranges
-    starts = step.starts or (0,) * len(variables)
     axes = [
-        GatherAxis(variable, start, loop.extent, loop.target_stride // unit)
-        for variable, start, loop in zip(variables, starts, step.loops, strict=False)
+        GatherAxis(variable, loop.extent, loop.target_stride // unit)
+        for variable, loop in zip(index.dims + index.ranges, step.loops, strict=False)
     ]
     axes.sort(key=lambda axis: -abs(axis.target_stride))
-    masked = [
-        axis.variable
-        for axis in axes
-        if axis.start < axis.variable.lower or axis.start + axis.extent > axis.variable.upper + 1
-    ]
+    masked = [x.variable for x in axes if x.variable.lower > 0 or x.variable.upper < x.extent - 1]
     conditions = [Bound(v, v.bounds) for v in (*masked, *index.runtime)] + list(index.constraints)
     moves = zip(index.results, [stride // unit for stride in step.source_strides], strict=False)
     return GatherKernel(
-        axes=tuple(axes) or (GatherAxis(spare[0], 0, 1, 0),),
+        axes=tuple(axes) or (GatherAxis(spare[0], 1, 0),),
         bits=step.bits,
         position=weighted_sum(moves, step.source_offset // unit),
         conditions=tuple(conditions),

@@ -1,19 +1,20 @@
 """A list of steps, prepared once and then run on many arrays."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+import functools
+import math
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import numpy as np
 
 from symtile.arguments import as_int
 from symtile.dtypes import Array
-from symtile.errors import ArgumentError
-from symtile.jit import Machine, bind_jobs, bounds, current_machine
-from symtile.jit.threads import caller
+from symtile.errors import ArgumentError, ArgumentTypeError
+from symtile.jit import Machine, bind_jobs, bounds, caller, current_machine
+from symtile.runtime import fallback
 from symtile.runtime.copy.task import CopyTask
 from symtile.runtime.fallback import ArraySide
 from symtile.runtime.gather import GatherTask
-from symtile.runtime.objects import run_on_objects
 from symtile.runtime.steps import (
     ByteRange,
     Copy,
@@ -63,7 +64,7 @@ class Schedule:
 
     def __reduce__(self) -> tuple[Any, ...]:
         # The machine is left out, since a pickle may be loaded on another.
-        return _restore, (self.steps, self.threads, self.engine)
+        return functools.partial(Schedule, threads=self.threads, engine=self.engine), (self.steps,)
 
     def run(
         self,
@@ -79,12 +80,8 @@ class Schedule:
         """
         self._check(source, target, source_start, target_start)
         if target.dtype.hasobject:
-            run_on_objects(
-                self.steps,
-                ArraySide(source, source_start),
-                ArraySide(target, target_start),
-                runtime,
-            )
+            read, written = ArraySide(source, source_start), ArraySide(target, target_start)
+            _run_on_objects(self.steps, read, written, runtime)
             return
         for task in self._tasks or self._make_tasks():
             task.run(source, target, runtime, (source_start, target_start))
@@ -120,69 +117,101 @@ class Schedule:
         return run
 
     def _check(self, source: Array, target: Array, source_start: int, target_start: int) -> None:
-        if reach := self._read:
-            low, high = bounds(source)
-            if reach.low + source_start < low or reach.high + source_start > high:
-                raise _outside("source", source, reach, source_start)
-        if reach := self._written:
-            low, high = bounds(target)
-            if reach.low + target_start < low or reach.high + target_start > high:
-                raise _outside("target", target, reach, target_start)
+        if self._read:
+            _check_reach("source", source, self._read, source_start)
+        if self._written:
+            _check_reach("target", target, self._written, target_start)
         if not target.flags.writeable:
             raise ArgumentError("the target array is read-only", fix="pass a writable array")
 
     def _make_tasks(self) -> list[Task]:
-        self._tasks = [self._task(group) for group in self._groups()]
+        self._tasks = [self._task(step, padding) for step, padding in self._padded_steps()]
         return self._tasks
 
-    def _groups(self) -> list[list[Step]]:
-        """The steps one by one, but a fill that pads the runs of a copy together with it."""
-        groups: list[list[Step]] = []
-        for step in self.steps:
-            match groups[-1:], step:
-                case [[Copy() as copy]], Fill() as fill if padding_of(copy, fill):
-                    groups[-1].append(fill)
-                case _:
-                    groups.append([step])
-        return groups
+    def _padded_steps(self) -> list[tuple[Step, Fill | None]]:
+        """The steps, where a fill that pads the runs of the copy before it goes with that copy."""
+        pairs: list[tuple[Step, Fill | None]] = []
+        for before, step in zip((None, *self.steps), self.steps, strict=False):
+            if isinstance(before, Copy) and isinstance(step, Fill) and padding_of(before, step):
+                pairs[-1] = before, step
+            else:
+                pairs.append((step, None))
+        return pairs
 
-    def _task(self, group: list[Step]) -> Task:
+    def _task(self, step: Step, padding: Fill | None) -> Task:
         options = (self.machine, self.machine.usable_threads(self.threads), self.engine)
-        first, last = group[0], group[-1]
-        if isinstance(first, Gather):
-            return GatherTask(first, *options)
-        padding = last if isinstance(last, Fill) and len(group) > 1 else None
-        return CopyTask(first, *options, padding)
+        if isinstance(step, Gather):
+            return GatherTask(step, *options)
+        return CopyTask(step, *options, padding)
 
     def __str__(self) -> str:
         """Each step's loops, with the kernel that it runs on once compiled, and its threads."""
-        return "\n".join(line for group in self._groups() for line in self._describe(group))
-
-    def _describe(self, group: list[Step]) -> Iterator[str]:
-        for step in group:
-            yield from format_step(step)
-        if self.engine == "numpy" or any(map(stores_objects, group)):
-            yield "  kernel: numpy"
-        else:
-            task = self._task(group)
-            yield f"  kernel: {task.spec()}; threads: {task.kernel_threads()}"
-
-
-def _restore(steps: tuple[Step, ...], threads: int | None, engine: Engine) -> Schedule:
-    return Schedule(steps, threads=threads, engine=engine)
+        lines: list[str] = []
+        for step, padding in self._padded_steps():
+            lines += format_step(step)
+            lines += format_step(padding) if padding else ()
+            if self.engine == "numpy" or stores_objects(step):
+                lines.append("  kernel: numpy")
+            else:
+                task = self._task(step, padding)
+                lines.append(f"  kernel: {task.spec()}; threads: {task.kernel_threads()}")
+        return "\n".join(lines)
 
 
 def _hull(reaches: list[ByteRange]) -> ByteRange | None:
     if len(reaches) < 2:
         return reaches[0] if reaches else None
-    return ByteRange(min(reach.low for reach in reaches), max(reach.high for reach in reaches))
+    return min(low for low, _ in reaches), max(high for _, high in reaches)
 
 
-def _outside(side: str, array: Array, reach: ByteRange, start: int) -> ArgumentError:
-    low, high = bounds(array)
-    return ArgumentError(
-        f"the {side} array is too small for the plan",
-        cause=f"the plan reaches bytes {reach.low + start} to {reach.high + start} of it, "
-        f"but it spans {low} to {high}",
-        fix="pass an array of the shape and strides that were planned for",
-    )
+def _check_reach(side: str, array: Array, reach: ByteRange, start: int) -> None:
+    first, stop, (low, high) = start + reach[0], start + reach[1], bounds(array)
+    if first < low or stop > high:
+        raise ArgumentError(
+            f"the {side} array is too small for the plan",
+            cause=f"the plan reaches bytes {first} to {stop} of it, but it spans {low} to {high}",
+            fix="pass an array of the shape and strides that were planned for",
+        )
+
+
+def _run_on_objects(
+    steps: Sequence[Step], source: ArraySide, target: ArraySide, runtime: Sequence[int]
+) -> None:
+    """Only numpy may move references to Python objects, since it counts them."""
+    if not all(_moves_whole_elements(step, source, target) for step in steps):
+        raise ArgumentTypeError(
+            f"an array of {target.array.dtype} takes only whole elements of its own type"
+        )
+    for step in steps:
+        match step:
+            case Copy():
+                fallback.run_copy(step, source, target)
+            case Fill():
+                value = ArraySide(fallback.constant(step.value, step.bits, target.array), 0)
+                fallback.run_copy(Copy(step.loops, step.bits, 0, step.target_offset), value, target)
+            case Gather():
+                task = GatherTask(step, current_machine(), threads=1, engine="numpy")
+                task.run(source.array, target.array, runtime, (source.start, target.start))
+
+
+def _moves_whole_elements(step: Step, source: ArraySide, target: ArraySide) -> bool:
+    dtype = target.array.dtype
+    moves = [loop.target_stride for loop in step.loops if loop.extent > 1]
+    if step.bits != 8 * dtype.itemsize or not _lands_on_elements(target, step.target_offset, moves):
+        return False
+    match step:
+        case Fill():
+            return True
+        case Copy():
+            if step.conversion:
+                return False
+            moves = [loop.source_stride for loop in step.loops]
+        case Gather():
+            axes = zip(step.index.results, step.source_strides, strict=False)
+            moves = [stride for result, stride in axes if result != 0]
+    return source.array.dtype == dtype and _lands_on_elements(source, step.source_offset, moves)
+
+
+def _lands_on_elements(side: ArraySide, offset: int, moves: list[int]) -> bool:
+    spacing = 8 * (math.gcd(*side.array.strides) or side.array.itemsize)
+    return all(bits % spacing == 0 for bits in (8 * side.start + offset, *moves))

@@ -8,13 +8,11 @@ import enum
 import math
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, TypeAlias
+from typing import TypeAlias
 
+from symtile.affine import IndexingMap
 from symtile.errors import ArgumentError
 from symtile.integers import ceil_div
-
-if TYPE_CHECKING:
-    from symtile.affine import IndexingMap
 
 _LONGEST_ELEMENT = 8192
 """The bytes up to which a run that is contiguous on both sides counts as one element."""
@@ -75,21 +73,22 @@ class Gather:
     """Copies `source[index(point)]` to each point of `loops`, or `fill` outside the map's domain.
 
     The loops stand for the map's dimension variables and then its range variables, and count from
-    `starts` (zeros if empty); their source strides are ignored. Result `j` of the map moves the
-    source position by `source_strides[j]`. The other fields are as in `Copy` and `Fill`.
+    0; their source strides are ignored. Result `j` of the map moves the source position by
+    `source_strides[j]`. The other fields are as in `Copy` and `Fill`.
     """
 
     loops: tuple[Loop, ...]
     bits: int
-    index: "IndexingMap"
+    index: IndexingMap
     source_strides: tuple[int, ...]
     fill: object
     source_offset: int = 0
     target_offset: int = 0
-    starts: tuple[int, ...] = ()
 
 
 Step: TypeAlias = Copy | Fill | Gather
+ByteRange: TypeAlias = tuple[int, int]
+"""A half-open range of bytes, counted from an array's first element."""
 
 
 def source_bits(step: Copy | Gather) -> int:
@@ -110,14 +109,6 @@ def stores_objects(step: Step) -> bool:
     if isinstance(step, Copy):
         return False
     return not isinstance(step.value if isinstance(step, Fill) else step.fill, bytes)
-
-
-@dataclass(frozen=True, slots=True)
-class ByteRange:
-    """A half-open range of bytes, counted from an array's first element."""
-
-    low: int
-    high: int
 
 
 @dataclass(frozen=True, slots=True)
@@ -237,7 +228,7 @@ def target_reach(step: Step) -> ByteRange:
 def _reach(offset: int, moves: list[int], bits: int) -> ByteRange:
     low = offset + sum(move for move in moves if move < 0)
     high = offset + sum(move for move in moves if move > 0) + bits
-    return ByteRange(low // 8, ceil_div(high, 8))
+    return low // 8, ceil_div(high, 8)
 
 
 def _far_ends(loops: Iterable[Loop]) -> tuple[int, int]:
@@ -283,7 +274,9 @@ def _check(step: Step) -> None:
         case Copy():
             sources = [step.source_offset, *(loop.source_stride for loop in step.loops)]
             _check_alignment("source", sources, source_bits(step))
-            _check_conversion(step)
+            widths = (64,) if step.conversion is Conversion.EF57 else (1, 2, 4)
+            if step.conversion and step.bits not in widths:
+                raise ArgumentError(f"{step.conversion.value} takes {widths} bits, not {step.bits}")
             targets.append(step.pair_stride)
         case Gather():
             _check_gather(step)
@@ -291,18 +284,12 @@ def _check(step: Step) -> None:
     _check_alignment("target", targets, target_bits(step))
 
 
-def _check_conversion(step: Copy) -> None:
-    widths = (64,) if step.conversion is Conversion.EF57 else (1, 2, 4)
-    if step.conversion is not None and step.bits not in widths:
-        raise ArgumentError(f"{step.conversion.value} takes {widths} bits, not {step.bits}")
-
-
 def _check_gather(step: Gather) -> None:
     variables, results = len(step.index.dims + step.index.ranges), len(step.index.results)
     if step.index.is_known_empty:
         return
-    if len(step.loops) != variables or len(step.starts) not in (0, variables):
-        raise ArgumentError(f"a gather by {step.index} needs {variables} loops and starts")
+    if len(step.loops) != variables:
+        raise ArgumentError(f"a gather by {step.index} needs {variables} loops")
     if len(step.source_strides) != results:
         raise ArgumentError(f"a gather by {step.index} needs {results} source strides")
 

@@ -55,13 +55,11 @@ class Task(abc.ABC):
         """Whether to use a kernel now. `estimate` gives numpy's seconds, from a sample."""
         if self.needs_estimate:
             self.needs_estimate = False
-            seconds = estimate()
-            cost = _COMPILE_SECONDS * (1 if compiler.has_compiled() else 3)
-            is_free = seconds > _PLANNING_SECONDS and self._is_compiled()
+            seconds, has_compiled = estimate(), compiler.has_compiled()
+            cost = _COMPILE_SECONDS * (1 if has_compiled else 3)
+            may_exist = has_compiled and seconds > _PLANNING_SECONDS
+            exists = may_exist and compiler.is_compiled(self.spec(), self.machine.cpu)
             # Estimate twice: the first sample pays for page faults, as a kernel would too.
-            if is_free or (seconds > cost and estimate() > cost):
+            if exists or (seconds > cost and estimate() > cost):
                 self.numpy_seconds_left = 0.0
         return self.numpy_seconds_left <= 0
-
-    def _is_compiled(self) -> bool:
-        return compiler.has_compiled() and compiler.is_compiled(self.spec(), self.machine.cpu)

@@ -5,9 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 import pytest
 
-from symtile.jit import Function, Int, IrType, Struct, address, compiler, kernel_for
-from symtile.jit.binding import BuiltinKernel
-from symtile.jit.threads import CallerKernel, WorkerKernel
+from symtile.jit import Function, IrType, IrValue, Struct, address, compiler, kernel_for
+from symtile.jit.threads import BuiltinKernel, CallerKernel, WorkerKernel
 from tests.runtime.support import AARCH64, AVX2, HOST
 
 
@@ -68,6 +67,18 @@ def test_operators_mean_the_same_on_scalars_vectors_and_numpy(formula):
     assert call(lambda _, a, b, c: formula(a, b), int(x[0]), int(y[0])) == out[0]
 
 
+@pytest.mark.parametrize("lanes", [1, 8, 64, 128])
+@pytest.mark.parametrize("method", ["all", "any"])
+def test_all_and_any_take_every_length_of_vector(method, lanes):
+    def test(_, a, *__):
+        return getattr(a.load_bytes(lanes), method)()
+
+    for ones in (slice(0), slice(1), slice(1, None), slice(-1), slice(-1, None), slice(None)):
+        flags = np.zeros(lanes, np.uint8)
+        flags[ones] = 1
+        assert call(test, flags) == getattr(flags, method)()
+
+
 def test_if_else_takes_one_branch():
     def distance(function, a, b, _):
         result = function.variable(0)
@@ -83,9 +94,9 @@ def test_if_else_takes_one_branch():
 
 def test_python_and_generated_code_agree_on_a_struct():
     class Record(Struct, new_lines=["total"]):
-        first: Int
-        second: Int
-        total: Int
+        first: IrValue
+        second: IrValue
+        total: IrValue
 
     def add(function, record, *_):
         fields = Record.load(record)

@@ -74,6 +74,17 @@ def test_a_read_outside_the_source_is_refused(result, size, at_end, engine):
         )
 
 
+def test_a_large_gather_is_right_before_and_after_it_is_compiled():
+    size = 1 << 18
+    m = IndexingMap.parse(f"(i) -> ((i * 7) mod 101), domain: i in [0, {size - 1}]")
+    source, schedule = np.arange(101, dtype=np.uint8), Schedule([gather(m, (size,), 8, b"\0")])
+    for _ in range(3):
+        target = np.zeros(size, np.uint8)
+        schedule.run(source, target)
+        assert np.array_equal(target, np.arange(size) * 7 % 101)
+    assert "kernel: compiled gather" in str(schedule)
+
+
 def test_objects_are_gathered_by_reference():
     m = IndexingMap.parse("(i) -> ((i * 2) mod 3), domain: i in [0, 2]")
     source, target = np.array([[0], "b", 2.5], object), np.empty(4, object)

@@ -20,6 +20,7 @@ ELLIPSIS = "..."
 _LETTERS = string.ascii_uppercase + string.ascii_lowercase
 _FURTHER_LABELS = range(0x4E00, 0xA000)
 """The characters for the list form's labels after the letters: the CJK ideographs."""
+_USAGE = "call einsum('ij,jk->ik', a, b), or einsum(a, [0, 1], b, [1, 2], [0, 2])"
 _TOKEN = re.compile(r"\.\.\.|->|[^\s\ufeff]")
 
 
@@ -108,10 +109,7 @@ def split_arguments(arguments: Sequence[Any]) -> tuple[str, Sequence[Any]]:
     if isinstance(first, str | bytes):
         return first.decode("latin-1") if isinstance(first, bytes) else str(first), arguments[1:]
     if len(arguments) < 2:
-        raise ArgumentTypeError(
-            f"the equation must be a string, not {first!r:.60}",
-            fix="call einsum('ij,jk->ik', a, b), or einsum(a, [0, 1], b, [1, 2], [0, 2])",
-        )
+        raise ArgumentTypeError(f"the equation must be a string, not {first!r:.60}", fix=_USAGE)
     text = ",".join(_spell(labels, f"operand {n}") for n, labels in enumerate(arguments[1::2]))
     if len(arguments) % 2:
         text += "->" + _spell(arguments[-1], "the output")
@@ -124,7 +122,7 @@ def _spell(labels: Iterable[Any], owner: str) -> str:
     except TypeError:
         raise ArgumentTypeError(
             f"the labels of {owner} must be a list of integers and '...', not {labels!r:.60}",
-            fix="call einsum('ij,jk->ik', a, b), or einsum(a, [0, 1], b, [1, 2], [0, 2])",
+            fix=_USAGE,
         ) from None
 
 

@@ -1,5 +1,6 @@
 """Turns an einsum on arrays of known strides into steps: their order, dtypes and routes."""
 
+import functools
 import math
 from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
@@ -9,26 +10,26 @@ import numpy as np
 
 from symtile.errors import ArgumentTypeError
 from symtile.gemm import (
+    BlockedGemm,
     DType,
     GemmProblem,
     GemmSettings,
     Labels,
+    Matmul,
     Tensor,
     choose_grouping,
     converts,
     has_kernel,
-    matmul_for,
+    strategies,
     suits_matmul,
 )
 from symtile.jit import Machine
 from symtile.ops.einsum.steps import (
     LoweredStep,
     copy_step,
-    kernel_step,
     multiply_step,
     product_step,
     reduce_step,
-    unary_kernel_step,
     view_step,
 )
 
@@ -94,8 +95,9 @@ class EinsumLowering:
         dtype, settings = self.dtype, self.settings
         others = [x.dtype for x in (source, result) if x.dtype != dtype]
         is_fast = others and all(converts(other, dtype, settings.machine) for other in others)
+        # numpy converts so slowly that a kernel pays for a quarter of the usual elements.
         if is_fast and self._suits_kernel(source.size * 4):
-            return self._emit(unary_kernel_step(source, result, dtype, self.threads, settings))
+            return self._emit(self._unary_kernel_step(source, result))
         return self._emit(copy_step(source, result, self.threads))
 
     def _suits_kernel(self, elements: int) -> bool:
@@ -109,7 +111,7 @@ class EinsumLowering:
             return source
         result = target or source.like(labels, dtype)
         if self._suits_kernel(source.size):
-            return self._emit(unary_kernel_step(source, result, dtype, self.threads, self.settings))
+            return self._emit(self._unary_kernel_step(source, result))
         return self._emit(reduce_step(source, _in_dtype(result, dtype)))
 
     def _multiply(self, given: GemmProblem) -> Tensor:
@@ -117,15 +119,26 @@ class EinsumLowering:
         dtype, threads, settings = self.dtype, self.threads, self.settings
         if not given.depth:
             if self._suits_kernel(given.out.size):
-                return self._emit(kernel_step(given, dtype, threads, settings))
+                return self._emit(self._kernel_step(given))
             return self._emit(multiply_step(given, dtype))
         grouping = choose_grouping(GemmProblem(*(_in_dtype(x, dtype) for x in given.tensors)))
         if has_kernel(dtype) and not suits_matmul(grouping, given, threads, settings):
-            return self._emit(kernel_step(given, dtype, threads, settings))
+            return self._emit(self._kernel_step(given))
         self._arrange(given.left, grouping.arranged.left)
         self._arrange(given.right, grouping.arranged.right)
-        matmul = matmul_for(grouping, threads, settings)
+        matmul = Matmul(grouping, threads, settings)
         return self._emit(product_step(grouping.arranged, matmul.run, matmul.method))
+
+    def _kernel_step(self, product: GemmProblem) -> LoweredStep:
+        gemm = BlockedGemm(product, strategies(product, self.dtype, self.settings), self.threads)
+        return product_step(product, gemm.run, gemm.method)
+
+    def _unary_kernel_step(self, source: Tensor, result: Tensor) -> LoweredStep:
+        """A sum or a conversion on a generated kernel, as a product with the number 1."""
+        step = self._kernel_step(GemmProblem(Tensor((), (), (), self.dtype), source, result))
+        kind, flops = ("reduce", source.size) if result.size < source.size else ("convert", 0)
+        run = functools.partial(step.run, np.ones((), self.dtype))
+        return LoweredStep(kind, (source,), result, run, step.method, flops)
 
 
 def _in_dtype(tensor: Tensor, dtype: DType) -> Tensor:

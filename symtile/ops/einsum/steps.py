@@ -1,6 +1,5 @@
 """The steps of a lowered einsum, each run by numpy, a layout plan or `symtile.gemm`."""
 
-import functools
 import string
 from collections.abc import Callable
 from typing import NamedTuple
@@ -8,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from symtile.dtypes import Array
-from symtile.gemm import AxisView, BlockedGemm, DType, GemmProblem, GemmSettings, Tensor, strategies
+from symtile.gemm import AxisView, DType, GemmProblem, Tensor
 from symtile.ops.transposes import plan_transpose
 
 _PLANNED_FROM = 1 << 14
@@ -106,22 +105,3 @@ def product_step(product: GemmProblem, run: Callable[..., Array], method: str) -
     if product.depth:
         kind, flops = "batched matrix product" if product.batch else "matrix product", 2 * flops
     return LoweredStep(kind, (product.left, product.right), product.out, run, method, flops)
-
-
-def kernel_step(
-    product: GemmProblem, dtype: DType, threads: int, settings: GemmSettings
-) -> LoweredStep:
-    """A product in blocks, on a generated kernel that computes in `dtype`."""
-    gemm = BlockedGemm(product, strategies(product, dtype, settings), threads)
-    return product_step(product, gemm.run, gemm.method)
-
-
-def unary_kernel_step(
-    source: Tensor, result: Tensor, dtype: DType, threads: int, settings: GemmSettings
-) -> LoweredStep:
-    """A sum or a conversion on a generated kernel, as a product with the number 1."""
-    product = GemmProblem(Tensor((), (), (), dtype), source, result)
-    step = kernel_step(product, dtype, threads, settings)
-    kind, flops = ("reduce", source.size) if result.size < source.size else ("convert", 0)
-    run = functools.partial(step.run, np.ones((), dtype))
-    return LoweredStep(kind, (source,), result, run, step.method, flops)

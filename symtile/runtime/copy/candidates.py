@@ -115,7 +115,7 @@ class Candidates:
         in_phase = len(view.rows) == 1 and form.source_bits == form.target_bits < 8
         span = view.column_count * view.column_step // 8
         for lanes, chunk in itertools.product((self.lanes, 1), (LINE, 2 * LANE, LANE)):
-            # A last chunk moves back over columns that are done.
+            # A last chunk moves back over columns that are done: at most a quarter of them.
             if chunk <= span and (-span % chunk <= span // 4 or chunk == LANE):
                 yield replace(
                     view, micro=BufferedShuffle(form, chunk, lanes, in_phase, bool(padding))

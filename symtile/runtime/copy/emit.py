@@ -4,7 +4,7 @@ from collections.abc import Callable
 from contextlib import ExitStack
 from dataclasses import dataclass
 
-from symtile.jit import Function, Int, IntLike, claimed_items
+from symtile.jit import Function, IntLike, IrValue, claimed_items
 from symtile.runtime.copy.micro.base import MicroKernel, TilePlace
 from symtile.runtime.copy.parameters import (
     BlockRange,
@@ -30,12 +30,15 @@ class CopyKernel:
     prefetch: bool = False
     along_runs: bool = False
     """Whether tiles follow each other along the target's runs, rather than the source's rows."""
-    combines_writes: bool = False
-    """Whether strips are put together in the write buffer, and then flushed to the target."""
     streaming: bool = False
-    """Whether the flush bypasses the cache."""
+    """Whether stores bypass the cache."""
     stream_width: int = 0
     """If not 0, aligned blocks stream straight from registers, this many bytes at a time."""
+
+    @property
+    def combines_writes(self) -> bool:
+        """Whether strips are put together in the write buffer, and then flushed to the target."""
+        return self.streaming or (self.micro.form.splits_target_bytes and not self.micro.is_scalar)
 
     def __str__(self) -> str:
         stores = "streaming" if self.streaming else "cached"
@@ -50,10 +53,10 @@ class CopyKernel:
 class _Destination:
     """Where a strip's tiles store: in the target, or in the write buffer."""
 
-    origin: Int
-    batch_stride: Int
-    table: Int
-    streaming: Int | None = None
+    origin: IrValue
+    batch_stride: IrValue
+    table: IrValue
+    streaming: IrValue | None = None
 
 
 class _CopyEmitter:
@@ -82,7 +85,7 @@ class _CopyEmitter:
             function.statement("fence seq_cst")
         return function.finish()
 
-    def locate(self, number: Int) -> CopyBlock:
+    def locate(self, number: IrValue) -> CopyBlock:
         p, micro = self.p, self.micro
         source, target = self.source * 8 + p.source_offset, self.target * 8 + p.target_offset
         return locate(p, number, source, target, micro.rows, micro.block_multiple)
@@ -91,25 +94,18 @@ class _CopyEmitter:
         p, kernel, function = self.p, self.kernel, self.function
         runs = block.column_table + strip.start * 8
         if not kernel.combines_writes:
-            self.copy_tiles(
-                block, strip, ahead, _Destination(block.target, p.batch_target_stride, runs)
-            )
+            in_place = _Destination(block.target, p.batch_target_stride, runs)
+            self.copy_tiles(block, strip, ahead, in_place)
             return
+        origin = self.scratch * 8
         write_buffer = WriteBuffer(
-            self.scratch * 8,
-            p,
-            block,
-            strip,
-            self.form,
-            kernel.vector,
-            kernel.streaming,
-            self.shared,
+            origin, p, block, strip, self.form, kernel.vector, kernel.streaming, self.shared
         )
         direct = function.constant(0)
         if kernel.stream_width:
             direct = ((block.target | block.rows.size * p.row_step) & p.stream_mask).equals(0)
         destination = _Destination(
-            origin=direct.choose(block.target, write_buffer.origin),
+            origin=direct.choose(block.target, origin),
             batch_stride=direct.choose(p.batch_target_stride, p.write_pitch * strip.size),
             table=direct.choose(runs, p.write_table),
             streaming=direct if kernel.stream_width else None,
@@ -132,7 +128,7 @@ class _CopyEmitter:
         unit = 8 if self.kernel.combines_writes else self.form.target_unit
         with ExitStack() as loops:
 
-            def across(size: Int, step: int) -> Int:
+            def across(size: IrValue, step: int) -> IrValue:
                 return loops.enter_context(self.function.loop(0, size, step)).at_most(size - step)
 
             item = loops.enter_context(self.function.loop(0, block.batch))
@@ -140,9 +136,8 @@ class _CopyEmitter:
                 column, row = across(strip.size, micro.columns), across(rows, micro.rows)
             else:
                 row, column = across(rows, micro.rows), across(strip.size, micro.columns)
-            target = (
-                destination.origin + item * destination.batch_stride + row * p.row_step
-            ) // unit
+            matrix = destination.origin + item * destination.batch_stride
+            target = (matrix + row * p.row_step) // unit
             runs, column = destination.table + column * 8, strip.start + column
             place = TilePlace(
                 source=self.rows_of(block, item, row, column),
@@ -158,8 +153,8 @@ class _CopyEmitter:
             micro.emit(place)
 
     def rows_of(
-        self, block: CopyBlock, item: Int, row: Int, column: Int
-    ) -> Callable[[IntLike], Int]:
+        self, block: CopyBlock, item: IrValue, row: IrValue, column: IrValue
+    ) -> Callable[[IntLike], IrValue]:
         """The position of each row of the tile whose corner is at `row` and `column`."""
         p, unit = self.p, self.form.source_unit
         corner = block.source + item * p.batch_source_stride + column * p.column_step

@@ -49,9 +49,8 @@ def plan_launch(step: Copy, view: MatrixView, threads: int) -> CopyLaunch:
 
     # A thread's scratch memory is its write buffer, and then its transpose buffer.
     run_bytes = ceil_div(blocks.rows * view.element_bits, 8)
-    write_lines = (
-        run_bytes * blocks.strip * blocks.batch // LINE + 2 if kernel.combines_writes else 0
-    )
+    write_bytes = run_bytes * blocks.strip * blocks.batch
+    buffer_offset = (write_bytes // LINE + 2) * LINE if kernel.combines_writes else 0
     buffer_pitch, buffer_bytes = micro.buffer_layout(blocks.rows, blocks.columns)
 
     tables = _tables(view, blocks)
@@ -63,7 +62,7 @@ def plan_launch(step: Copy, view: MatrixView, threads: int) -> CopyLaunch:
         claim=ceil_div(count, threads * claims_a_thread),
         stream_mask=_stream_mask(view, kernel, blocks),
         write_pitch=8 * run_bytes,
-        buffer_offset=write_lines * LINE,
+        buffer_offset=buffer_offset,
         buffer_pitch=buffer_pitch,
         **_matrix_fields(step, view),
         **_block_fields(view, blocks),
@@ -75,7 +74,7 @@ def plan_launch(step: Copy, view: MatrixView, threads: int) -> CopyLaunch:
         kernel,
         parameters,
         tuple(tables.values()),
-        scratch_bytes=write_lines * LINE + buffer_bytes,
+        scratch_bytes=buffer_offset + buffer_bytes,
         threads=1 if shares_bytes else min(threads, count),
         pads=view.zero_rows > 0 or micro.stores_padding,
     )

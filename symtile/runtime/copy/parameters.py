@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Generic, NamedTuple, TypeVar
 
-from symtile.jit import LINE_BITS, Int, IntLike, Struct
+from symtile.jit import LINE_BITS, IntLike, IrValue, Struct
 
 T = TypeVar("T")
 
@@ -30,82 +30,82 @@ class CopyParameters(Struct):
     into the source, and a column likewise into the target.
     """
 
-    blocks: Int
-    digit_count: Int
-    digits: Int
+    blocks: IrValue
+    digit_count: IrValue
+    digits: IrValue
     """A table of the `BlockDigit`s of a block's number, fastest first."""
-    claim: Int
+    claim: IrValue
     """How many blocks a thread takes at a time."""
-    lookahead: Int
+    lookahead: IrValue
     """How many blocks ahead to prefetch."""
-    source_offset: Int
-    target_offset: Int
+    source_offset: IrValue
+    target_offset: IrValue
 
-    columns: Int
-    column_block: Int
-    column_step: Int
+    columns: IrValue
+    column_block: IrValue
+    column_step: IrValue
     """The distance between columns in the source."""
-    column_period: Int
-    column_period_stride: Int
-    column_table: Int
+    column_period: IrValue
+    column_period_stride: IrValue
+    column_table: IrValue
 
-    rows: Int
-    row_block: Int
-    row_advance: Int
+    rows: IrValue
+    row_block: IrValue
+    row_advance: IrValue
     """The rows from one block to the next: fewer than `row_block` if blocks overlap."""
-    row_step: Int
+    row_step: IrValue
     """The distance between rows in the target."""
-    row_period: Int
-    row_period_stride: Int
-    row_table: Int
+    row_period: IrValue
+    row_period_stride: IrValue
+    row_table: IrValue
 
-    batch: Int
-    batch_block: Int
-    batch_source_stride: Int
-    batch_target_stride: Int
+    batch: IrValue
+    batch_block: IrValue
+    batch_source_stride: IrValue
+    batch_target_stride: IrValue
 
-    parts: Int
+    parts: IrValue
     """A table of where the parts of a row start."""
-    element_bytes: Int
-    pair_stride: Int
+    element_bytes: IrValue
+    pair_stride: IrValue
 
-    peels_columns: Int
+    peels_columns: IrValue
     """1 to start with a narrow block, so that the others start on a line of the source."""
-    peels_rows: Int
+    peels_rows: IrValue
     """1 to start with a short block, so that the others start on a line of the target."""
-    stream_mask: Int
+    stream_mask: IrValue
     """A block streams from registers if its position and length have none of these bits."""
-    run_phase: Int
+    run_phase: IrValue
     """0 if all runs of a block start at the same place in a line."""
-    strip: Int
+    strip: IrValue
     """How many of a block's columns go through the write buffer at a time."""
-    write_pitch: Int
-    write_table: Int
+    write_pitch: IrValue
+    write_table: IrValue
     """Where each column of a strip goes in the write buffer: multiples of `write_pitch`."""
-    stretch: Int
+    stretch: IrValue
     """How many columns in a row have runs that adjoin."""
-    granule: Int
+    granule: IrValue
     """Where blocks overlap, each stores only whole, aligned granules of this many bits."""
 
-    buffer_offset: Int
+    buffer_offset: IrValue
     """The bytes from the write buffer to the transpose buffer."""
-    buffer_pitch: Int
-    real_rows: Int
+    buffer_pitch: IrValue
+    real_rows: IrValue
     """The rows that are in the source. The transpose buffer takes any others from `zeros`."""
-    zeros: Int
-    row_phase: Int
+    zeros: IrValue
+    row_phase: IrValue
     """0 if all rows start at the same place in a byte."""
-    rows_ahead: Int
+    rows_ahead: IrValue
     """How many rows ahead to prefetch while filling the transpose buffer."""
 
 
 @dataclass(frozen=True, slots=True)
 class BlockRange:
-    start: Int
-    size: Int
+    start: IrValue
+    size: IrValue
 
     @property
-    def stop(self) -> Int:
+    def stop(self) -> IrValue:
         return self.start + self.size
 
 
@@ -113,17 +113,22 @@ class BlockRange:
 class CopyBlock:
     """A block's extents, the bit addresses that its tables count from, and those tables."""
 
-    batch: Int
+    batch: IrValue
     rows: BlockRange
     columns: BlockRange
-    source: Int
-    target: Int
-    row_table: Int
-    column_table: Int
+    source: IrValue
+    target: IrValue
+    row_table: IrValue
+    column_table: IrValue
 
 
 def locate(
-    p: CopyParameters, number: Int, source: Int, target: Int, tile_rows: int, tile_columns: int
+    p: CopyParameters,
+    number: IrValue,
+    source: IrValue,
+    target: IrValue,
+    tile_rows: int,
+    tile_columns: int,
 ) -> CopyBlock:
     """Block `number` of a copy between two bit addresses."""
     function, words = number.function, len(BlockDigit._fields)
@@ -156,7 +161,7 @@ def locate(
     )
 
 
-def whole_tiles(start: Int, size: Int, extent: Int, tile: int) -> BlockRange:
+def whole_tiles(start: IrValue, size: IrValue, extent: IrValue, tile: int) -> BlockRange:
     """The part of a span that is within `extent`, grown to whole tiles if there is room.
 
     It grows backwards at the end, so edges need no code of their own: some elements move twice.
@@ -166,7 +171,7 @@ def whole_tiles(start: Int, size: Int, extent: Int, tile: int) -> BlockRange:
     return BlockRange(start.at_most(extent - size), size)
 
 
-def _lag(peels: Int, position: Int, step: Int, advance: Int) -> Int:
+def _lag(peels: IrValue, position: IrValue, step: IrValue, advance: IrValue) -> IrValue:
     """How far the blocks move back, so that the first is short and the next starts a line."""
     steps_to_line = (-position & (LINE_BITS - 1)) // step.at_least(1)
     return (peels & (steps_to_line > 0)).choose(advance - steps_to_line, 0)

@@ -29,11 +29,7 @@ _MATRIX_COST = 64
 def choose_view(step: Copy, machine: Machine) -> MatrixView:
     """The fastest view of a normalised copy."""
     loops, is_ef57 = list(reversed(step.loops)), step.conversion is Conversion.EF57
-    form = (
-        ElementForm(64, 64, ef57=True)
-        if is_ef57
-        else ElementForm(source_bits(step), target_bits(step))
-    )
+    form = ElementForm(source_bits(step), 64 if is_ef57 else target_bits(step), ef57=is_ef57)
     if is_ef57 and step.pair_stride != 32:
         # Once loaded and converted, the source is float32 with one more axis.
         halves = sorted([*loops, Loop(2, 32, step.pair_stride)], key=lambda x: x.target_stride)

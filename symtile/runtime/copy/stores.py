@@ -26,22 +26,12 @@ def choose_kernel(view: MatrixView) -> CopyKernel:
         source_bytes = view.target_bytes * form.source_bits // form.target_bits
         prefetch = source_bytes >= 2 * view.last_cache // 3 and not view.rows_crowd_level_2
     width = _stream_width(view, vector)
-    along_runs = micro.follows_runs
     is_short = view.is_scattered or (not width and view.stretch_bits < 6 * LINE_BITS)
     if is_short or not view.is_large:
-        return CopyKernel(
-            micro, vector, prefetch, along_runs, combines_writes=form.splits_target_bytes
-        )
-    return CopyKernel(
-        micro,
-        vector,
-        prefetch,
-        # Going along runs comes back to each source line later, when conflicts have evicted it.
-        along_runs=along_runs or view.row_conflicts < 16,
-        combines_writes=True,
-        streaming=True,
-        stream_width=width,
-    )
+        return CopyKernel(micro, vector, prefetch, micro.follows_runs)
+    # Going along runs comes back to each source line later, when conflicts have evicted it.
+    along_runs = micro.follows_runs or view.row_conflicts < 16
+    return CopyKernel(micro, vector, prefetch, along_runs, streaming=True, stream_width=width)
 
 
 def stream_alignment(view: MatrixView, kernel: CopyKernel) -> int:

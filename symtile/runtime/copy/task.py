@@ -1,6 +1,5 @@
 """Runs a copy or a fill, on numpy or on its kernel."""
 
-import math
 import time
 from collections.abc import Sequence
 
@@ -120,18 +119,16 @@ class CopyTask(Task):
     def _estimate(self, source: ArraySide, target: ArraySide) -> float:
         points = extent_of(self.step.loops)
         room = max(1, SAMPLE_ELEMENTS * points // self.elements)
-        box = next(fallback.boxes([loop.extent for loop in self.step.loops], room))
+        sample = next(fallback.pieces(self.step, room))
         start = time.perf_counter()
-        fallback.run_copy(fallback.part(self.step, box), source, target)
+        fallback.run_copy(sample, source, target)
         seconds = time.perf_counter() - start
-        return seconds * points / math.prod(map(len, box)) / self._numpy_threads()
+        return seconds * points / extent_of(sample.loops) / self._numpy_threads()
 
     def _run_on_numpy(self, source: ArraySide, target: ArraySide) -> None:
         step, threads = self.step, self._numpy_threads()
         if threads == 1:
             fallback.run_copy(step, source, target)
             return
-        room = ceil_div(extent_of(step.loops), 4 * threads)
-        boxes = fallback.boxes([loop.extent for loop in step.loops], room)
-        parts = [fallback.part(step, box) for box in boxes]
+        parts = list(fallback.pieces(step, ceil_div(extent_of(step.loops), 4 * threads)))
         parallel(lambda i: fallback.run_copy(parts[i], source, target), len(parts), threads)

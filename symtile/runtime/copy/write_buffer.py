@@ -5,7 +5,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
 
-from symtile.jit import LINE, LINE_BITS, Function, Int, IntLike, Vector
+from symtile.jit import LINE, LINE_BITS, Function, IntLike, IrValue
 from symtile.runtime.copy.micro.base import ElementForm
 from symtile.runtime.copy.micro.bits import load_shifted, move_bytes
 from symtile.runtime.copy.micro.network import LANE
@@ -26,7 +26,7 @@ class SharedBytes:
         self._function = function
         self._entries, self._used = function.stack(_CAPACITY), function.variable(0)
 
-    def add(self, position: Int, value: Int, bits: Int) -> None:
+    def add(self, position: IrValue, value: IrValue, bits: IrValue) -> None:
         """Queues the low `bits` of `value` for a bit address."""
         function, shift, used = self._function, position & 7, self._used.load()
         mask = ((function.constant(1) << bits) - 1) << shift
@@ -50,7 +50,7 @@ class SharedBytes:
 class WriteBuffer:
     """Generates the flush of one strip, from the buffer to the target."""
 
-    origin: Int
+    origin: IrValue
     """The buffer's bit address. It has a spare byte at its end."""
     p: CopyParameters
     block: CopyBlock
@@ -109,12 +109,12 @@ class WriteBuffer:
                     self._move(low, high, distance=buffered - start)
 
     @property
-    def _length(self) -> Int:
+    def _length(self) -> IrValue:
         """The bits of each run that the block has."""
         return self.block.rows.size * self.p.row_step
 
     @property
-    def _granule(self) -> Int:
+    def _granule(self) -> IrValue:
         """The bits to which the boundaries between blocks are aligned in the target.
 
         Peeling makes that a line. It cannot if the target's address is no multiple of an element.
@@ -122,7 +122,7 @@ class WriteBuffer:
         meets_on_lines = self.p.peels_rows & (self.block.target & (self.p.row_step - 1)).equals(0)
         return meets_on_lines.choose(LINE_BITS, self.p.granule)
 
-    def _edges(self) -> tuple[Int, Int]:
+    def _edges(self) -> tuple[IrValue, IrValue]:
         """Whether the start of a run, and whether its end, may need part of a line to be stored."""
         p, block = self.p, self.block
         keeps_edges = self._granule < LINE_BITS
@@ -133,7 +133,7 @@ class WriteBuffer:
         )
 
     @contextmanager
-    def _runs(self) -> Iterator[tuple[Int, Int, Int, Int]]:
+    def _runs(self) -> Iterator[tuple[IrValue, IrValue, IrValue, IrValue]]:
         """A loop that gives each run's matrix and column, and its place in the target and here."""
         function, columns = self.origin.function, self.strip.size
         with function.loop(0, self.block.batch) as item, function.loop(0, columns) as column:
@@ -142,13 +142,13 @@ class WriteBuffer:
             )
             yield item, column, self._run(item, column), buffered
 
-    def _run(self, item: IntLike, column: Int) -> Int:
+    def _run(self, item: IntLike, column: IrValue) -> IrValue:
         """The bit address of a run in the target."""
         table = self.block.column_table + self.strip.start * 8
         offset = table.item(column) * self.form.target_unit
         return self.block.target + self.p.batch_target_stride * item + offset
 
-    def _move(self, low: Int, high: Int, distance: Int) -> None:
+    def _move(self, low: IrValue, high: IrValue, distance: IrValue) -> None:
         """Fills the bit addresses from `low` up to `high` with what is `distance` after them."""
         function, first, stop = low.function, (low + 7) >> 3, high >> 3
         if self.shared:
@@ -163,19 +163,19 @@ class WriteBuffer:
             with function.when(start < end):
                 move_bytes(partial(self._load, distance + start * 8), start, end - start, LANE)
 
-    def _move_lines(self, first: Int, stop: Int, distance: Int) -> None:
+    def _move_lines(self, first: IrValue, stop: IrValue, distance: IrValue) -> None:
         with first.function.loop(first, stop, LINE) as line:
             for at in range(0, LINE, self.vector):
                 vector = self._load(distance, line + at, self.vector)
                 (line + at).store(vector, streaming=self.streaming)
 
-    def _load(self, position: Int, offset: Int, size: int) -> Vector:
+    def _load(self, position: IrValue, offset: IrValue, size: int) -> IrValue:
         """`size` bytes, from `offset` bytes after a bit address."""
         if self.shared:
             return load_shifted(position, size, offset)
         return ((position >> 3) + offset).load_bytes(size)
 
 
-def _is_within_line(position: Int) -> Int:
+def _is_within_line(position: IrValue) -> IrValue:
     """Whether a bit address is past the start of its line."""
     return (position & (LINE_BITS - 1)) > 0

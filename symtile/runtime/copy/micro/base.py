@@ -6,8 +6,7 @@ from dataclasses import dataclass
 from typing import ClassVar
 
 from symtile.integers import ceil_div
-from symtile.jit import Int, IntLike, Vector
-from symtile.runtime.copy.micro.bits import load_shifted
+from symtile.jit import IntLike, IrValue
 from symtile.runtime.copy.micro.network import LANE
 from symtile.runtime.copy.parameters import CopyBlock, CopyParameters
 
@@ -57,38 +56,32 @@ class ElementForm:
         """Whether the two float32 of each ef57 pair are moved as elements of their own."""
         return self.ef57 and self.source_bits == 32
 
-    def address(self, position: Int) -> Int:
+    def address(self, position: IrValue) -> IrValue:
         """The byte of the source that holds `position`."""
         return position >> 3 if self.splits_source_bytes else position
-
-    def load(self, position: Int, size: int, offset: IntLike = 0) -> Vector:
-        """`size` bytes' worth of the source, from `offset` bytes after `position`."""
-        if self.splits_source_bytes:
-            return load_shifted(position, size, offset)
-        return (self.address(position) + offset).load_bytes(size)
 
 
 @dataclass(frozen=True, slots=True)
 class TilePlace:
     """Where one tile is. Rows and columns count from its corner."""
 
-    source: Callable[[IntLike], Int]
+    source: Callable[[IntLike], IrValue]
     """The position of a row."""
-    target: Callable[[IntLike], Int]
+    target: Callable[[IntLike], IrValue]
     """The position of a column's run."""
     parameters: CopyParameters
-    row: Int
-    column: Int
+    row: IrValue
+    column: IrValue
     """The tile's corner, within its block."""
-    buffer: Int
+    buffer: IrValue
     """The address of the thread's transpose buffer."""
-    ahead: Callable[[IntLike], Int] | None = None
+    ahead: Callable[[IntLike], IrValue] | None = None
     """The position of a row of a later tile, to prefetch."""
-    streaming: Int | None = None
+    streaming: IrValue | None = None
     """Whether stores go straight to memory, `stream_width` bytes at a time."""
     stream_width: int = 0
 
-    def store(self, stores: Callable[[], Iterator[tuple[Vector, Int]]]) -> None:
+    def store(self, stores: Callable[[], Iterator[tuple[IrValue, IrValue]]]) -> None:
         """Stores each vector at its address."""
         if self.streaming is None:
             for vector, address in stores():
@@ -164,7 +157,7 @@ class MicroKernel(abc.ABC):
         """A block's columns are a multiple of this."""
         return self.columns
 
-    def covered_rows(self, block: CopyBlock) -> Int:
+    def covered_rows(self, block: CopyBlock) -> IrValue:
         """How many rows the tiles of a block cover."""
         return block.rows.size
 
@@ -172,5 +165,5 @@ class MicroKernel(abc.ABC):
         """The pitch and the size in bytes of the transpose buffer for a block."""
         return 0, 0
 
-    def fill_buffer(self, buffer: Int, p: CopyParameters, block: CopyBlock) -> None:  # noqa: B027
+    def fill_buffer(self, buffer: IrValue, p: CopyParameters, block: CopyBlock) -> None:  # noqa: B027
         """Generates whatever must run before the tiles of a block."""

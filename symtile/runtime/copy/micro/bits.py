@@ -3,10 +3,10 @@
 import functools
 from collections.abc import Callable, Sequence
 
-from symtile.jit import Int, IntLike, Vector
+from symtile.jit import IntLike, IrValue, floor_power_of_two
 
 
-def load_shifted(position: Int, size: int, offset: IntLike) -> Vector:
+def load_shifted(position: IrValue, size: int, offset: IntLike = 0) -> IrValue:
     """The `size` bytes, a power of two, that start `offset` bytes after a bit address."""
     shift, bits = position & 7, min(64, 8 * size)
     # The second load is one byte on, or the same again if there is no shift. The bits that both
@@ -16,14 +16,10 @@ def load_shifted(position: Int, size: int, offset: IntLike) -> Vector:
     return (low.lshr(shift) | (high << (-shift & 7))).view(8)
 
 
-def join(parts: Sequence[Vector]) -> Vector:
+def join(parts: Sequence[IrValue]) -> IrValue:
     """One or two vectors of one type, end to end."""
     first, last = parts[0], parts[-1]
     return first if len(parts) == 1 else first.shuffle(last, range(2 * first.count))
-
-
-def floor_power_of_two(number: int) -> int:
-    return 1 << (number.bit_length() - 1)
 
 
 def cover(size: int, widest: int) -> tuple[int, list[int]]:
@@ -36,7 +32,9 @@ def cover(size: int, widest: int) -> tuple[int, list[int]]:
     return width, [min(start, size - width) for start in range(0, size, width)]
 
 
-def move_bytes(load: Callable[[Int, int], Vector], target: Int, count: Int, widest: int) -> None:
+def move_bytes(
+    load: Callable[[IrValue, int], IrValue], target: IrValue, count: IrValue, widest: int
+) -> None:
     """Stores `count` bytes, where `load(offset, width)` gives those from `offset`."""
     function = target.function
     with function.if_else(count >= widest) as (fits, is_shorter):
@@ -49,12 +47,12 @@ def move_bytes(load: Callable[[Int, int], Vector], target: Int, count: Int, wide
                 move_bytes(load, target, count, max(1, widest // 4))
 
 
-def load_field(position: Int, bits: int) -> Int:
+def load_field(position: IrValue, bits: int) -> IrValue:
     """A field of `bits` at a bit address. It lies within one byte."""
     return ((position >> 3).load(8) >> (position & 7)) & ((1 << bits) - 1)
 
 
-def store_field(position: Int, value: Int, bits: int) -> None:
+def store_field(position: IrValue, value: IrValue, bits: int) -> None:
     """Stores such a field, in a byte that no other thread uses."""
     address, shift = position >> 3, position & 7
     mask = position.function.constant((1 << bits) - 1) << shift
@@ -67,7 +65,7 @@ def field_mask(bits: int, period: int) -> int:
     return sum(((1 << bits) - 1) << start for start in range(0, 16, period))
 
 
-def widen(packed: Vector, bits: int) -> Vector:
+def widen(packed: IrValue, bits: int) -> IrValue:
     """Packed elements as a byte each."""
     if bits == 1:
         copies = packed.pick([i // 8 for i in range(8 * packed.count)])
@@ -79,7 +77,7 @@ def widen(packed: Vector, bits: int) -> Vector:
     return packed
 
 
-def narrow(vector: Vector, bits: int) -> Vector:
+def narrow(vector: IrValue, bits: int) -> IrValue:
     """The low bits of each byte, packed."""
     if bits == 1:
         return vector.view(8).resize(1).view(8)
@@ -89,7 +87,9 @@ def narrow(vector: Vector, bits: int) -> Vector:
     return vector
 
 
-def transpose_fields(vectors: Sequence[Vector], source_bits: int, target_bits: int) -> list[Vector]:
+def transpose_fields(
+    vectors: Sequence[IrValue], source_bits: int, target_bits: int
+) -> list[IrValue]:
     """Transposes the matrix of bit fields that the vectors hold at each byte position.
 
     Field `j` of vector `i` becomes field `i` of result `j`: with nibbles, the bytes `(a, b)` and
@@ -102,7 +102,7 @@ def transpose_fields(vectors: Sequence[Vector], source_bits: int, target_bits: i
     if source_bits > target_bits:
         mask = field_mask(target_bits, 8)
         moved = [(row & mask) << (i * target_bits) for i, row in enumerate(rows)]
-        return [functools.reduce(Vector.__or__, moved)]
+        return [functools.reduce(IrValue.__or__, moved)]
     # Swap the off-diagonal blocks of the matrix of fields, at every scale.
     for level in range(len(rows).bit_length() - 1):
         distance, shift = 1 << level, source_bits << level
@@ -113,7 +113,7 @@ def transpose_fields(vectors: Sequence[Vector], source_bits: int, target_bits: i
     return rows
 
 
-def split_floats(vector: Vector) -> Vector:
+def split_floats(vector: IrValue) -> IrValue:
     """Each float64 replaced by its ef57 pair."""
     whole = vector.view(64).cast("bitcast", "double")
     rounded = whole.cast("fptrunc", "float")

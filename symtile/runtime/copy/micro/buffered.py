@@ -13,7 +13,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from symtile.integers import ceil_div
-from symtile.jit import LINE, Int, IntLike, Vector
+from symtile.jit import LINE, IntLike, IrValue
 from symtile.runtime.copy.micro.base import MicroKernel, TilePlace
 from symtile.runtime.copy.micro.bits import join, load_shifted, transpose_fields
 from symtile.runtime.copy.micro.network import LANE, interleave
@@ -80,7 +80,7 @@ class BufferedShuffle(MicroKernel):
     def __str__(self) -> str:
         return f"buffered shuffle {self.rows}x{self.columns}"
 
-    def covered_rows(self, block: CopyBlock) -> Int:
+    def covered_rows(self, block: CopyBlock) -> IrValue:
         """Enough to finish the last byte of each run."""
         rows = block.rows.size
         return rows.align_up(self.rows_in_byte) if self.form.splits_target_bytes else rows
@@ -92,11 +92,11 @@ class BufferedShuffle(MicroKernel):
         planes = columns * self.form.source_bits // (8 * self.width) * self.depth
         return pitch, planes * pitch
 
-    def fill_buffer(self, buffer: Int, p: CopyParameters, block: CopyBlock) -> None:
+    def fill_buffer(self, buffer: IrValue, p: CopyParameters, block: CopyBlock) -> None:
         _BufferFiller(self, buffer, p, block, self.covered_rows(block)).fill()
 
-    def entry(self, buffer: Int, row: Int, number: IntLike = 0) -> Int:
-        """An entry of the tile at `row`, in plane 0. A tile that has moved back has its own."""
+    def entry(self, buffer: IrValue, row: IrValue, number: IntLike = 0) -> IrValue:
+        """An entry in plane 0 of the tile at `row`. A last tile that overlaps has its own too."""
         tile = (row + self.rows - 1) // self.rows
         return buffer + tile * (self.entries * self.width) + number * self.width
 
@@ -109,7 +109,7 @@ class BufferedShuffle(MicroKernel):
         if place.ahead:
             self._prefetch(place.ahead, at)
 
-        def load(entry: int) -> Vector:
+        def load(entry: int) -> IrValue:
             entries = range(entry, self.entries, count * late)
             return join([(corner + i * self.width).load_bytes(LANE) for i in entries])
 
@@ -122,7 +122,7 @@ class BufferedShuffle(MicroKernel):
             for column, vector in enumerate(columns, number * len(columns)):
                 place.target(column).store(vector)
 
-    def _prefetch(self, ahead: Callable[[IntLike], Int], at: Int) -> None:
+    def _prefetch(self, ahead: Callable[[IntLike], IrValue], at: IrValue) -> None:
         """The tiles that cross a pair of lines take turns to ask for both, for a few rows each."""
         turns, offset = 2 * LINE * self.depth // LANE, at % (2 * LINE)
         first = offset * self.rows // (2 * LINE)
@@ -137,13 +137,13 @@ class _BufferFiller:
     """Generates the first half, for `rows` of a block: its own, and any zeros after them."""
 
     micro: BufferedShuffle
-    buffer: Int
+    buffer: IrValue
     p: CopyParameters
     block: CopyBlock
-    rows: Int
+    rows: IrValue
 
     def fill(self) -> None:
-        """Rows that are all in the source and start on bytes take a shorter way."""
+        """A tile is *plain* if its rows need no shifts and none is padding. That code is faster."""
         micro, form, function = self.micro, self.micro.form, self.rows.function
         with function.loop(0, self.rows, micro.rows) as start:
             row = start.at_most(self.rows - micro.rows)
@@ -155,22 +155,22 @@ class _BufferFiller:
             function.specialize(is_plain, lambda plain: self._fill_tile(row, is_plain=plain))
 
     @property
-    def _real_rows(self) -> Int:
+    def _real_rows(self) -> IrValue:
         return self.p.real_rows - self.block.rows.start
 
-    def _position(self, row: Int, *, is_real: bool) -> Int:
+    def _position(self, row: IrValue, *, is_real: bool) -> IrValue:
         unit = self.micro.form.source_unit
         position = self.block.source // unit + self.block.row_table.item(row)
         if is_real:
             return position
         return (row < self._real_rows).choose(position, self.p.zeros * (8 // unit))
 
-    def _fill_tile(self, row: Int, *, is_plain: bool) -> None:
+    def _fill_tile(self, row: IrValue, *, is_plain: bool) -> None:
         micro, form, function, buffer = self.micro, self.micro.form, row.function, self.buffer
         late, span = micro.late_rows, self.block.columns.size * form.source_bits // 8
         count = micro.depth * micro.rows_in_byte // late
 
-        def first_row(entry: Int) -> Int:
+        def first_row(entry: IrValue) -> IrValue:
             return row + entry // late * (late * count) + entry % late
 
         with function.loop(0, micro.entries) as entry:
@@ -193,7 +193,7 @@ class _BufferFiller:
                 for number, vector in enumerate(words):
                     (corner + self.p.buffer_pitch * number).store(vector)
 
-    def _words(self, starts: list[Int], offset: Int, *, is_plain: bool) -> list[Vector]:
+    def _words(self, starts: list[IrValue], offset: IrValue, *, is_plain: bool) -> list[IrValue]:
         """An entry for each of `depth` planes, from `offset` bytes into the rows at `starts`."""
         micro, form = self.micro, self.micro.form
         addresses = [form.address(start) + offset for start in starts]

@@ -10,7 +10,7 @@ from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import TypeAlias
 
-from symtile.jit import Vector
+from symtile.jit import IrValue
 
 LANE = 16
 """The bytes of a lane."""
@@ -38,10 +38,10 @@ class ShuffleNetwork:
         self._inputs = [_ShuffleNode(labels) for labels in inputs]
         self._outputs = min(self._candidates(outputs), key=_total_cost)
 
-    def emit(self, load: Callable[[int], Vector]) -> list[Vector]:
+    def emit(self, load: Callable[[int], IrValue]) -> list[IrValue]:
         """The outputs, given a way to load each input."""
         numbers = {node: number for number, node in enumerate(self._inputs)}
-        vectors: dict[_ShuffleNode, Vector] = {}
+        vectors: dict[_ShuffleNode, IrValue] = {}
         for node in _register_order(self._outputs):
             if node.operands:
                 left, right = (vectors[operand] for operand in node.operands)
@@ -106,7 +106,7 @@ class ShuffleNetwork:
         return merged
 
 
-def interleave(rows: Sequence[Vector], size: int) -> list[Vector]:
+def interleave(rows: Sequence[IrValue], size: int) -> list[IrValue]:
     """In each lane, the first element of `size` bytes of every row, then the second, and so on."""
     n = LANE // size
     held = [tuple((row, i) for i in range(n)) for row in range(len(rows))]

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from symtile.jit import LINE, Int, Vector
+from symtile.jit import LINE, IrValue
 from symtile.runtime.copy.micro.base import MicroKernel, TilePlace
 from symtile.runtime.copy.micro.bits import cover, load_field, split_floats, store_field
 from symtile.runtime.copy.micro.network import LANE
@@ -56,7 +56,7 @@ class ScalarMove(MicroKernel):
         else:
             place.store(lambda: self._vectors(place))
 
-    def _elements(self, place: TilePlace) -> Iterator[tuple[Int, Int]]:
+    def _elements(self, place: TilePlace) -> Iterator[tuple[IrValue, IrValue]]:
         """The two positions of each element, in the target's order."""
         along = place.parameters.row_step // self.form.target_unit
         across = place.parameters.column_step >> (0 if self.form.splits_source_bytes else 3)
@@ -66,7 +66,7 @@ class ScalarMove(MicroKernel):
             for row, source in enumerate(sources):
                 yield source + across * column, run + along * row
 
-    def _vectors(self, place: TilePlace) -> Iterator[tuple[Vector, Int]]:
+    def _vectors(self, place: TilePlace) -> Iterator[tuple[IrValue, IrValue]]:
         size = self.form.source_bits // 8
         width, starts = cover(size, LANE if size % self.vector else self.vector)
         for source, target in self._elements(place):
@@ -77,7 +77,7 @@ class ScalarMove(MicroKernel):
         size, source, target = place.parameters.element_bytes, place.source(0), place.target(0)
         function, ahead = size.function, place.ahead(0) if place.ahead else None
 
-        def move(offset: Int, count: int, width: int) -> None:
+        def move(offset: IrValue, count: int, width: int) -> None:
             starts = [offset + start for start in range(0, count, width)]
             place.store(lambda: (((source + at).load_bytes(width), target + at) for at in starts))
 

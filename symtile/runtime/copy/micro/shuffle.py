@@ -6,12 +6,12 @@ from dataclasses import dataclass
 from typing import NamedTuple, TypeAlias
 
 from symtile.integers import ceil_div
-from symtile.jit import LINE_BITS, Int, IntLike, Vector
+from symtile.jit import LINE_BITS, IntLike, IrValue, floor_power_of_two
 from symtile.runtime.copy.micro.base import ElementForm, MicroKernel, TilePlace
 from symtile.runtime.copy.micro.bits import (
     cover,
-    floor_power_of_two,
     join,
+    load_shifted,
     narrow,
     split_floats,
     transpose_fields,
@@ -60,7 +60,7 @@ _PADDING = _SourceLabel(-1, 0, 0)
 class _RunPiece(NamedTuple):
     """The first `length` elements of one lane of a vector."""
 
-    vector: Vector
+    vector: IrValue
     lane: int
     length: int
 
@@ -218,7 +218,7 @@ class Shuffle(MicroKernel):
         else:
             self._store_pieces(place, groups)
 
-    def _group(self, place: TilePlace, network: ShuffleNetwork, group: int) -> list[Vector]:
+    def _group(self, place: TilePlace, network: ShuffleNetwork, group: int) -> list[IrValue]:
         load = functools.partial(self._load, place, group)
         if not self.field_bits:
             return network.emit(load)
@@ -227,7 +227,7 @@ class Shuffle(MicroKernel):
         loaded = self._transpose_fields([load(number) for number in range(len(self.loads))])
         return network.emit(lambda number: loaded[number])
 
-    def _transpose_fields(self, vectors: list[Vector]) -> list[Vector]:
+    def _transpose_fields(self, vectors: list[IrValue]) -> list[IrValue]:
         bits = self.field_bits
         apart = len(vectors) * bits // 8
         results = [transpose_fields(vectors[first::apart], bits, bits) for first in range(apart)]
@@ -248,8 +248,8 @@ class Shuffle(MicroKernel):
         return _SourceLabel(0, pick.part, pick.offset + row * self.pitch)
 
     def _position(
-        self, place: TilePlace, rows: Callable[[IntLike], Int], first: int, load: _LaneLoad
-    ) -> Int:
+        self, place: TilePlace, rows: Callable[[IntLike], IrValue], first: int, load: _LaneLoad
+    ) -> IrValue:
         """Where `load` starts, in the lane that begins at row `first`."""
         start = rows(first + load.row) if self.pitch is None else rows(0)
         if load.part:
@@ -257,7 +257,7 @@ class Shuffle(MicroKernel):
         offset = load.offsets[0] + first * (self.pitch or 0)
         return start + offset * self.form.source_bits // self.form.source_unit
 
-    def _load(self, place: TilePlace, group: int, number: int) -> Vector:
+    def _load(self, place: TilePlace, group: int, number: int) -> IrValue:
         if number >= len(self.loads):
             element = self.fill.ljust(self.form.slot, b"\0")
             return place.column.function.literal(element * self.form.lane_length * self.lanes)
@@ -266,13 +266,13 @@ class Shuffle(MicroKernel):
         origins = [self._position(place, place.source, first, load) for first in firsts]
         return _load_lanes(self.form, origins, [at - load.offsets[0] for at in load.offsets])
 
-    def _prefetch(self, place: TilePlace, ahead: Callable[[IntLike], Int]) -> None:
+    def _prefetch(self, place: TilePlace, ahead: Callable[[IntLike], IrValue]) -> None:
         if self.pitch is None and len(self.loads) == self.lane_rows:
             self._prefetch_in_turn(place, ahead)
         else:
             self._prefetch_each_line(place, ahead)
 
-    def _prefetch_in_turn(self, place: TilePlace, ahead: Callable[[IntLike], Int]) -> None:
+    def _prefetch_in_turn(self, place: TilePlace, ahead: Callable[[IntLike], IrValue]) -> None:
         """Several tiles cross each line of a row. They take turns, so that requests flow evenly."""
         offsets = self.loads[0].offsets
         crossing = max(1, LINE_BITS // ((offsets[-1] - offsets[0] + 1) * self.form.source_bits))
@@ -281,7 +281,7 @@ class Shuffle(MicroKernel):
         for row in range(0, self.rows - turns + 1, turns):
             self.form.address(ahead(turn + row)).prefetch()
 
-    def _prefetch_each_line(self, place: TilePlace, ahead: Callable[[IntLike], Int]) -> None:
+    def _prefetch_each_line(self, place: TilePlace, ahead: Callable[[IntLike], IrValue]) -> None:
         form = self.form
         lines: dict[tuple[int, int, int], tuple[int, _LaneLoad]] = {}
         for first in range(0, self.rows, self.lane_rows):
@@ -292,7 +292,7 @@ class Shuffle(MicroKernel):
         for first, load in lines.values():
             form.address(self._position(place, ahead, first, load)).prefetch()
 
-    def _pieces(self, groups: list[list[Vector]], column: int) -> list[_RunPiece]:
+    def _pieces(self, groups: list[list[IrValue]], column: int) -> list[_RunPiece]:
         """The pieces of a run, in order."""
         n = self.form.lane_length
         counts = [min(n, self.lane_run - start) for start in range(0, self.lane_run, n)]
@@ -304,8 +304,8 @@ class Shuffle(MicroKernel):
         ]
 
     def _whole_stores(
-        self, place: TilePlace, groups: list[list[Vector]]
-    ) -> Iterator[tuple[Vector, Int]]:
+        self, place: TilePlace, groups: list[list[IrValue]]
+    ) -> Iterator[tuple[IrValue, IrValue]]:
         n, bits = self.form.lane_length, self.form.target_bits
         for column in range(self.columns):
             address = place.target(column)
@@ -321,7 +321,7 @@ class Shuffle(MicroKernel):
                 stored = narrow(vector, bits) if bits < 8 else vector
                 yield stored, address + number * n * bits // 8
 
-    def _store_pieces(self, place: TilePlace, groups: list[list[Vector]]) -> None:
+    def _store_pieces(self, place: TilePlace, groups: list[list[IrValue]]) -> None:
         for column in range(self.columns):
             address = place.target(column)
             for vector, lane, count in self._pieces(groups, column):
@@ -329,13 +329,14 @@ class Shuffle(MicroKernel):
                 address += count * self.form.target_bits // 8
 
 
-def _load_lanes(form: ElementForm, origins: Sequence[Int], offsets: Sequence[int]) -> Vector:
+def _load_lanes(form: ElementForm, origins: Sequence[IrValue], offsets: Sequence[int]) -> IrValue:
     """A lane for each origin, of the elements at `offsets` after it, which rise from 0.
 
     Packed elements must be a whole lane of consecutive ones.
     """
     if form.source_bits < 8:
-        packed = join([form.load(origin, LANE * form.source_bits // 8) for origin in origins])
+        load_packed = load_shifted if form.splits_source_bytes else IrValue.load_bytes
+        packed = join([load_packed(origin, LANE * form.source_bits // 8) for origin in origins])
         return widen(packed, form.source_bits)
     size = form.source_bits // 8
     wanted = [
@@ -347,7 +348,7 @@ def _load_lanes(form: ElementForm, origins: Sequence[Int], offsets: Sequence[int
     padding = (None,) * (LANE - width)
     addresses = [form.address(origin) for origin in origins]
 
-    def load(number: int) -> Vector:
+    def load(number: int) -> IrValue:
         pieces = [(address + starts[number]).load_bytes(width) for address in addresses]
         return join([piece.pick((*range(width), *padding)) for piece in pieces])
 
@@ -356,7 +357,9 @@ def _load_lanes(form: ElementForm, origins: Sequence[Int], offsets: Sequence[int
     return split_floats(vector) if form.ef57 else vector
 
 
-def _store_elements(form: ElementForm, vector: Vector, lane: int, count: int, address: Int) -> None:
+def _store_elements(
+    form: ElementForm, vector: IrValue, lane: int, count: int, address: IrValue
+) -> None:
     """Stores the first `count` whole-byte elements of one lane."""
     size, as_bytes = form.target_bits // 8, vector.view(8)
     picks = [lane * LANE + i * form.slot + byte for i in range(count) for byte in range(size)]
