@@ -5,7 +5,19 @@ import math
 from collections.abc import Callable, Iterator, Sequence, Set
 from typing import NamedTuple
 
-from symtile.affine import Expr, FloorDiv, Kind, Max, Min, Var, as_expr, simplify, weighted_sum
+from symtile.affine import (
+    Expr,
+    FloorDiv,
+    Kind,
+    Max,
+    Min,
+    Var,
+    as_expr,
+    maximum,
+    minimum,
+    simplify,
+    weighted_sum,
+)
 from symtile.arguments import Shape
 from symtile.backends.pallas.rounding import (
     LANES,
@@ -84,6 +96,11 @@ def flat_index(view: ArrayView) -> Expr:
     for e, extent in zip(view.index, view.shape, strict=True):
         flat = flat * extent + e
     return simplify(flat)
+
+
+def within(e: Expr, extent: int) -> Expr:
+    """`e`, moved into an axis of `extent` where it lies outside and so may give anything."""
+    return simplify(minimum(maximum(e, 0), extent - 1))
 
 
 def reach_of(e: Expr, is_fixed: Callable[[Var], bool]) -> Reach:

@@ -1,29 +1,25 @@
-"""Writes a kernel's loads: which block each one fetches, and how it takes its tile from that."""
+"""Writes a kernel's loads and runtime offsets, and collects the blocks that they fetch."""
 
 import math
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-from symtile.affine import Expr, Kind, Var, as_expr, maximum, minimum, simplify
+from symtile.affine import Expr, Kind, Var, simplify
 from symtile.arguments import Shape
 from symtile.backends.pallas.blocks import (
     ArrayView,
-    Digits,
     FetchedBlock,
     choose_block,
-    digits_of,
     flat_index,
-    is_multiple,
-    is_squeezed,
-    reach_of,
+    within,
 )
 from symtile.backends.pallas.functions import cast, is_word
-from symtile.backends.pallas.rounding import alignments
+from symtile.backends.pallas.takes import TileTaker
 from symtile.backends.pallas.tiles import JaxWriter
 from symtile.graph.inline import Value
 from symtile.kernel.body import ir
 from symtile.kernel.body.build import Body
-from symtile.kernel.writing import Names, tuple_text
+from symtile.kernel.writing import Names
 
 MOST_PREFETCHED = 1 << 16
 """The most elements of an array that goes into scalar memory."""
@@ -31,7 +27,6 @@ LONGEST_GATHERED = 1024
 """A gather from a table with more rows than this fetches each row by itself."""
 
 _MOST_ROW_BLOCKS = 512
-_LONGEST_CHAIN = 44
 
 
 class BlockSpec(NamedTuple):
@@ -123,7 +118,7 @@ class LoadWriter(JaxWriter):
     def load(self, op: ir.Load) -> str:
         view = ArrayView(op.array.type.shape, op.index)
         if self._is_scalar or (not op.lanes and _fits_scalar_memory(op.array)):
-            flat = _within(flat_index(view), op.array.type.size)
+            flat = within(flat_index(view), op.array.type.size)
             text = f"{self._prefetched(op.array)}[{self.index(flat, ())}]"
         else:
             text = self._from_blocks(op, view)
@@ -196,133 +191,7 @@ class LoadWriter(JaxWriter):
     def _taken(
         self, op: ir.Load, ref: str, block: FetchedBlock, lanes: ir.Lanes, varying: set[Var]
     ) -> str:
-        """The tile, from a block: by an index of the ref, then by shifts, reshapes and gathers."""
-        cuts = [
-            self._cut(op.element, block, axis, varying)
-            for axis in range(len(block.shape))
-            if not is_squeezed(block.sizes, axis)
-        ]
-        text = f"{ref}[{_subscript([cut.subscript for cut in cuts])}]"
-        cuts = [cut for cut in cuts if cut.length]
-        for place, cut in enumerate(cuts):
-            if cut.digits and cut.is_shifted:
-                start = cut.digits.start
-                function = "window" if self.is_static(start) else "rolled"
-                arguments = self._short(op, text), self.index(start, ()), cut.length, place
-                text = f"{function}({', '.join(map(str, arguments))})"
-        text, labels = self._reshaped(op, text, cuts)
-        for number, cut in enumerate(cuts):
-            if cut.digits is None:
-                text, labels = self._gathered(self._short(op, text), labels, number, cut, lanes)
-        own = tuple(label for label in labels if isinstance(label, Var))
-        text = self.aligned(self._short(op, text) if own != lanes else text, own, lanes)
-        if len(own) < len(lanes):
-            return f"jnp.broadcast_to({text}, {tuple_text(self.shape(lanes))})"
-        return text
-
-    def _short(self, op: ir.Load, text: str) -> str:
-        is_short = len(text) <= _LONGEST_CHAIN
-        return text if is_short else self.assign(f"{self._arrays[op.array]}_part", text)
-
-    def _cut(self, element: str, block: FetchedBlock, axis: int, varying: set[Var]) -> "_AxisCut":
-        """As much as an index of the ref can do on one axis."""
-        e, size = block.positions[axis], block.sizes[axis]
-        multiple = alignments(len(block.shape), element)[axis]
-        is_last = axis == len(block.shape) - 1
-        digits = digits_of(block.positions, axis, varying)
-        start, span = reach_of(e, lambda v: v not in varying)
-        is_indexable = multiple == 1 or (is_word(element) and not is_last)
-        if digits and not digits.lanes and (is_indexable or size == 1 or self.is_static(e)):
-            return _AxisCut(self.index(_within(e, size), ()), 0, digits, e)
-        stride = digits.radices[-1] if digits and len(digits.lanes) == 1 else 1
-        is_strided = stride > 1 and is_word(element) and not is_last
-        if digits and not is_strided:
-            start, span = digits.start, digits.span
-        is_aligned = is_multiple(start, multiple)
-        if (
-            start.lower < 0
-            or start.upper + span > size
-            or not (is_aligned or self.is_static(start))
-        ):
-            return _AxisCut(":", digits.span if digits else size, digits, e, is_shifted=True)
-        first = self.index(start, ())
-        if not self.is_static(start) and multiple > 1:
-            first = f"pl.multiple_of({first}, {multiple})"
-        if digits and is_strided:
-            (lane,) = digits.lanes
-            dense = Digits(start, (lane,), (lane.extent, 1), (0, 0))
-            return _AxisCut(f"pl.ds({first}, {self.lane_size(lane)}, {stride})", span, dense, e)
-        if span == size:
-            return _AxisCut(":", span, digits, e)
-        is_lane = digits and digits.lanes and digits.lanes[0].extent == span
-        length = self.lane_size(digits.lanes[0]) if digits and is_lane else span
-        subscript = f":{length}" if start == 0 else f"pl.ds({first}, {length})"
-        return _AxisCut(subscript, span, digits, simplify(e - start))
-
-    def _reshaped(
-        self, op: ir.Load, text: str, cuts: Sequence["_AxisCut"]
-    ) -> tuple[str, list[Hashable]]:
-        """Gives each digit an axis. The labels are lanes, and the numbers of the other cuts."""
-        shape: list[str] = []
-        picks: list[str] = []
-        labels: list[Hashable] = []
-        for number, cut in enumerate(cuts):
-            if cut.digits is None:
-                shape, picks, labels = [*shape, str(cut.length)], [*picks, ":"], [*labels, number]
-                continue
-            _, lanes, radices, firsts = cut.digits
-            for lane, radix, first in zip(lanes, radices, firsts, strict=False):
-                is_whole = radix == lane.extent
-                shape.append(self.lane_size(lane) if is_whole else str(radix))
-                picks.append(":" if is_whole else f"{first}:{first + lane.extent}")
-            labels += lanes
-            if radices[-1] > 1 or not lanes:
-                shape, picks = [*shape, str(radices[-1])], [*picks, str(firsts[-1])]
-        if len(shape) > len(cuts):
-            text = f"{self._short(op, text)}.reshape({', '.join(shape)})"
-        if set(picks) - {":"}:
-            text = f"{self._short(op, text)}[{_subscript(picks)}]"
-        return text, labels
-
-    def _gathered(
-        self, text: str, labels: list[Hashable], number: int, cut: "_AxisCut", lanes: ir.Lanes
-    ) -> tuple[str, list[Hashable]]:
-        """Replaces the axis of one cut with the lanes of its positions."""
-        own, axis = self.lanes_of(cut.positions, lanes), labels.index(number)
-        rest = [label for label in labels if label != number]
-        if set(own).isdisjoint(rest):
-            return f"take({text}, {self.index(cut.positions, own)}, {axis})", [*rest, *own]
-        # The positions vary along other axes of the block too.
-        joined = [*rest, *(lane for lane in own if lane not in rest)]
-        positions = self.assign("positions", self.index(cut.positions, own))
-        operands = [
-            self.aligned(text, tuple(labels), (number, *joined)),  # type: ignore[arg-type]
-            self.aligned(positions, own, tuple(joined)),  # type: ignore[arg-type]
-        ]
-        return f"take_along({', '.join(operands)})", joined
-
-
-class _AxisCut(NamedTuple):
-    """A `subscript` of one axis of a ref, and what is left to do on that axis.
-
-    The axis has `length` elements once it `is_shifted`, or none if the subscript drops it. Then it
-    is reshaped by `digits` or, if there are none, gathered at `positions`.
-    """
-
-    subscript: str
-    length: int
-    digits: Digits | None
-    positions: Expr
-    is_shifted: bool = False
-
-
-def _subscript(entries: Sequence[str]) -> str:
-    return ", ".join(entries) if set(entries) - {":"} else "..."
-
-
-def _within(e: Expr, extent: int) -> Expr:
-    """`e`, moved into an axis of `extent` where it lies outside and so may give anything."""
-    return simplify(minimum(maximum(e, 0), extent - 1)) if extent > 1 else as_expr(0)
+        return TileTaker(self, self._arrays[op.array], op.element, lanes, varying).text(ref, block)
 
 
 def _fits_scalar_memory(array: Value) -> bool:

@@ -1,0 +1,207 @@
+"""Writes how a tile is taken from its block: by slices, then shifts, reshapes and gathers."""
+
+from collections.abc import Sequence, Set
+from typing import NamedTuple
+
+from symtile.affine import Expr, Kind, Var, as_expr, simplify
+from symtile.backends.pallas.blocks import (
+    Digits,
+    FetchedBlock,
+    digits_of,
+    is_multiple,
+    is_squeezed,
+    reach_of,
+    within,
+)
+from symtile.backends.pallas.functions import is_word
+from symtile.backends.pallas.rounding import alignments
+from symtile.backends.pallas.tiles import JaxWriter
+from symtile.kernel.body import ir
+from symtile.kernel.writing import tuple_text
+
+_LONGEST_CHAIN = 44
+
+
+class _AxisCut(NamedTuple):
+    """A `subscript` of one axis, and what is then left to do on that axis.
+
+    It has `length` elements once it is moved by any `shift`, or none if the subscript drops it.
+    Then it is reshaped by `digits` or, if there are none, gathered at `positions`.
+    """
+
+    subscript: str
+    length: int
+    digits: Digits | None
+    positions: Expr
+    shift: Expr | None = None
+
+
+class TileTaker:
+    """Takes one tile with these `lanes`. `varying` are the variables that vary within it."""
+
+    def __init__(
+        self, writer: JaxWriter, hint: str, element: str, lanes: ir.Lanes, varying: Set[Var]
+    ) -> None:
+        self._writer = writer
+        self._hint = hint
+        self._element = element
+        self._lanes = lanes
+        self._varying = varying
+
+    def text(self, ref: str, block: FetchedBlock) -> str:
+        writer, lanes = self._writer, self._lanes
+        axes = [n for n in range(len(block.shape)) if not is_squeezed(block.sizes, n)]
+        cuts = [self._cut(block, axis) for axis in axes]
+        is_rolled = any(x.shift is not None and not writer.is_static(x.shift) for x in cuts)
+        if is_rolled and (halo := self._halo(ref, block, axes)):
+            ref, cuts = halo
+        text, labels = self._reshaped(self._shifted(ref, cuts), [x for x in cuts if x.length])
+        for label, cut in enumerate(x for x in cuts if x.length):
+            if cut.digits is None:
+                text, labels = self._gathered(self._short(text), labels, _label(label), cut)
+        text = writer.aligned(text if labels == lanes else self._short(text), labels, lanes)
+        if len(labels) < len(lanes):
+            return f"jnp.broadcast_to({text}, {tuple_text(writer.shape(lanes))})"
+        return text
+
+    def _short(self, text: str) -> str:
+        is_short = len(text) <= _LONGEST_CHAIN
+        return text if is_short else self._writer.assign(f"{self._hint}_part", text)
+
+    # Slices and shifts
+
+    def _cut(self, block: FetchedBlock, axis: int) -> _AxisCut:
+        """As much as an index of the ref can do on one axis."""
+        writer, e, size = self._writer, block.positions[axis], block.sizes[axis]
+        digits = digits_of(block.positions, axis, self._varying)
+        start, span = reach_of(e, lambda v: v not in self._varying)
+        # Only 32-bit elements can be read from any sublane, and none from any lane.
+        is_leading, is_last = axis < len(block.shape) - 2, axis == len(block.shape) - 1
+        is_addressable = is_word(self._element) and not is_last
+        if digits is None:
+            if subscript := self._slice(block, axis, start, span):
+                return _AxisCut(subscript, span, None, simplify(e - start))
+            return _AxisCut(":", size, None, e)
+        if not digits.lanes and (is_leading or is_addressable or size == 1 or writer.is_static(e)):
+            return _AxisCut(writer.index(within(e, size), ()), 0, digits, e)
+        stride = digits.radices[-1] if len(digits.lanes) == 1 else 1
+        if stride > 1 and is_addressable and start.lower >= 0 and start.upper + span <= size:
+            (lane,) = digits.lanes
+            subscript = f"pl.ds({writer.index(start, ())}, {writer.lane_size(lane)}, {stride})"
+            return _AxisCut(subscript, span, Digits(start, (lane,), (lane.extent, 1), (0, 0)), e)
+        is_one_lane = [lane.extent for lane in digits.lanes] == [digits.span]
+        length = writer.lane_size(digits.lanes[0]) if is_one_lane else ""
+        subscript = self._slice(block, axis, digits.start, digits.span, length)
+        return _AxisCut(
+            subscript or ":", digits.span, digits, e, None if subscript else digits.start
+        )
+
+    def _slice(
+        self, block: FetchedBlock, axis: int, start: Expr, span: int, length: str = ""
+    ) -> str | None:
+        """The subscript of a ref for `span` elements from `start`, if a TPU can load those."""
+        multiple = alignments(len(block.shape), self._element)[axis]
+        is_static, size = self._writer.is_static(start), block.sizes[axis]
+        if start.lower < 0 or start.upper + span > size:
+            return None
+        if not (is_static or is_multiple(start, multiple)):
+            return None
+        if start == 0 or span == size:
+            return ":" if span == size else f":{length or span}"
+        first = self._writer.index(start, ())
+        first = first if is_static or multiple == 1 else f"pl.multiple_of({first}, {multiple})"
+        return f"pl.ds({first}, {length or span})"
+
+    def _shifted(self, source: str, cuts: Sequence[_AxisCut], scope: Set[Var] | None = None) -> str:
+        """With `scope`, each step is named where those variables are known."""
+        writer, subscripts = self._writer, [cut.subscript for cut in cuts]
+        text = f"{source}[{_subscript(subscripts)}]"
+        for axis, cut in enumerate(x for x in cuts if x.length):
+            if cut.shift is not None:
+                function = "window" if writer.is_static(cut.shift) else "rolled"
+                shift = writer.index(cut.shift, ())
+                if scope is None:
+                    text = f"{function}({self._short(text)}, {shift}, {cut.length}, {axis})"
+                else:
+                    text = f"{function}({text}, {shift}, {cut.length}, {axis})"
+                    text = writer.define(f"{self._hint}_halo", text, scope)
+        return text
+
+    def _halo(
+        self, ref: str, block: FetchedBlock, axes: Sequence[int]
+    ) -> tuple[str, list[_AxisCut]] | None:
+        """What all the taps of an unrolled loop read, shifted once, and each tap's static cuts."""
+        variables = {v for e in block.positions for v in e.variables}
+        taps = {v for v in variables if self._writer.is_static(v)}
+        inner = {*taps, *self._varying}
+        reaches = [reach_of(e, lambda v: v not in inner) for e in block.positions]
+        positions = [simplify(e - x.start) for e, x in zip(block.positions, reaches, strict=True)]
+        digits = [digits_of(positions, axis, self._varying) for axis in axes]
+        if not taps or not all(x and self._writer.is_static(x.start) for x in digits):
+            return None
+        outer, cuts = [], []
+        for axis, own in zip(axes, filter(None, digits), strict=True):
+            start, span = reaches[axis].start, own.start.upper + own.span
+            if own.start.lower < 0:
+                return None
+            subscript = self._slice(block, axis, start, span)
+            outer.append(
+                _AxisCut(subscript or ":", span, None, start, None if subscript else start)
+            )
+            first, stop = (self._writer.index(e, ()) for e in (own.start, own.start + own.span))
+            subscript = ":" if own.span == span else f"{first}:{stop}"
+            cuts.append(_AxisCut(subscript, own.span, own, as_expr(0)))
+        fetched = {v for axis in block.axes for v in axis.index.variables}
+        return self._shifted(ref, outer, (variables - inner) | fetched), cuts
+
+    # Reshapes and gathers
+
+    def _reshaped(self, text: str, cuts: Sequence[_AxisCut]) -> tuple[str, ir.Lanes]:
+        """Gives each digit an axis. It also gives the lane, or else the label, of each axis."""
+        shape: list[str] = []
+        picks: list[str] = []
+        labels: list[Var] = []
+        for number, cut in enumerate(cuts):
+            if cut.digits is None:
+                shape, picks = [*shape, str(cut.length)], [*picks, ":"]
+                labels.append(_label(number))
+                continue
+            _, lanes, radices, firsts = cut.digits
+            for lane, radix, first in zip(lanes, radices, firsts, strict=False):
+                is_whole = radix == lane.extent
+                shape.append(self._writer.lane_size(lane) if is_whole else str(radix))
+                picks.append(":" if is_whole else f"{first}:{first + lane.extent}")
+            labels += lanes
+            if radices[-1] > 1 or not lanes:
+                shape, picks = [*shape, str(radices[-1])], [*picks, str(firsts[-1])]
+        if len(shape) > len(cuts):
+            text = f"{self._short(text)}.reshape({', '.join(shape)})"
+        if set(picks) - {":"}:
+            text = f"{self._short(text)}[{_subscript(picks)}]"
+        return text, tuple(labels)
+
+    def _gathered(
+        self, text: str, labels: ir.Lanes, label: Var, cut: _AxisCut
+    ) -> tuple[str, ir.Lanes]:
+        """Replaces the axis with this label by the lanes of its positions."""
+        writer, rest = self._writer, tuple(v for v in labels if v is not label)
+        own = writer.lanes_of(cut.positions, self._lanes)
+        positions = writer.index(cut.positions, own)
+        if own and set(own).isdisjoint(rest):
+            return f"take({text}, {positions}, {labels.index(label)})", rest + own
+        # The positions vary along other axes of the block too.
+        joined = rest + tuple(lane for lane in own if lane not in rest)
+        operands = [
+            writer.aligned(text, labels, (label, *joined)),
+            writer.aligned(writer.assign("positions", positions), own, joined),
+        ]
+        return f"take_along({', '.join(operands)})", joined
+
+
+def _label(number: int) -> Var:
+    """Stands for an axis of a block that has no lane yet."""
+    return Var(Kind.RANGE, -1 - number, 0, 0)
+
+
+def _subscript(entries: Sequence[str]) -> str:
+    return ", ".join(entries) if set(entries) - {":"} else "..."
