@@ -29,12 +29,16 @@ SHARED_BYTES = {"sm_80": 163 * 1024, "sm_90": 227 * 1024, "gfx942": 64 * 1024}
 
 
 class Resources(NamedTuple):
-    """What a kernel takes on an NVIDIA GPU. `loops` has the length of each loop with a dot."""
+    """What a kernel takes on an NVIDIA GPU. `loops` has the length of each loop with a dot.
+
+    The assembler may unroll a loop, so `products` counts the tensor core instructions of each.
+    """
 
     shared_bytes: int
     registers: int
     spilled_bytes: int
     loops: list[int]
+    products: list[int]
 
 
 def imported(source: str, folder: Path) -> ModuleType:
@@ -82,8 +86,9 @@ def compiled(launch: Callable[[], object], target: str) -> CompiledKernel:
 def resources(kernel: CompiledKernel) -> Resources:
     usage = _output_of(triton.knobs.nvidia.cuobjdump.path, "-res-usage", kernel)
     registers, stack = map(int, re.search(r"REG:(\d+) STACK:(\d+)", usage).groups())
-    loops = [len(loop) for loop in sass_loops(kernel) if any("MMA" in line for line in loop)]
-    return Resources(kernel.metadata.shared, registers, stack, loops)
+    counts = [(len(loop), sum("MMA" in line for line in loop)) for loop in sass_loops(kernel)]
+    loops, products = ([pair[n] for pair in counts if pair[1]] for n in range(2))
+    return Resources(kernel.metadata.shared, registers, stack, loops, products)
 
 
 def sass_loops(kernel: CompiledKernel) -> list[list[str]]:

@@ -2,6 +2,7 @@
 
 Both kernels of a pair have the same tile sizes, warps and stages. `loop` counts the SASS
 instructions of the main loop, and `diagonal` those of attention's loop over masked keys.
+Where the assembler unrolls a loop, the count is for one step.
 """
 
 import functools
@@ -63,6 +64,16 @@ def compare(pair: Pair, target: str, folder: Path) -> tuple[Resources, Resources
     return resources(emitted), resources(by_hand)
 
 
+def figures(ours: Resources, theirs: Resources) -> list[tuple[int, int]]:
+    """Shared bytes, registers, spilled bytes, and the instructions in one step of each loop."""
+    step = min(ours.products + theirs.products)
+    columns = [
+        [*x[:3], *(round(n * step / k) for n, k in zip(x.loops, x.products, strict=True))]
+        for x in (ours, theirs)
+    ]
+    return list(zip(*columns, strict=False))
+
+
 def main() -> None:
     headings = ("shared bytes", "registers", "spilled", "loop", "diagonal")
     print(f"{'emitted / by hand':36}", *(f"{heading:>15}" for heading in headings))
@@ -70,8 +81,8 @@ def main() -> None:
         for name, make in PAIRS.items():
             pair = make()
             for target in ("sm_80", "sm_90"):
-                ours, theirs = ([*x[:-1], *x.loops] for x in compare(pair, target, Path(folder)))
-                cells = (f"{a} / {b}".rjust(15) for a, b in zip(ours, theirs, strict=False))
+                pairs = figures(*compare(pair, target, Path(folder)))
+                cells = (f"{ours} / {theirs}".rjust(15) for ours, theirs in pairs)
                 print(f"{name:30} {target}", *cells, flush=True)
 
 

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from symtile.affine import Atom, Bound, Expr, Var, as_expr, simplify, weighted_sum
-from symtile.backends.triton.lanes import merged_lanes, padded
+from symtile.backends.triton.lanes import is_matmul, merged_lanes, padded
 from symtile.graph.inline import Value
 from symtile.kernel.body import ir
 from symtile.kernel.body.axes import KernelAxis
@@ -35,7 +35,12 @@ class AddressWriter(BodyWriter):
         self._constants: dict[str, str] = {}
         self._merged = merged_lanes(body)
         self._is_wide = False
-        statements = ir.all_statements(body.statements)
+        statements = list(ir.all_statements(body.statements))
+        loops = [x for x in statements if isinstance(x, ir.ForLoop)]
+        limits = [e for loop in loops for pair in loop.ranges.values() for e in pair]
+        used = {v for e in (*self.index_exprs(), *limits) for v in self.by_position(e).variables}
+        self._only_in_positions = {step for loop in loops for step in loop.steps} - used
+        self._only_in_positions -= {v for x in filter(_is_flattened, loops) for v in x.steps}
         accesses = [x for x in statements if isinstance(x, ir.Load | ir.Store)]
         self._coordinates = {bound: (e, x.array) for x in accesses for bound, e in self._windows(x)}
         self._offset_counts = Counter((self._terms(x), x.lanes) for x in accesses)
@@ -105,6 +110,42 @@ class AddressWriter(BodyWriter):
     def counter_text(self, axis: KernelAxis) -> str:
         text = super().counter_text(axis)
         return _widened(text) if needs_64_bits(axis.position) else text
+
+    # Loops, which count elements where they can, as people write them
+
+    def _counts_elements(self, counter: Var) -> bool:
+        axis = self.axis_of[counter]
+        is_short = counter.extent * axis.size <= LARGEST_INT32
+        return bool(axis.lanes) and is_short and counter in self._only_in_positions
+
+    def counter_name(self, counter: Var) -> str:
+        name = super().counter_name(counter)
+        return f"{self.axis_of[counter].name}_start" if self._counts_elements(counter) else name
+
+    def first_position(self, axis: KernelAxis) -> str:
+        assert axis.counter
+        if self._counts_elements(axis.counter):
+            return self.lookup(axis.counter)
+        return super().first_position(axis)
+
+    def loop_levels(self, loop: ir.ForLoop) -> list[tuple[Sequence[Var], str]]:
+        if _is_flattened(loop):
+            return [(loop.steps, " * ".join(str(step.extent) for step in loop.steps))]
+        return super().loop_levels(loop)
+
+    def step_range(self, loop: ir.ForLoop, step: Var) -> str:
+        if not self._counts_elements(step):
+            return super().step_range(loop, step)
+        axis, limits = self.axis_of[step], []
+        for e in loop.ranges.get(step, (as_expr(0), as_expr(step.extent))):
+            varying, constant = (e - e.constant) * axis.size, e.constant * axis.size
+            if e.terms:
+                name = self.define(f"{axis.name}_edge", self.index(varying, ()), e.variables)
+                sign = "+" if constant > 0 else "-"
+                limits.append(f"{name} {sign} {abs(constant)}" if constant else name)
+            else:
+                limits.append(str(min(constant, axis.extent)))
+        return ", ".join([*limits, self.size_text(axis)])
 
     def step_count(self, step: Var) -> str:
         # Triton takes a number from 2**31 to 2**32 for an unsigned integer.
@@ -199,6 +240,12 @@ class AddressWriter(BodyWriter):
         text = self.aligned(*self._coordinate(e, access.array), access.lanes)
         text = _widened(text) if needs_64_bits(e * stride) else text
         return text if stride == 1 else f"{text} * {stride}"
+
+
+def _is_flattened(loop: ir.ForLoop) -> bool:
+    """Triton pipelines only an innermost loop, so the taps of a convolution go in one."""
+    is_short = math.prod(step.extent for step in loop.steps) <= LARGEST_INT32
+    return len(loop.steps) > 1 and is_short and not loop.ranges and any(map(is_matmul, loop.body))
 
 
 def needs_64_bits(e: Expr) -> bool:

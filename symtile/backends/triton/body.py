@@ -8,6 +8,7 @@ from symtile.backends.triton.addresses import AddressWriter, broadcastable, need
 from symtile.backends.triton.elements import container, triton_type
 from symtile.backends.triton.functions import FunctionWriter, wrapped_integer
 from symtile.backends.triton.lanes import is_matmul, matrix_lanes, padded, volume
+from symtile.backends.triton.partials import with_partial_results
 from symtile.backends.triton.softmax import ScaledScores, scaled_scores, softmax_operations
 from symtile.backends.triton.steps import stretches
 from symtile.dtypes import ELEMENTS
@@ -46,12 +47,17 @@ class TritonWriter(AddressWriter):
     # Loops
 
     def loop(self, loop: ir.ForLoop) -> None:
+        loop, totals = with_partial_results(loop)
         names = self.start_accumulators(loop)
         for part, originals, comment in stretches(loop):
             self._in_softmax |= {new for new, old in originals.items() if old in self._in_softmax}
             carried = dict(zip(part.accumulators, names.values(), strict=True))
             self.write_steps(self._without_scaling(part), carried, comment)
-        self.scopes[-1].known.update({("total", x): name for x, name in names.items()})
+        known = self.scopes[-1].known
+        known.update({("total", x): name for x, name in names.items()})
+        for accumulator, total in totals.items():
+            self.write([*total.operands, total])
+            known["total", accumulator] = self.tile(total, accumulator.lanes)
 
     def _without_scaling(self, loop: ir.ForLoop) -> ir.ForLoop:
         """`loop` less the operations that `exp_scaled` does the work of."""

@@ -2,9 +2,8 @@
 
 import math
 import textwrap
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 
-from symtile.affine import Var
 from symtile.backends.refusals import require_expressible
 from symtile.backends.tables import table_text, tables_of
 from symtile.backends.triton import library
@@ -18,7 +17,7 @@ from symtile.graph.inline import Value
 from symtile.kernel.body import ir
 from symtile.kernel.body.dialect import Dialect
 from symtile.kernel.kernel import Kernel
-from symtile.kernel.writing import Names, comment_text, tuple_text, wrapped
+from symtile.kernel.writing import Names, comment_text, digit_texts, tuple_text, wrapped
 
 _DIALECT = Dialect(padded, keeps_precision=True)
 _PROGRAMS_OF_A_LAUNCH = 1 << 30
@@ -133,7 +132,7 @@ class _TritonModule:
         if len(order) > 1:
             writer.line("program = ", program)
             program = "program"
-        digits, notes = list(_digits(program, order)), [""] * len(order)
+        digits, notes = list(digit_texts(program, order)), [""] * len(order)
         for place, counter in enumerate(order):
             if counter in launch.descending:
                 digits[place] = f"{counter.upper} - {digits[place]}"
@@ -201,11 +200,3 @@ class _TritonModule:
             f"            grid = (min({self._programs} - first_program, {_PROGRAMS_OF_A_LAUNCH}),)",
             *wrapped("", launch, 12),
         ]
-
-
-def _digits(number: str, counters: Sequence[Var]) -> Iterator[str]:
-    """The text of each counter, where `number` counts through them all, the last one fastest."""
-    for place, counter in enumerate(counters):
-        stride = math.prod(inner.extent for inner in counters[place + 1 :])
-        quotient = number if stride == 1 else f"{number} // {stride}"
-        yield f"{quotient} % {counter.extent}" if place else quotient

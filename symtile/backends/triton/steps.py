@@ -10,6 +10,8 @@ from typing import NamedTuple
 from symtile.affine import (
     Bound,
     Expr,
+    IndexingMap,
+    Interval,
     Kind,
     Var,
     as_expr,
@@ -17,6 +19,7 @@ from symtile.affine import (
     maximum,
     minimum,
     simplify,
+    variables_of,
     weighted_sum,
 )
 from symtile.kernel.body import ir
@@ -44,7 +47,7 @@ def stretches(loop: ir.ForLoop) -> list[Stretch]:
         return whole
     start, stop = loop.ranges.get(step, (as_expr(0), as_expr(step.extent)))
     first, last = _steps_within(bounds, step, start, stop)
-    if simplify(last - first).upper <= 0:
+    if not _can_exceed(last, first):
         return whole
     before, after = (Stretch(loop, {}, "Steps that need the mask.") for _ in range(2))
     inner = Stretch(*_assuming(loop, bounds), "Steps in which the mask is true throughout.")
@@ -53,7 +56,7 @@ def stretches(loop: ir.ForLoop) -> list[Stretch]:
             loop=ir.ForLoop((step,), {step: (a, b)}, part.loop.accumulators, part.loop.body)
         )
         for part, a, b in [(before, start, first), (inner, first, last), (after, last, stop)]
-        if simplify(b - a).upper > 0
+        if _can_exceed(b, a)
     ]
 
 
@@ -68,7 +71,7 @@ def _selected_by(op: ir.Statement) -> Sequence[Bound]:
 
 def _steps_within(bounds: Iterable[Bound], step: Var, start: Expr, stop: Expr) -> tuple[Expr, Expr]:
     """A part of the range from `start` to `stop` in which `bounds` hold in every lane."""
-    first, last = start, stop
+    first, last = as_expr(0), as_expr(step.extent)
     for e, (lower, upper) in bounds:
         if e.coefficient(step) < 0:
             e, lower, upper = -e, -upper, -lower
@@ -83,8 +86,26 @@ def _steps_within(bounds: Iterable[Bound], step: Var, start: Expr, stop: Expr) -
             first = maximum(first, ceildiv(lower - rest.lower - outer, stride))
         if e.upper > upper:
             last = minimum(last, (upper - rest.upper - outer) // stride + 1)
-    first = simplify(minimum(first, stop))
-    return first, simplify(maximum(first, last))
+    first = _clamped(first, start, stop)
+    return first, _clamped(last, first, stop)
+
+
+def _clamped(e: Expr, lower: Expr, upper: Expr) -> Expr:
+    """min(max(e, lower), upper), without the parts that never matter."""
+    e = simplify(e)
+    if _can_exceed(lower, e):
+        e = simplify(maximum(e, lower)) if _can_exceed(e, lower) else lower
+    if _can_exceed(e, upper):
+        e = simplify(minimum(e, upper)) if _can_exceed(upper, e) else upper
+    return e
+
+
+def _can_exceed(a: Expr, b: Expr) -> bool:
+    gap = simplify(a - b)
+    if gap.upper <= 0 or gap.lower > 0:
+        return gap.lower > 0
+    is_positive = Bound(gap, Interval(1, gap.upper))
+    return not IndexingMap(variables_of([gap]), [], constraints=[is_positive]).is_empty()
 
 
 def _assuming(loop: ir.ForLoop, bounds: Sequence[Bound]) -> tuple[ir.ForLoop, dict[ir.Op, ir.Op]]:

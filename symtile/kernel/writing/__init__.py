@@ -1,7 +1,7 @@
 """Writes the body of a kernel as text: the one walk that pseudocode and every emitter share."""
 
 from symtile.kernel.writing.functions import number_text, operator_text
-from symtile.kernel.writing.indices import PythonPrinter
+from symtile.kernel.writing.indices import PythonPrinter, digit_texts
 from symtile.kernel.writing.python import (
     Names,
     comment_lines,
@@ -19,6 +19,7 @@ __all__ = [
     "TextScope",
     "comment_lines",
     "comment_text",
+    "digit_texts",
     "number_text",
     "operator_text",
     "tidy",

@@ -13,7 +13,7 @@ _PLAIN_WORDS = {
     **dict.fromkeys(("div", "divide"), "quotient"),
     **dict.fromkeys(("max", "maximum"), "larger"),
     **dict.fromkeys(("min", "minimum"), "smaller"),
-    **dict.fromkeys(("select", "select_n"), "chosen"),
+    **dict.fromkeys(("select", "select_n", "concatenate"), "chosen"),
     "abs": "magnitude",
     "convert_element_type": "converted",
     "integer_pow": "raised",

@@ -1,8 +1,9 @@
 """Prints index expressions as Python."""
 
-from collections.abc import Callable
+import math
+from collections.abc import Callable, Iterator, Sequence
 
-from symtile.affine import Atom, Division, Expr, FloorDiv, Printer, Select
+from symtile.affine import Atom, Division, Expr, FloorDiv, Printer, Select, Var
 from symtile.integers import ceil_div
 
 
@@ -55,3 +56,11 @@ class PythonPrinter(Printer):
                     f"{self.word(atom.name)}({self.sum(test)} <= 0, {self.sum(a)}, {self.sum(b)})"
                 )
         return super().atom(atom)
+
+
+def digit_texts(number: str, counters: Sequence[Var]) -> Iterator[str]:
+    """The text of each counter, where `number` counts through them all, the last one fastest."""
+    for place, counter in enumerate(counters):
+        stride = math.prod(inner.extent for inner in counters[place + 1 :])
+        quotient = number if stride == 1 else f"{number} // {stride}"
+        yield f"{quotient} % {counter.extent}" if place else quotient

@@ -14,7 +14,7 @@ from symtile.kernel.body import ir
 from symtile.kernel.body.axes import KernelAxis
 from symtile.kernel.body.build import Body
 from symtile.kernel.writing.hints import name_of, product_name
-from symtile.kernel.writing.indices import PythonPrinter
+from symtile.kernel.writing.indices import PythonPrinter, digit_texts
 from symtile.kernel.writing.python import (
     LINE_LENGTH,
     Names,
@@ -62,6 +62,8 @@ class BodyWriter(ABC):
             for number, axis in enumerate(body.axes)
             if axis.position.terms
         }
+        statements = ir.all_statements(body.statements)
+        self._stored_values = {x.value for x in statements if isinstance(x, ir.Store)}
         self._repeats = Counter(
             atom for e in self.index_exprs() for atom in self.by_position(e).atoms()
         )
@@ -156,7 +158,8 @@ class BodyWriter(ABC):
                 known.update({(op, number): name for number, name in enumerate(names)})
             case ir.ReduceLanes() | ir.DotLanes() | ir.Compute():
                 text = tidy(self._expression(op))
-                is_short = len(text) <= _LONGEST_INLINED and not isinstance(op, ir.DotLanes)
+                deserves_name = isinstance(op, ir.DotLanes) or op.role == "rescale"
+                is_short = len(text) <= _LONGEST_INLINED and not deserves_name
                 is_update = ("update", op) in known
                 is_inlined = self.scopes[-1].uses[op] == 1 and (is_short or is_update)
                 is_inlined |= text.isidentifier()
@@ -184,16 +187,24 @@ class BodyWriter(ABC):
         self, loop: ir.ForLoop, names: dict[ir.Accumulator, str], comment: str = ""
     ) -> None:
         """The `for` statements alone. A later loop may use the names within them again."""
-        ranges = [self.step_range(loop, step) for step in loop.steps]
         outer = self.scopes[-1]
+        levels = self.loop_levels(loop)
         reuse = self.names.local(outer.known.values()) if len(self.scopes) == 1 else nullcontext()
-        with reuse, self.nested(len(loop.steps)) as scope:
+        with reuse, self.nested(len(levels)) as scope:
             scope.lines += comment_lines(comment, outer.indent)
-            for depth, (step, limits) in enumerate(zip(loop.steps, ranges, strict=True)):
-                scope.known[step] = name = self.names.fresh(self.counter_name(step))
+            for depth, (steps, limits) in enumerate(levels):
+                scope.known.update({v: self.names.fresh(self.counter_name(v)) for v in steps})
+                name = self.names.fresh("step") if steps[1:] else scope.known[steps[0]]
                 indent = outer.indent + depth * _INDENT
                 scope.lines += wrapped(f"for {name} in ", f"range({limits})", indent, ":")
+                for step, digit in zip(steps, digit_texts(name, steps), strict=True):
+                    if steps[1:]:
+                        self.line(f"{scope.known[step]} = ", digit)
             self._assign_together(self.step(loop, names))
+
+    def loop_levels(self, loop: ir.ForLoop) -> list[tuple[Sequence[Var], str]]:
+        """The counters and the range of each `for`. The innermost may count through several."""
+        return [((step,), self.step_range(loop, step)) for step in loop.steps]
 
     def step_range(self, loop: ir.ForLoop, step: Var) -> str:
         """The arguments of `range` for one counter of a loop."""
@@ -252,16 +263,19 @@ class BodyWriter(ABC):
         self.line(f"{name} = ", text, comment)
         return name
 
-    def define(self, hint: str, text: str, variables: Iterable[Var]) -> str:
-        """A name for index arithmetic on `variables`, in the outermost scope that has them all."""
+    def define(self, hint: str, text: str, variables: Iterable[Var], owner: Hashable = None) -> str:
+        """A name for index arithmetic on `variables`, in the outermost scope that has them all.
+
+        Equal texts share a name if they have one `owner`, so that two lanes of a size stay apart.
+        """
         text = tidy(text)
         if text.isidentifier() or text.isdigit():
             return text
         scope = self.scopes[self.depth_of(variables)]
-        if text not in scope.known:
-            scope.known[text] = name = self.names.fresh(hint)
+        if (text, owner) not in scope.known:
+            scope.known[text, owner] = name = self.names.fresh(hint)
             self.line(f"{name} = ", text, scope=scope)
-        return scope.known[text]
+        return scope.known[text, owner]
 
     def depth_of(self, variables: Iterable[Var]) -> int:
         """The number of the outermost scope that has all of `variables`."""
@@ -280,18 +294,16 @@ class BodyWriter(ABC):
             return op.array.name
         if name := self.scopes[-1].known.get(("update", op)):
             return f"{name}_next"
-        if (
-            isinstance(op, ir.Compute)
-            and op.function == "select"
-            and isinstance(op.operands[0], ir.Mask)
-        ):
-            return "masked"
-        if op.role:
-            return op.role
-        if isinstance(op, ir.Compute) and op.function == "convert":
-            (x,) = op.operands
-            is_named = not isinstance(x, ir.Index | ir.Mask) and self.lookup(x).isidentifier()
-            return f"{self.lookup(x) if is_named else self.hint(x)}_{op.element}"
+        match op:
+            case ir.Compute(function="select", operands=(ir.Mask(), _, ir.Literal())):
+                return "masked"
+            case _ if op.role:
+                return op.role
+            case ir.Compute() if op in self._stored_values:
+                return "result"
+            case ir.Compute(function="convert", operands=(x,)):
+                is_named = not isinstance(x, ir.Index | ir.Mask) and self.lookup(x).isidentifier()
+                return f"{self.lookup(x)}_{op.element}" if is_named else self.hint(x)
         return name_of(op)
 
     def counter_name(self, counter: Var) -> str:
@@ -421,7 +433,7 @@ class BodyWriter(ABC):
         hint = (
             f"{axis.name}_lane{axis.lanes.index(lane)}" if axis.lanes[1:] else f"{axis.name}_lane"
         )
-        return self.define(axis.name if axis.position is lane else hint, self.lane(lane), ())
+        return self.define(axis.name if axis.position is lane else hint, self.lane(lane), (), lane)
 
     def position(self, axis: KernelAxis, lanes: ir.Lanes) -> str:
         """A name for the positions of the current tile along `axis`."""
@@ -433,12 +445,18 @@ class BodyWriter(ABC):
             return self.define(axis.name, within, ())
         if not axis.lanes:
             return self.lookup(axis.counter)
-        text = f"{self.counter_text(axis)} * {self.size_text(axis)} + {within}"
-        return self.define(axis.name, text, [axis.counter])
+        return self.define(axis.name, f"{self.first_position(axis)} + {within}", [axis.counter])
+
+    def first_position(self, axis: KernelAxis) -> str:
+        """Where the current tile starts, on an axis that has a counter and lanes."""
+        return f"{self.counter_text(axis)} * {self.size_text(axis)}"
 
     def predicate(self, predicate: ir.Predicate, lanes: ir.Lanes) -> str:
         """The text of a predicate that is not trivial. Each test is named, on its own lanes."""
-        tests = [self.test_name(bound, lanes) for bound in predicate.bounds]
+        bounds = sorted(
+            predicate.bounds, key=lambda x: list(map(lanes.index, self.lanes_of(x.expr, lanes)))
+        )
+        tests = [self.test_name(bound, lanes) for bound in bounds]
         for lane in predicate.padded:
             text = f"{self.lane_name(lane)} < {self.true_size(lane)}"
             name = self.define(f"{self.axis_of[lane].name}_mask", text, ())
