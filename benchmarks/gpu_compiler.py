@@ -64,14 +64,14 @@ def _torch_dtype(element: str) -> torch.dtype:
 
 
 def compiled(launch: Callable[[], object], target: str) -> CompiledKernel:
-    """The one kernel that `launch` starts, with its pointers aligned as torch aligns them."""
+    """The kernel that `launch` starts last, with its pointers aligned as torch aligns them."""
     built = []
 
-    def compile_instead(function, *tensors, grid, warmup, **constants):
-        options = {
-            name: constants.pop(name) for name in ("num_warps", "num_stages") if name in constants
-        }
-        signature = dict(zip(function.arg_names, map(mangle_type, tensors), strict=False))
+    def compile_instead(function, *tensors, grid, warmup, **named):
+        options = {name: named.pop(name) for name in ("num_warps", "num_stages") if name in named}
+        given = dict(zip(function.arg_names, tensors, strict=False)) | named
+        constants = {x.name: given[x.name] for x in function.params if x.is_constexpr}
+        signature = {name: mangle_type(x) for name, x in given.items()}
         signature |= dict.fromkeys(constants, "constexpr")
         aligned = {(n,): [["tt.divisibility", 16]] for n in range(len(tensors))}
         source = ASTSource(function, signature, constants, aligned)
@@ -79,8 +79,7 @@ def compiled(launch: Callable[[], object], target: str) -> CompiledKernel:
 
     with mock.patch.object(JITFunction, "run", compile_instead):
         launch()
-    (kernel,) = built
-    return kernel
+    return built[-1]
 
 
 def resources(kernel: CompiledKernel) -> Resources:

@@ -16,7 +16,7 @@ from symtile.kernel.writing import BodyWriter, Names, tuple_text
 LARGEST_INT32 = 2**31 - 1
 
 
-class _Strided(NamedTuple):
+class _AddressTerm(NamedTuple):
     """One term of an address: an atom or a window's coordinate, and its stride."""
 
     index: Expr
@@ -189,16 +189,16 @@ class AddressWriter(BodyWriter):
     def address(self, array: Value, index: Sequence[Expr]) -> Sequence[Expr]:
         return [simplify(weighted_sum(zip(index, _strides(array), strict=True)))]
 
-    def _terms(self, access: ir.Load | ir.Store) -> tuple[_Strided, ...]:
+    def _terms(self, access: ir.Load | ir.Store) -> tuple[_AddressTerm, ...]:
         """The terms of an address, from the array's first axis to its last."""
         windows = [e for _, e in self._windows(access)]
         index = [as_expr(0) if e in windows else e for e in access.index]
         rest = self.by_position(self.address(access.array, index)[0])
         pairs = zip(access.index, _strides(access.array), strict=True)
-        terms = [_Strided(e, stride) for e, stride in pairs if e in windows]
-        terms += [_Strided(atom, k) for atom, k in rest.terms]
+        terms = [_AddressTerm(e, stride) for e, stride in pairs if e in windows]
+        terms += [_AddressTerm(atom, k) for atom, k in rest.terms]
         terms.sort(key=lambda term: -abs(term.stride))
-        return (*terms, _Strided(as_expr(1), rest.constant)) if rest.constant else tuple(terms)
+        return (*terms, _AddressTerm(as_expr(1), rest.constant)) if rest.constant else tuple(terms)
 
     def pointers(self, base: str, access: ir.Load | ir.Store) -> str:
         """The pointers of a tile. What a loop does not change is added before the loop.
@@ -226,12 +226,12 @@ class AddressWriter(BodyWriter):
             text = f"{text} + tl.zeros({tuple_text(self.shape(lanes))}, tl.int32)"
         return text
 
-    def _sum(self, terms: Iterable[_Strided], access: ir.Load | ir.Store) -> str:
+    def _sum(self, terms: Iterable[_AddressTerm], access: ir.Load | ir.Store) -> str:
         """The text that adds `terms` to what precedes it."""
         signed = ((" - " if x.stride < 0 else " + ", self._product_text(x, access)) for x in terms)
         return "".join(f"{sign}({text})" for sign, text in signed)
 
-    def _product_text(self, term: _Strided, access: ir.Load | ir.Store) -> str:
+    def _product_text(self, term: _AddressTerm, access: ir.Load | ir.Store) -> str:
         e, stride = term.index, abs(term.stride)
         if not e.terms:  # Triton would extend the sign of a number from 2**31 to 2**32
             return str(stride) if stride <= LARGEST_INT32 else f"tl.full((), {stride}, tl.int64)"

@@ -15,7 +15,7 @@ BAND = 8
 """The rows of tiles that programs go through together."""
 
 _ELEMENTS_OF_A_WARP = 1024
-_ACCUMULATORS_OF_A_WARP = 4096
+_RESULTS_FOR_EIGHT_WARPS = 128 * 128
 _SHARED_BYTES = 99 * 1024
 """What a program can have on every NVIDIA device since sm_80."""
 _SHARED_BYTES_ON_AMD = 64 * 1024
@@ -99,8 +99,11 @@ def _bytes(op: ir.Op) -> int:
 def _warps(statements: Sequence[ir.Statement]) -> int:
     """Enough for the results of the dots, or else for the largest tile, to fit in registers."""
     operations = [x for x in statements if isinstance(x, ir.Op)]
-    if products := sum(volume(x.lanes) for x in operations if is_matmul(x)):
-        return 4 if products <= 4 * _ACCUMULATORS_OF_A_WARP else 8
+    if dots := [x for x in operations if is_matmul(x)]:
+        # Without tensor cores, which float32 has not, the operands take registers too.
+        weights = (4 if x.operands[0].element in ("f32", "f64") else 1 for x in dots)
+        held = sum(weight * volume(x.lanes) for weight, x in zip(weights, dots, strict=True))
+        return 4 if held < _RESULTS_FOR_EIGHT_WARPS else 8
     tiles = [x.lanes for x in statements if not isinstance(x, ir.ForLoop)]
     tiles += [x.lanes + x.reduced for x in operations if isinstance(x, ir.DotLanes)]
     return min(max(max(map(volume, tiles), default=1) // _ELEMENTS_OF_A_WARP, 4), 16)
