@@ -244,6 +244,8 @@ class Reductions:
         if len(factors) == 2 and reduced and all(set(reduced) <= set(x.lanes) for x in factors):
             # With the earlier lanes on the left, the result usually needs no transposing.
             x, y = sorted(factors, key=lambda op: _first_own_lane(op, factors))
+            if x.lanes[0] in reduced and x.lanes[-1] not in reduced and y.lanes[-1] in reduced:
+                x, y = y, x  # or else both operands would need it
             lanes = [v for v in x.lanes if v in y.lanes and v not in reduced]
             lanes += [v for v in (*x.lanes, *y.lanes) if (v in x.lanes) != (v in y.lanes)]
             if addend is None or set(addend.lanes) == set(lanes):
