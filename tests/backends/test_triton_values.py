@@ -9,7 +9,7 @@ import pytest
 
 jax = pytest.importorskip("jax")
 pytest.importorskip("triton")
-pytest.importorskip("torch")
+torch = pytest.importorskip("torch")
 
 import jax.numpy as jnp
 
@@ -72,6 +72,29 @@ def test_odd_programs(name):
         for seed in range(3)
         for kernel in check_function(function, args, random.Random(seed))
     ]
+
+
+ROWS, COLUMNS = 40_000, 60_000
+CORNER = np.arange(1, 16).reshape(3, 5)
+FAR_READS = {
+    "slice": (lambda x, row: x[-3:, -5:], CORNER),
+    "reverse": (lambda x, row: jnp.flip(x)[:3, :5], np.flip(CORNER)),
+    "transpose": (lambda x, row: x.T[-5:, -3:], CORNER.T),
+    "dynamic slice": (lambda x, row: jax.lax.dynamic_slice(x, (row, COLUMNS), (3, 5)), CORNER),
+    "gather": (lambda x, row: x[row + jnp.arange(3)][:, -5:], CORNER),
+    "reshape": (lambda x, row: x.reshape(COLUMNS, ROWS)[-1, -5:], CORNER[-1]),
+    "maximum": (lambda x, row: x[3 :: ROWS // 2 - 2, -5:].max(0), CORNER[-1]),
+}
+
+
+@pytest.mark.parametrize("name", FAR_READS)
+def test_offsets_past_31_bits(name):
+    function, expected = FAR_READS[name]
+    x, row = np.zeros((ROWS, COLUMNS), np.int8), np.array(ROWS - 3, np.int32)
+    x[-3:, -5:] = CORNER  # the other pages are never touched, and so take no memory
+    analysis = from_jax(function, jax.ShapeDtypeStruct(x.shape, x.dtype), row).analyze()
+    source = analysis.kernel([2] * expected.ndim).source("triton")
+    np.testing.assert_array_equal(interpreted(source, torch.from_numpy(x), row)[0], expected)
 
 
 def in_float8(x):

@@ -2,13 +2,13 @@
 
 `TRITON_INTERPRET` holds for a whole process, so `interpreted` turns the interpreter on by itself,
 for one call. It is also stricter than Triton's: each tensor lies against a guard page, an access
-outside the tensors is an error, and a masked load with no `other` gives garbage and not zeros.
+outside the tensors or a second store to an element is an error, and a masked load with no `other`
+gives garbage and not zeros.
 """
 
 import contextlib
 import dataclasses
 import functools
-import importlib.util
 import itertools
 import subprocess
 import sys
@@ -20,19 +20,14 @@ from unittest import mock
 import ml_dtypes
 import numpy as np
 import torch
-import triton
 import triton.language as tl
-from triton.backends.compiler import GPUTarget
 from triton.runtime import interpreter
-from triton.runtime.jit import JITFunction, mangle_type
+from triton.runtime.jit import JITFunction
 
+from benchmarks import gpu_compiler
 from tests.runtime.support import fenced
 
-TARGETS = {
-    "sm_80": GPUTarget("cuda", 80, 32),
-    "sm_90": GPUTarget("cuda", 90, 32),
-    "gfx942": GPUTarget("hip", "gfx942", 64),
-}
+TARGETS = gpu_compiler.TARGETS
 
 _HELD_AS_BITS = {
     tl.bfloat16: ml_dtypes.bfloat16,
@@ -44,7 +39,8 @@ _HELD_AS_BITS = {
 def interpreted(source, *args, at_end=True):
     """The module's outputs as numpy arrays. Integers of under 8 bits come back in whole bytes.
 
-    The guard page follows each tensor, or without `at_end` precedes it.
+    The guard page follows each tensor, or without `at_end` precedes it. An argument that is a torch
+    tensor already is used where it lies.
     """
     memory = _GuardedMemory(at_end)
     with (
@@ -59,20 +55,11 @@ def interpreted(source, *args, at_end=True):
 
 def compiled(source, *args, target="sm_90"):
     """The kernels that the module launches, for arguments with these shapes and dtypes."""
-    kernels = []
-
-    def launch(function, *values, grid, warmup, num_warps=4, num_stages=3, **constants):
-        given = dict(zip(function.arg_names, values, strict=False))
-        signature = {name: mangle_type(x) for name, x in given.items()}
-        signature |= dict.fromkeys(constants, "constexpr")
-        aligned = {(n,): [["tt.divisibility", 16]] for n in range(len(values))}
-        kernel = triton.compiler.ASTSource(function, signature, constants, aligned)
-        options = {"num_warps": num_warps, "num_stages": num_stages}
-        kernels.append(triton.compile(kernel, target=TARGETS[target], options=options))
-
-    with imported(source) as module, mock.patch.object(JITFunction, "run", launch):
-        module.run(*(torch.empty(x.shape, dtype=_torch_type(x.dtype), device="meta") for x in args))
-    return kernels
+    tensors = [torch.empty(x.shape, dtype=_torch_type(x.dtype), device="meta") for x in args]
+    with imported(source) as module:
+        if not hasattr(module, "kernel"):  # its outputs are empty
+            return []
+        return [gpu_compiler.compiled(lambda: module.run(*tensors), target)]
 
 
 def assert_passes_ruff(sources):
@@ -90,12 +77,7 @@ def assert_passes_ruff(sources):
 def imported(source):
     """Triton reads a function's text from its file, which must therefore last."""
     with tempfile.TemporaryDirectory() as folder:
-        path = Path(folder, "emitted.py")
-        path.write_text(source)
-        spec = importlib.util.spec_from_file_location("emitted", path)
-        module = importlib.util.module_from_spec(spec)
-        spec.loader.exec_module(module)
-        yield module
+        yield gpu_compiler.imported(source, Path(folder))
 
 
 def _in_whole_bytes(dtype):
@@ -121,6 +103,7 @@ class _GuardedMemory:
         self._at_end = at_end
         self._rng = np.random.default_rng(0)
         self._tensors = []
+        self._stored = set()
         self._empty, self._tensor = torch.empty, torch.tensor
 
     def empty(self, shape, dtype, device=None):
@@ -135,6 +118,9 @@ class _GuardedMemory:
         return self.empty(values.shape, dtype).copy_(values)
 
     def copy_of(self, array):
+        if isinstance(array, torch.Tensor):
+            self._tensors.append(array)
+            return array
         array = np.asarray(array).astype(_in_whole_bytes(array.dtype), order="C")
         tensor = self.empty(array.shape, _torch_type(array.dtype))
         if array.size:
@@ -147,6 +133,12 @@ class _GuardedMemory:
             first, last = int(used.min()), int(used.max())
             ends = ((x.data_ptr(), x.data_ptr() + x.nbytes) for x in self._tensors)
             assert any(start <= first and last < stop for start, stop in ends), "out of bounds"
+        return used
+
+    def require_first_store(self, pointers, mask):
+        used, before = self.require_inside(pointers, mask), len(self._stored)
+        self._stored.update(used.tolist())
+        assert len(self._stored) == before + used.size, "stored twice"
 
 
 def _numbers(handle):
@@ -181,7 +173,7 @@ def _interpreting(memory):
         return load(pointers, mask, other, *rest)
 
     def checked_store(pointers, value, mask, *rest):
-        memory.require_inside(pointers, mask)
+        memory.require_first_store(pointers, mask)
         return store(pointers, value, mask, *rest)
 
     def checked_binary(x, y, function):
