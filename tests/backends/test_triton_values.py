@@ -1,7 +1,6 @@
 """Emitted Triton gives JAX's values, and what it refuses works once it is cut as advised."""
 
 import ast
-import random
 import re
 
 import numpy as np
@@ -16,7 +15,7 @@ import jax.numpy as jnp
 from symtile import UnsupportedError, from_jax, load_hlo
 from tests.backends import triton_values
 from tests.backends.triton_runs import assert_passes_ruff, compiled, interpreted
-from tests.backends.triton_values import assert_kernel_gives, check_function
+from tests.backends.triton_values import assert_kernel_gives
 from tests.kernel.attention import arguments
 from tests.program.checks import CORPUS_FILES
 
@@ -54,6 +53,12 @@ def powers(x):
 ODD_PROGRAMS = {
     "nested loops": (powers, [(9, 9)]),
     "nested sums": (lambda x: (x * (x * x.sum(0)).sum(1)).sum(0), [(9, 9)]),
+    "a sum of copies": (lambda x: jnp.broadcast_to(x, (4, 5)).sum(0), [(5,)]),
+    "an argmax of copies": (lambda x: jnp.broadcast_to(x, (8, 5)).argmax(0), [(5,)]),
+    "a reducer of copies": (
+        lambda x: jax.lax.reduce(jnp.broadcast_to(x, (4, 5)), 0.0, lambda a, b: a + b + a * b, [0]),
+        [(5,)],
+    ),
     "an empty sum": (lambda x, y: x.sum(0) + y, [(0, 5), (5,)]),
     "an empty dot": (lambda x, y: x @ y, [(3, 0), (0, 5)]),
     "an empty pad": (lambda x: jnp.pad(x, 2, constant_values=3), [(0, 4)]),
@@ -67,11 +72,11 @@ ODD_PROGRAMS = {
 def test_odd_programs(name):
     function, shapes = ODD_PROGRAMS[name]
     args = [np.asarray(x) for x in arguments(shapes)]
-    assert [
-        kernel
-        for seed in range(3)
-        for kernel in check_function(function, args, random.Random(seed))
-    ]
+    analysis = from_jax(function, *args).analyze(reductions=True)
+    for size in (4, 9):
+        assert_kernel_gives(
+            analysis.kernel([size] * len(analysis.extents)), args, [function(*args)]
+        )
 
 
 ROWS, COLUMNS = 40_000, 60_000

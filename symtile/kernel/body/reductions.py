@@ -20,6 +20,7 @@ from symtile.kernel.body.ir import (
     Accumulator,
     Argument,
     Combiner,
+    Compute,
     DotLanes,
     Extract,
     Lanes,
@@ -109,6 +110,8 @@ class Reductions:
         if inside is None:
             return list(initial)
         partial = [term.op for term in terms]
+        if absent := _absent_lanes([*partial, b.mask(inside)], over.lanes):
+            inside = inside._replace(padded=inside.padded + absent)
         if inside.is_trivial:
             partial = self._combined_lanes(combine, partial, over.lanes)
             is_present = b.mask(inside)
@@ -166,10 +169,13 @@ class Reductions:
     def _reduced_lanes(self, function: str, op: Op, reduced: Lanes) -> Op:
         if not reduced:
             return op
+        b = self._b
+        if absent := _absent_lanes([op], reduced):
+            neutral = b.literal(identity(function, op.element), op.element)
+            operands = [b.mask(Predicate(padded=absent)), op, neutral]
+            op = b.make(Compute, op.element, operands, function="select")
         lanes = tuple(lane for lane in op.lanes if lane not in reduced)
-        return self._b.make(
-            ReduceLanes, op.element, [op], lanes, reduced=reduced, combiner=function
-        )
+        return b.make(ReduceLanes, op.element, [op], lanes, reduced=reduced, combiner=function)
 
     def _combined_lanes(
         self, combine: Callable[[Sequence[Op]], list[Op]], operands: list[Op], reduced: Lanes
@@ -257,6 +263,11 @@ class Reductions:
             product = b.apply("multiply", *wide) if len(wide) == 2 else wide[0]
             partial = self._reduced_lanes("add", product, reduced)
         return partial if addend is None else b.apply("add", addend, partial)
+
+
+def _absent_lanes(operands: Sequence[Op], reduced: Lanes) -> Lanes:
+    """The reduced lanes along which the operands only repeat. A mask has to spread them out."""
+    return tuple(lane for lane in reduced if not any(lane in x.lanes for x in operands))
 
 
 def _first_own_lane(op: Op, factors: Sequence[Op]) -> float:
