@@ -47,8 +47,8 @@ class Names:
 
 
 def comment_text(text: object) -> str:
-    """`text` as printable ASCII on one line, which cannot end a comment or a docstring."""
-    return re.sub(r'[^ -~]|["\\]', "?", str(text))
+    """`text` as printable ASCII on one line, which cannot end a docstring or start a comment."""
+    return re.sub(r'[^ -~]|["\\]|#(?!\d)', "?", str(text))
 
 
 def comment_lines(text: object, indent: int) -> list[str]:
