@@ -87,6 +87,13 @@ def test_real_programs_are_tidy_and_use_tensor_cores(tmp_path):
     assert sources["convolution"].count(" in range(") == 1
 
 
+def test_the_corpus_is_tidy(tmp_path):
+    paths = [x for x in (ROOT / "tests" / "corpus").glob("*.hlo") if "sort" not in x.name]
+    analyses = [symtile.load_hlo(path).analyze() for path in paths if ".opt" not in path.name]
+    assert len(analyses) > 20
+    assert_tidy([x.kernel((5,) * len(x.shape)).source("triton") for x in analyses], tmp_path)
+
+
 def test_the_text_of_a_matmul():
     args = of(jnp.bfloat16, (256, 1000), (1000, 128))
     source = source_of(lambda x, w: x @ w, args, (64, 128, 32), reductions=True)

@@ -43,6 +43,7 @@ class AddressWriter(BodyWriter):
         self._only_in_positions -= {v for x in filter(_is_flattened, loops) for v in x.steps}
         accesses = [x for x in statements if isinstance(x, ir.Load | ir.Store)]
         self._coordinates = {bound: (e, x.array) for x in accesses for bound, e in self._windows(x)}
+        self._mask_counts = Counter((x.predicate, x.lanes) for x in accesses)
         self._offset_counts = Counter((self._terms(x), x.lanes) for x in accesses)
 
     # Sizes and lanes
@@ -225,6 +226,16 @@ class AddressWriter(BodyWriter):
         if set(self.axes(varying)) != set(self.axes(lanes)):
             text = f"{text} + tl.zeros({tuple_text(self.shape(lanes))}, tl.int32)"
         return text
+
+    def mask(self, access: ir.Load | ir.Store) -> list[str]:
+        """The argument `mask`, if there is one. Several tests that go together again get a name."""
+        predicate = access.predicate
+        if predicate.is_trivial:
+            return []
+        text = self.predicate(predicate, access.lanes)
+        if "&" in text and self._mask_counts[predicate, access.lanes] > 1:
+            text = self.define("mask", text, (v for e in predicate.exprs for v in e.variables))
+        return [f"mask={text}"]
 
     def _sum(self, terms: Iterable[_AddressTerm], access: ir.Load | ir.Store) -> str:
         """The text that adds `terms` to what precedes it."""

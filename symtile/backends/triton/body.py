@@ -1,5 +1,7 @@
 """Writes the statements of a kernel as the body of a Triton function."""
 
+import ast
+import itertools
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 
@@ -75,6 +77,13 @@ class TritonWriter(AddressWriter):
         body = [x for x in loop.body if x not in skipped]
         return ir.ForLoop(loop.steps, loop.ranges, loop.accumulators, body)
 
+    def update(self, name: str, text: str) -> None:
+        match ast.parse(text, mode="eval").body:
+            case ast.BinOp(ast.Name(left), ast.Add(), right) if left == name:
+                self.line(f"{name} += ", ast.unparse(right))
+            case _:
+                super().update(name, text)
+
     def uses_of(self, op: ir.Op) -> Sequence[ir.Op]:
         if scores := self._scaled.get(op):
             return [scores.product] if op is scores.maximum else [scores.product, scores.shift]
@@ -100,11 +109,6 @@ class TritonWriter(AddressWriter):
         is_typed = start.element == op.element or ELEMENTS[start.element].bits < 32
         return text if is_typed else f"{text}.to({triton_type(op.element)})"
 
-    def _mask(self, access: ir.Load | ir.Store) -> list[str]:
-        if access.predicate.is_trivial:
-            return []
-        return [f"mask={self.predicate(access.predicate, access.lanes)}"]
-
     # Operations
 
     def literal(self, op: ir.Literal) -> str:
@@ -129,14 +133,14 @@ class TritonWriter(AddressWriter):
         other = [f"other={self._functions.argument(op.fill, ())}"] if op.fill else []
         if op.fill and ELEMENTS[op.element].bits < 64:
             other = [f"other={number_text(op.fill)}"]
-        mask = self._mask(op)
+        mask = self.mask(op)
         arguments = [self.pointers(self._loaded[op.array], op), *mask, *(other if mask else ())]
         return wrapped_integer(f"tl.load({', '.join(arguments)})", op.element)
 
     def store(self, store: ir.Store) -> None:
         self._require_fits(store.array, store.lanes)
         value = self._functions.argument(store.value, store.lanes)
-        arguments = [self.pointers(self._stored[store.number], store), value, *self._mask(store)]
+        arguments = [self.pointers(self._stored[store.number], store), value, *self.mask(store)]
         self.line("", f"tl.store({', '.join(arguments)})", f"{store.array} = {store.array.type}")
 
     def compute(self, op: ir.Compute) -> str:
@@ -204,14 +208,14 @@ class TritonWriter(AddressWriter):
     def _combiner(self, op: ir.Op, combiner: ir.Combiner) -> str:
         """Defines a function for `tl.reduce`, and gives its name."""
         name, half = self.names.fresh(f"combine_{self.hint(op)}"), len(combiner.arguments) // 2
-        parameters = [
-            self.names.fresh(f"{side}{n}") for side in ("left", "right") for n in range(half)
-        ]
-        known = dict(zip(combiner.arguments, parameters, strict=True))
-        outer, self.scopes = self.scopes, [TextScope(4, known=known)]
-        steps = [x for x in ir.reachable(combiner.results) if isinstance(x, ir.Compute)]
-        self.write(steps, combiner.results)
-        self.line("return ", ", ".join(self._functions.typed(x, ()) for x in combiner.results))
+        outer, self.scopes = self.scopes, [TextScope(4)]
+        with self.names.local(()):
+            sides = itertools.product(("left", "right"), range(half))
+            parameters = [self.names.fresh(f"{side}{n}") for side, n in sides]
+            self.scopes[0].known.update(zip(combiner.arguments, parameters, strict=True))
+            steps = [x for x in ir.reachable(combiner.results) if isinstance(x, ir.Compute)]
+            self.write(steps, combiner.results)
+            self.line("return ", ", ".join(self._functions.typed(x, ()) for x in combiner.results))
         lines, self.scopes = self.scopes[0].lines, outer
         self.combiners.append(
             "\n".join(["@triton.jit", f"def {name}({', '.join(parameters)}):", *lines])

@@ -75,12 +75,20 @@ def _summed_exponentials(op: ir.Op) -> Iterator[tuple[ir.Op, set[ir.Op]]]:
             near = _nearby(term.operands[0], _BETWEEN_MAXIMUM_AND_EXPONENTIAL)
             reductions = (x for x in near if isinstance(x, ir.ReduceLanes))
             maxima: set[ir.Op] = {
-                x for x in reductions if x.combiner == "maximum" and x.operands[0] in near
+                x
+                for x in reductions
+                if x.combiner == "maximum"
+                and near & {x.operands[0], _unmasked(x.operands[0], tests)}
             }
             running = {x for x in near if _is_call(x, "maximum") and maxima & set(x.operands)}
             # The sum must see each x that the maximum sees.
             if maxima and all(x in near or isinstance(x, ir.Mask) for x in tests):
                 yield term, maxima | running
+
+
+def _unmasked(op: ir.Op, tests: set[ir.Op]) -> ir.Op:
+    """`op` without a mask that is one of `tests`."""
+    return op.operands[1] if _is_call(op, "select") and op.operands[0] in tests else op
 
 
 def _is_call(op: ir.Op, *functions: str) -> bool:

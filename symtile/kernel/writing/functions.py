@@ -10,6 +10,7 @@ from symtile.kernel.body.ir import Compute, Literal
 _OPERATORS = {"add": "+", "subtract": "-", "multiply": "*", "and": "&", "or": "|", "xor": "^"}
 _ON_BOOLEANS = {"add": "|", "maximum": "|", "multiply": "&", "minimum": "&"}
 _COMPARISONS = {"EQ": "==", "NE": "!=", "LT": "<", "LE": "<=", "GT": ">", "GE": ">="}
+_MIRRORED = {"==": "==", "!=": "!=", "<": ">", "<=": ">=", ">": "<", ">=": "<="}
 
 
 def operator_text(op: Compute, operands: Sequence[str], *, is_ordered: bool = False) -> str | None:
@@ -26,6 +27,8 @@ def operator_text(op: Compute, operands: Sequence[str], *, is_ordered: bool = Fa
     if isinstance(op.operation, ops.Compare):
         needs_keys = op.operation.total_order and kind == "float" and not is_ordered
         symbol = None if needs_keys else _COMPARISONS[op.operation.direction]
+    if symbol in _MIRRORED and isinstance(op.operands[0], Literal):
+        symbol, operands = _MIRRORED[symbol], operands[::-1]
     if symbol:
         return f"({operands[0]}) {symbol} ({operands[1]})"
     prefix = {"negate": "-", "not": "~"}.get(op.function)

@@ -19,7 +19,7 @@ _PLAIN_WORDS = {
     "integer_pow": "raised",
 }
 _OF_REDUCTIONS = {"add": "total", "maximum": "largest", "minimum": "smallest"}
-_PRODUCTS = ("dot", "dot_general", "convolution", "conv_general_dilated")
+_PRODUCT = re.compile(r"dot(_general)?|conv_general_dilated|convolution([-_](window|base).*)?")
 
 
 def name_of(op: ir.Op) -> str:
@@ -27,7 +27,7 @@ def name_of(op: ir.Op) -> str:
     if op.origin is None:
         return "value"
     name = re.sub(r"^(vmap_|jit_+)+|[.#][\d.#]*$", "", op.origin.name)
-    if name in _PRODUCTS:
+    if _PRODUCT.fullmatch(name):
         return "acc" if isinstance(op, ir.Accumulator) else product_name(op)
     if name in ("reduce", "reduce-window"):
         step = op.update if isinstance(op, ir.Accumulator) else op
@@ -42,6 +42,12 @@ def product_name(op: ir.Op) -> str:
     factors = op.operands[:2] if isinstance(op, ir.DotLanes) else ()
     arrays = [name for x in factors if (name := _array_name(x))]
     return "_dot_".join(arrays) if len(arrays) == 2 and len("".join(arrays)) < 20 else "product"
+
+
+def offset_name(op: ir.Offset) -> str:
+    """`row_clamped` for an offset that comes from the array `row` alone."""
+    arrays = {x.array.name for x in ir.reachable([op]) if isinstance(x, ir.Load)}
+    return f"{arrays.pop().partition('.')[0]}_clamped" if len(arrays) == 1 else "start"
 
 
 def _array_name(op: ir.Op) -> str | None:

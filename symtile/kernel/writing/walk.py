@@ -13,7 +13,7 @@ from symtile.graph.inline import Value
 from symtile.kernel.body import ir
 from symtile.kernel.body.axes import KernelAxis
 from symtile.kernel.body.build import Body
-from symtile.kernel.writing.hints import name_of, product_name
+from symtile.kernel.writing.hints import name_of, offset_name, product_name
 from symtile.kernel.writing.indices import PythonPrinter, digit_texts
 from symtile.kernel.writing.python import (
     LINE_LENGTH,
@@ -62,7 +62,9 @@ class BodyWriter(ABC):
             for number, axis in enumerate(body.axes)
             if axis.position.terms
         }
-        statements = ir.all_statements(body.statements)
+        statements = list(ir.all_statements(body.statements))
+        extracts = (x for x in statements if isinstance(x, ir.Extract))
+        self._extracted = {(x.operands[0].origin, x.number) for x in extracts}
         self._stored_values = {x.value for x in statements if isinstance(x, ir.Store)}
         self._repeats = Counter(
             atom for e in self.index_exprs() for atom in self.by_position(e).atoms()
@@ -146,14 +148,14 @@ class BodyWriter(ABC):
                 text = self.load(op)
                 known[op] = self.assign(hint, text, f"{op.array} = {op.array.type}")
             case ir.Offset():
-                known[op] = known[op.variable] = self.assign("start", self.clamped(op))
+                known[op] = known[op.variable] = self.assign(offset_name(op), self.clamped(op))
             case ir.Total():
                 known[op] = self.lookup(("total", op.accumulator))
             case ir.Extract():
                 known[op] = self.lookup((op.operands[0], op.number))
             case ir.ReduceLanes(combiner=ir.Combiner()):
                 text = self.reduce(op)
-                names = [self.names.fresh(hint) for _ in op.operands]
+                names = [self._result_name(op, number) for number in range(len(op.operands))]
                 self.line(f"{', '.join(names)} = ", text)
                 known.update({(op, number): name for number, name in enumerate(names)})
             case ir.ReduceLanes() | ir.DotLanes() | ir.Compute():
@@ -164,6 +166,12 @@ class BodyWriter(ABC):
                 is_inlined = self.scopes[-1].uses[op] == 1 and (is_short or is_update)
                 is_inlined |= text.isidentifier()
                 known[op] = f"({text})" if is_inlined else self.assign(hint, text)
+
+    def _result_name(self, op: ir.ReduceLanes, number: int) -> str:
+        if (op.origin, number) not in self._extracted:
+            return f"_{self.names.fresh('unused')}"
+        is_position = isinstance(op.operands[number], ir.Index)
+        return self.names.fresh("position" if is_position else self.hint(op))
 
     def _expression(self, op: ir.ReduceLanes | ir.DotLanes | ir.Compute) -> str:
         if isinstance(op, ir.Compute):
@@ -234,7 +242,11 @@ class BodyWriter(ABC):
             if any(re.search(rf"\b{name}\b", text) for text in texts[number + 1 :]):
                 self.line(f"{', '.join(names[number:])} = ", f"({', '.join(texts[number:])})")
                 return
-            self.line(f"{name} = ", texts[number])
+            self.update(name, texts[number])
+
+    def update(self, name: str, text: str) -> None:
+        """Gives an accumulator its next value."""
+        self.line(f"{name} = ", text)
 
     @contextmanager
     def nested(self, depth: int = 1) -> Iterator[TextScope]:
@@ -425,8 +437,8 @@ class BodyWriter(ABC):
 
     def stem(self, e: Expr) -> str:
         """The names of the axes that `e` depends on, joined."""
-        axes = (self._positions.get(v) or self.axis_of.get(v) for v in sorted(e.variables, key=str))
-        return "_".join(dict.fromkeys(axis.name for axis in axes if axis)) or "start"
+        used = {self._positions.get(v) or self.axis_of.get(v) for v in e.variables}
+        return "_".join(axis.name for axis in self.body.axes if axis in used) or "start"
 
     def lane_name(self, lane: Var) -> str:
         axis = self.axis_of[lane]
@@ -453,21 +465,29 @@ class BodyWriter(ABC):
 
     def predicate(self, predicate: ir.Predicate, lanes: ir.Lanes) -> str:
         """The text of a predicate that is not trivial. Each test is named, on its own lanes."""
-        bounds = sorted(
-            predicate.bounds, key=lambda x: list(map(lanes.index, self.lanes_of(x.expr, lanes)))
-        )
-        tests = [self.test_name(bound, lanes) for bound in bounds]
-        for lane in predicate.padded:
+        tests = [(x.expr, self.test_name(x, lanes)) for x in predicate.bounds]
+        limited = [e for e, (_, upper) in predicate.bounds if upper < e.upper]
+        for lane in (lane for lane in predicate.padded if lane not in limited):
             text = f"{self.lane_name(lane)} < {self.true_size(lane)}"
             name = self.define(f"{self.axis_of[lane].name}_mask", text, ())
-            tests.append(self.aligned(name, (lane,), lanes))
-        return " & ".join(tests)
+            tests.append((lane, self.aligned(name, (lane,), lanes)))
+        tests.sort(key=lambda test: list(map(lanes.index, self.lanes_of(test[0], lanes))))
+        return " & ".join(text for _, text in tests)
 
     def test_name(self, bound: Bound, lanes: ir.Lanes) -> str:
         e = self.by_position(bound.expr)
         own = self.lanes_of(e, lanes)
         text = self._test(Bound(e, bound.interval), bound.expr, own)
         hint = f"{self.stem(e)}_mask" if len(own) < 2 else "mask"
+        if (
+            isinstance(e, Var)
+            and e in self._positions
+            and bound.interval != self._positions[e].inside.interval
+        ):
+            lower, upper = bound.interval
+            hint = (
+                f"{self.stem(e)}_from{lower}" if lower > 0 else f"{self.stem(e)}_below{upper + 1}"
+            )
         return self.aligned(self.define(hint, text, e.variables), own, lanes)
 
     def true_size(self, lane: Var) -> str:
