@@ -56,12 +56,9 @@ class GraphBuilder:
         if operands:
             types = tuple(map(_TYPE_OF, operands))
             key = id(operation), declared, types
-            known = self._checked.get(key)
-            if known is None:
-                known = self._checked.store(
-                    key, (self._check(operation, types, declared), operation)
-                )
-            result = known[0]
+            result, _ = self._checked.get(key) or self._checked.store(
+                key, (self._check(operation, types, declared), operation)
+            )
         else:
             result = self._check(operation, (), declared)
         if isinstance(operation, ops.Parameter):

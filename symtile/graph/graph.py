@@ -50,8 +50,9 @@ class Operation:
         return "-".join(re.findall("[A-Z][a-z]*", type(self).__name__)).lower()
 
     def callees(self) -> Sequence["Computation"]:
-        """The computations among the attributes."""
-        return [x for x in self.__dict__.values() if type(x) is Computation]
+        """The computations among the attributes. Override this for any that is not named `body`."""
+        body = getattr(self, "body", None)
+        return (body,) if body else ()
 
     def result_type(self, operands: Types) -> Type:
         """Raises ArgumentError if the operands or the attributes do not fit."""

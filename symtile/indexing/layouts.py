@@ -70,13 +70,7 @@ class Layout(NamedTuple):
 
 
 LayoutLike = Layout | str | Ints | None
-
-
-class _ShapeChange(NamedTuple):
-    """A change of shape, as ways to build the maps from the old index to the new and back."""
-
-    forward: Callable[[], IndexingMap]
-    backward: Callable[[], IndexingMap]
+_LazyMap = Callable[[], IndexingMap]  # since `physical_shape` needs no map
 
 
 def physical_shape(shape: Ints, layout: LayoutLike) -> Shape:
@@ -96,7 +90,7 @@ def to_physical(shape: Ints, layout: LayoutLike) -> IndexingMap:
     """
     buffer = _PhysicalArray(shape, layout)
     buffer.reshape((math.prod(buffer.shape),))
-    return _chain(buffer.forward(), buffer.shape)
+    return _chain(buffer.forward, buffer.shape)
 
 
 def from_physical(shape: Ints, layout: LayoutLike) -> IndexingMap:
@@ -107,7 +101,7 @@ def from_physical(shape: Ints, layout: LayoutLike) -> IndexingMap:
     """
     buffer = _PhysicalArray(shape, layout)
     buffer.reshape((math.prod(buffer.shape),))
-    return _chain(buffer.backward(), buffer.shape)
+    return _chain(buffer.backward, buffer.shape)
 
 
 def bitcast(
@@ -125,15 +119,16 @@ def bitcast(
             cause=f"their buffers have the shapes {source.shape} and {target.shape}",
         )
     target.reshape(source.shape)
-    return _chain(target.forward() + source.backward(), source.shape)
+    return _chain(target.forward + source.backward, source.shape)
 
 
 class _PhysicalArray:
-    """The shape of an array in memory, and the steps that lead there from its logical shape."""
+    """The shape of an array in memory, with the maps that lead there `forward`, and `backward`."""
 
     def __init__(self, shape: Ints, layout: LayoutLike) -> None:
         self.shape = as_shape(shape)
-        self.steps: list[_ShapeChange] = []
+        self.forward: list[_LazyMap] = []
+        self.backward: list[_LazyMap] = []
         layout = as_layout(layout, len(self.shape))
         self.transpose(layout.minor_to_major[::-1])
         for tile in layout.with_tail_as_tile().tiles:
@@ -154,19 +149,15 @@ class _PhysicalArray:
         old = self.shape
         self._add(packed_shape(old, tile), partial(unpack, old, tile), partial(pack, old, tile))
 
-    def _add(self, shape: Shape, *maps: Callable[[], IndexingMap]) -> None:
+    def _add(self, shape: Shape, forward: _LazyMap, backward: _LazyMap) -> None:
         self.shape = shape
-        self.steps.append(_ShapeChange(*maps))
-
-    def forward(self) -> list[IndexingMap]:
-        return [step.forward() for step in self.steps]
-
-    def backward(self) -> list[IndexingMap]:
-        return [step.backward() for step in reversed(self.steps)]
+        self.forward.append(forward)
+        self.backward.insert(0, backward)
 
 
-def _chain(maps: list[IndexingMap], shape: Shape) -> IndexingMap:
+def _chain(steps: list[_LazyMap], shape: Shape) -> IndexingMap:
     """The maps one after another. With none, the identity on `shape`."""
+    maps = [step() for step in steps]
     return reduce(IndexingMap.then, maps) if maps else IndexingMap.identity(shape)
 
 

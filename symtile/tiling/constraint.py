@@ -55,10 +55,11 @@ class Constraint:
 
     def bind(self, sizes: Ints) -> dict[Any, int]:
         """The value of each size variable, with sizes above the extent cut down to it."""
+        # A requirement by itself does not know the rank, and allows further sizes.
         exact_rank = None if LARGEST_SIZE in self.extents else len(self.extents)
         given = as_ints(sizes, "the tile sizes", length=exact_rank, minimum=1)
         if len(given) < len(self.extents):
-            as_ints(given, "the tile sizes", length=len(self.extents))
+            as_ints(given, "the tile sizes", length=len(self.extents))  # which raises
         return dict(zip(self.sizes, map(min, given, self.extents), strict=False))
 
     def failure(self, values: dict[Any, int]) -> Clause | None:
@@ -160,7 +161,7 @@ class Constraint:
         """`other`, parsed if it is the text of a requirement."""
         if not isinstance(other, str):
             return other
-        if LARGEST_SIZE in self.extents:
+        if LARGEST_SIZE in self.extents:  # its rank is not known
             return Constraint(*parse_clause(other))
         return Constraint(*parse_clause(other, len(self.extents)))
 

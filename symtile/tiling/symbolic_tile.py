@@ -106,9 +106,8 @@ class SymbolicTile:
     def offset_map(self) -> IndexingMap:
         """From the sizes and runtime variables to the first tile's offsets."""
         origins = self._origins([0] * len(self.out_shape))
-        return self._of_sizes(
-            [simplify(o + s.shift) for o, s in zip(origins, self._sides, strict=True)]
-        )
+        pairs = zip(origins, self._sides, strict=True)
+        return self._of_sizes([simplify(origin + side.shift) for origin, side in pairs])
 
     @cached_property
     def size_map(self) -> IndexingMap:
@@ -149,16 +148,14 @@ class SymbolicTile:
 
     def grid(self, sizes: Ints) -> Shape:
         """The number of tiles along each axis."""
-        return tuple(
-            ceil_div(n, t) for n, t in zip(self.out_shape, self._clamp(sizes), strict=True)
-        )
+        return tuple(map(ceil_div, self.out_shape, self._clamp(sizes)))
 
     def _clamp(self, sizes: Ints) -> Shape:
         return tuple(self.constraints.bind(sizes).values())
 
     def _locate(self, sizes: Shape, index: Ints, runtime: Ints) -> tuple[Shape, Shape]:
         """A tile's corner in the output, and the runtime values, both checked."""
-        grid = tuple([ceil_div(n, t) for n, t in zip(self.constraints.extents, sizes, strict=True)])
+        grid = tuple(map(ceil_div, self.constraints.extents, sizes))
         corner = tuple([k * t for k, t in zip(as_cell(index, grid), sizes, strict=True)])
         runtime = as_ints(runtime, "runtime", length=len(self.map.runtime))
         for r, value in zip(self._unmasked.runtime, runtime, strict=True):
@@ -203,12 +200,10 @@ class SymbolicTile:
 
     def _cell(self, sizes: Ints, index: Ints, runtime: Ints) -> tuple[Shape, IndexingMap]:
         """A tile's corner, and the map narrowed to that tile."""
-        clamped, m = self._clamp(sizes), self.map
-        corner, runtime = self._locate(clamped, index, runtime)
-        last = tuple(
-            min(o + t, n) - 1 for o, t, n in zip(corner, clamped, self.out_shape, strict=True)
-        )
-        return corner, narrowed(m, corner, last, runtime)
+        sizes = self._clamp(sizes)
+        corner, runtime = self._locate(sizes, index, runtime)
+        last = [min(o + t, n) - 1 for o, t, n in zip(corner, sizes, self.out_shape, strict=True)]
+        return corner, narrowed(self.map, corner, tuple(last), runtime)
 
     def mask(self, sizes: Ints, index: Ints, runtime: Ints = ()) -> IndexingMap:
         """What one tile reads, by position in the tile. The map's domain is the tile's mask.

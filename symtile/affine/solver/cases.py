@@ -147,8 +147,7 @@ class Case(NamedTuple):
     def _one_period(self, v: Var) -> Var:
         """`v` cut to the values after which the case repeats."""
         goal = periodicity(self.goal, v, {})
-        period = goal and common_period([bound.expr for bound in self.constraints], v)
-        if not goal or not period:
+        if not goal or not (period := common_period([e for e, _ in self.constraints], v)):
             return v
         # A goal that changes over a period cannot be zero at both of two points a period apart.
         length = math.lcm(goal.period, period) * (2 if goal.change else 1)

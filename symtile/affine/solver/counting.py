@@ -13,7 +13,7 @@ from symtile.affine.solver.points import find_point
 
 FEW_POINTS = 1 << 15  # listing this many points is quicker than reasoning about them
 
-_STEPS_PER_ATOM = 80
+_STEPS_PER_ATOM = 110
 
 
 def count_domain(variables: Sequence[Var], constraints: Sequence[Bound], effort: Effort) -> int:

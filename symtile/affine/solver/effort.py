@@ -84,7 +84,7 @@ class Effort:
 
     def spend(self, steps: int) -> None:
         """Checks that some steps are left, and then charges these."""
-        if not self.spent < self.steps < math.inf:
+        if self.spent >= self.steps or self.steps == math.inf:  # else `check` has nothing to do
             self.check()
         self.charge(steps)
 

@@ -38,7 +38,7 @@ class Point(NamedTuple):
 
     def __str__(self) -> str:
         dims, ranges, runtime = (", ".join(map(str, values)) for values in self)
-        return f"({dims})" + (ranges and f"[{ranges}]") + (runtime and f"{{{runtime}}}")
+        return f"({dims})[{ranges}]{{{runtime}}}".replace("[]", "").replace("{}", "")
 
 
 @dataclass(frozen=True, eq=False, repr=False)

@@ -158,7 +158,7 @@ def _slice(a: Attributes) -> ops.Slice:
     text = "".join(a.text("slice").split())
     if not _SLICES.fullmatch(text):
         raise ArgumentError("a slice is written {[start:limit], [start:limit:stride], ...}")
-    numbers = tuple([int(number or 1) for axis in _SLICE.findall(text) for number in axis])
+    numbers = tuple([integer(number or "1") for axis in _SLICE.findall(text) for number in axis])
     return ops.Slice(numbers[::3], numbers[1::3], numbers[2::3])
 
 

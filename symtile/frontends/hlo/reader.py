@@ -3,6 +3,7 @@
 import gc
 import re
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import TypeAlias
 
@@ -202,21 +203,31 @@ class ModuleReader:
                 if not (head := _INSTRUCTION.match(text, head.end())):
                     break
                 run.append(head)
+            if len(run) == _MATCHED_AHEAD and run[-2]["type"] not in self._types.known:
+                self._fill_caches(run[:-1])
             for head in run:
                 scanner.position = head.end()
                 yield head
 
+    def _fill_caches(self, lines: Sequence[re.Match[str]]) -> None:
+        """Reads new types and operations ahead, since short loops run faster than one long one."""
+        with suppress(SymtileError):  # it is raised again when its line is read
+            types = [self._types.array_at(line, "type") for line in lines]
+            attributes = [_distinct_attributes(line["before"] + line["after"]) for line in lines]
+            for line, texts, declared in zip(lines, attributes, types, strict=True):
+                self._operation(line["opcode"], texts or (), declared)
+
     def _instruction(self, head: re.Match[str], body: _OpenComputation) -> Instruction:
         """Reads the parts of an instruction that `head` does not hold, and adds it."""
         scanner = self._scanner
-        _, name, _, opcode, listed, before, metadata, after = head.groups()
+        _, name, written_type, opcode, listed, before, metadata, after = head.groups()
         start = head.start("name")
         line = scanner.line_at(start)
         declared: Type | None
         if opcode is None:
             declared, opcode = self._type_and_opcode()
         else:
-            declared = self._types.array_at(head, "type")
+            declared = self._types.known.get(written_type) or self._types.array_at(head, "type")
 
         arguments: str | tuple[Instruction, ...]
         if listed is None:

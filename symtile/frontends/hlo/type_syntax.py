@@ -16,7 +16,6 @@ _LISTED_ARRAY = token(f"({ARRAY_TYPE}) ([,)])")
 _OPEN, _SEPARATOR, _CLOSE = token(r"\("), token("([,)])"), token(r"\)")
 BUFFER = token(r"b \(")
 _INTEGER = re.compile(r"[+-]?[0-9]{1,19}")
-_PLAIN_EXTENTS = re.compile(r"[0-9]{1,19}+(?:,[0-9]{1,19}+)*+")
 _layout = bounded_cache(4096)(parse_layout)
 
 
@@ -25,7 +24,7 @@ class TypeReader:
 
     def __init__(self, scanner: Scanner) -> None:
         self._scanner = scanner
-        self._known: dict[str, Type] = {}
+        self.known: dict[str, Type] = {}
 
     def read(self, depth: int = 0) -> Type:
         scanner = self._scanner
@@ -64,18 +63,18 @@ class TypeReader:
             return self.read()
         scanner.close_bracket()
         text = scanner.text[start : scanner.position]
-        if text not in self._known:
+        if text not in self.known:
             scanner.position = start
-            self._known[text] = self.read()
-        return self._known[text]
+            self.known[text] = self.read()
+        return self.known[text]
 
     def array_at(self, found: re.Match[str], group: int | str) -> Type:
         """The type in a group that matched ARRAY_TYPE."""
         text = found[group]
-        array = self._known.get(text)
+        array = self.known.get(text)
         if array is None:
             try:
-                array = self._known[text] = _array_type(text)
+                array = self.known[text] = _array_type(text)
             except ArgumentError as error:
                 position = found.start(group)
                 raise self._scanner.error(error.message, position, fix=error.fix) from None
@@ -99,14 +98,12 @@ def _array_type(text: str) -> ArrayType:
     extents, _, layout = rest.partition("]")
     if element not in ELEMENTS:
         raise ArgumentError(f"{element!r:.40} is not an element type", fix="use one such as f32")
-    if _PLAIN_EXTENTS.fullmatch(extents):
-        shape = tuple(map(int, extents.split(",")))
-    else:
-        shape = integers(extents.replace("?", "0").replace("<=", ""))
-        if "?" in extents:
-            return UNBOUNDED
-        if shape and min(shape) < 0:
-            raise ArgumentError("an axis has a negative size")
+    if "?" in extents:
+        integers(extents.replace("?", "0").replace("<=", ""))
+        return UNBOUNDED
+    shape = integers(extents.replace("<=", ""))
+    if "-" in extents and min(shape) < 0:
+        raise ArgumentError("an axis has a negative size")
     if not layout:
         return ArrayType(element, shape)
     if shape and not layout[1].isdigit():

@@ -114,6 +114,9 @@ class While(Opaque):
     condition: Computation
     body: Computation
 
+    def callees(self) -> Sequence[Computation]:
+        return self.condition, self.body
+
     def result_type(self, operands: Types) -> Type:
         require(len(operands) == 1, "it takes one operand, its state")
         require_call(self.condition, operands, _PRED)
@@ -144,6 +147,9 @@ class Conditional(Opaque):
 class Sort(Opaque):
     axis: int
     comparator: Computation
+
+    def callees(self) -> Sequence[Computation]:
+        return (self.comparator,)
 
     def result_type(self, operands: Types) -> Type:
         values = arrays(operands)
@@ -215,6 +221,9 @@ class SelectAndScatter(Opaque):
     window: tuple[WindowAxis, ...]
     select: Computation
     scatter: Computation
+
+    def callees(self) -> Sequence[Computation]:
+        return self.select, self.scatter
 
     def result_type(self, operands: Types) -> Type:
         x, source, initial = arrays(operands, 3)

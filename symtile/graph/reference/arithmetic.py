@@ -17,9 +17,9 @@ from symtile.graph.reducers import commutative_function
 from symtile.graph.reference import elements, floats
 from symtile.graph.reference.elements import native, widest
 from symtile.graph.reference.elementwise import FUNCTIONS
+from symtile.graph.reference.floats import precise_sum
 from symtile.graph.reference.interpreter import Arrays, call_on_elements, require_size, rule
 from symtile.graph.reference.movement import as_indices, pad
-from symtile.graph.reference.sums import precise_sum
 from symtile.graph.types import ArrayType
 from symtile.indexing import Padding, WindowAxis
 
