@@ -106,8 +106,8 @@ class Pattern:
             origin = {v: start for v, (start, _) in zip(variables, parts, strict=True)}
             within = {v: position for v, (_, position) in zip(variables, parts, strict=True)}
             point = {v: origin[v] + within[v] for v in variables}
-            at_point, at_origin, at_within = map(substitution, (point, origin, within))
-            at_zero = substitution(dict.fromkeys(variables, 0))
+            at_point, at_origin = substitution(point), substitution(origin)
+            at_within, at_zero = substitution(within), substitution(dict.fromkeys(variables, 0))
             gaps = [at_point(e) - at_origin(e) - (at_within(e) - at_zero(e)) for e in results]
             found = find_nonzero(gaps, (), effort)
             if found is not None:
