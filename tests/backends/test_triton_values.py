@@ -129,6 +129,12 @@ def test_the_advised_cut_works(name):
     assert_kernel_gives(analysis.kernel(sizes), given, [REFUSED[name](jnp.asarray(x))])
 
 
+def test_an_argmax_of_float8_compiles():
+    x = arguments([(7, 50)], jnp.float8_e5m2)[0]
+    kernel = from_jax(lambda x: x.argmax(1), x).analyze(reductions=True).kernel([4, 32])
+    assert compiled(assert_kernel_gives(kernel, [x], [x.astype(np.float32).argmax(1)]), x)
+
+
 def test_a_complex_output_is_refused():
     program = load_hlo("x = f32[4] parameter(0)\nz = c64[4] complex(x, x)")
     with pytest.raises(UnsupportedError, match=r"(?s)%z.*store another type"):

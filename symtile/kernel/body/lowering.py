@@ -1,6 +1,5 @@
 """Lowers the values of a graph, each at an index, by the tile rule of its operation."""
 
-import functools
 from collections.abc import Generator, Mapping, Sequence
 from typing import Any, Protocol, TypeAlias
 
@@ -233,7 +232,12 @@ class Lowering:
         ]
         if function := commutative_function(rule.body):
             return self._reductions.commutative(function, operands[0], initial[0], over)
-        combine = functools.partial(self._called, rule.body)
+
+        def combine(arguments: Sequence[Op]) -> list[Op]:
+            return [_combinable(b, x) for x in self._called(rule.body, arguments)]
+
+        operands = [x._replace(op=_combinable(b, x.op)) for x in operands]
+        initial = [_combinable(b, x) for x in initial]
         key = value.order, *reader.bound_exprs  # each result of the instruction comes here
         if key not in self._combined:
             self._combined[key] = self._reductions.general(combine, operands, initial, over)
@@ -287,6 +291,11 @@ class _Reader:
         }
         composed = substitution(given)
         return tuple(given[e] if e in given else simplify(composed(e)) for e in exprs)
+
+
+def _combinable(b: OpBuilder, op: Op) -> Op:
+    """Triton cannot reduce float8, so a reducer's narrowest floats are carried in float32."""
+    return b.widened(op) if ELEMENTS[op.element].bits < 16 else op
 
 
 def _bitcast(b: OpBuilder, op: Op, element: str) -> Op:
