@@ -165,7 +165,7 @@ def _interpreting(memory):
 
     def checked_load(pointers, mask, other, *rest):
         memory.require_inside(pointers, mask)
-        if other is None:
+        if other is None and pointers.data.size > 1:  # it takes a scalar `other=0` for none
             element = pointers.get_element_ty()
             dtype = interpreter._get_np_dtype(element)
             ones = np.frombuffer(b"\xff" * dtype.itemsize, dtype)[0]  # NaN in every float
