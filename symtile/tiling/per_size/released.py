@@ -23,12 +23,13 @@ class _Dropped:
         return _Dropped
 
 
-for _name, _classes in {
+_MODULES: dict[str, dict[str, type]] = {
     "pattern": {"Pattern": Pattern},
     "axes": dict.fromkeys(("Axis", "Merge", "Scatter", "Split"), _Dropped),
     "digits": {"Digits": _Dropped},
     "formulas": dict.fromkeys(("Formulas", "Requirement", "Span", "_Deriver"), _Dropped),
     "progressions": {"Term": _Dropped},
-}.items():
+}
+for _name, _classes in _MODULES.items():
     _module = sys.modules[f"symtile.tiling.{_name}"] = ModuleType(f"symtile.tiling.{_name}")
     vars(_module).update(_classes)
