@@ -1,14 +1,17 @@
 """Runs emitted Pallas modules under the TPU interpreter, and exports them for a TPU.
 
 `python -m tests.backends.pallas_runs KIND FIRST COUNT` checks more programs than the tests do.
-KIND is corpus, attention, jax or random.
+KIND is corpus, attention, jax, random or small_tiling.
 """
 
+import contextlib
+import functools
 import itertools
 import math
 import random
 import sys
 import traceback
+from unittest import mock
 
 import jax
 import numpy as np
@@ -16,12 +19,14 @@ from jax.experimental.pallas import tpu as pltpu
 from jax.sharding import AbstractDevice, AbstractMesh, use_abstract_mesh
 
 import symtile
+from symtile.backends.pallas import blocks, loads, rounding, tiles
 from symtile.errors import UnsupportedError
 from tests.kernel import attention
 from tests.program import jax_programs
 from tests.program.checks import CORPUS, CORPUS_FILES, assert_close, stored_arrays
 from tests.program.random_programs import RandomProgram
 
+QUICK_TO_COMPILE = {"xla_backend_optimization_level": 0}
 TPU = AbstractMesh((), (), abstract_device=AbstractDevice("TPU v5 lite", 1, "tpu"))
 
 
@@ -32,9 +37,9 @@ def run_of(source):
 
 
 def interpreted(source, *args):
-    run = run_of(source)
+    run = functools.partial(run_of(source), interpret=pltpu.InterpretParams())
     try:
-        outputs = jax.jit(lambda *xs: run(*xs, interpret=pltpu.InterpretParams()))(*args)
+        outputs = jax.jit(run, compiler_options=QUICK_TO_COMPILE)(*args)
         return tuple(map(np.asarray, outputs))
     except Exception:
         pltpu.reset_tpu_interpret_mode_state()
@@ -43,21 +48,31 @@ def interpreted(source, *args):
 
 def export(kernel, source):
     shapes = [jax.ShapeDtypeStruct(x.type.shape, x.type.dtype) for x in kernel.inputs]
-    with use_abstract_mesh(TPU):
+    with use_abstract_mesh(TPU), showing(source):
         return jax.export.export(jax.jit(run_of(source)), platforms=["tpu"])(*shapes)
+
+
+@contextlib.contextmanager
+def showing(source):
+    try:
+        yield
+    except Exception as error:
+        error.add_note(source)
+        raise
+
+
+def assert_source_matches(source, args, expected, tolerance):
+    with showing(source):
+        for actual, wanted in zip(interpreted(source, *args), expected, strict=True):
+            assert_close(actual, wanted, tolerance)
 
 
 def assert_kernel_matches(kernel, args, expected, tolerance):
     """The module gives `expected`, and exports unless it says that its output tiles cannot."""
     source = kernel.source("pallas")
-    try:
-        for actual, wanted in zip(interpreted(source, *args), expected, strict=True):
-            assert_close(actual, wanted, tolerance)
-        if "only under the interpreter" not in source:
-            export(kernel, source)
-    except Exception as error:
-        error.add_note(source)
-        raise
+    assert_source_matches(source, args, expected, tolerance)
+    if "only under the interpreter" not in source:
+        export(kernel, source)
     return source
 
 
@@ -104,11 +119,27 @@ def check_random(_, seed):
     return list(check_program(symtile.load_hlo(drawn.text), drawn.args, [drawn.result], 0, seed))
 
 
+def check_small_tiling(_, seed):
+    """As if a TPU had registers of 2 by 4, and little memory, so that small arrays have blocks."""
+    drawn = RandomProgram(seed, RandomProgram.ALL, 1 + seed % 5)
+    analysis = symtile.load_hlo(drawn.text).analyze(reductions=seed % 2 == 0)
+    with (
+        mock.patch.multiple(rounding, SUBLANES=2, LANES=4),
+        mock.patch.multiple(blocks, SUBLANES=2, LANES=4, WORTH_PADDING=0),
+        mock.patch.object(loads, "LONGEST_GATHERED", 2),
+        mock.patch.object(tiles, "_MOST_UNROLLED", 3),
+    ):
+        source = analysis.kernel(odd_sizes(analysis, random.Random(seed))).source("pallas")
+    assert_source_matches(source, drawn.args, [drawn.result], 0)
+    return [source]
+
+
 KINDS = {
     "corpus": (check_corpus, CORPUS_FILES),
     "attention": (check_attention, attention.PROGRAMS),
     "jax": (check_jax, jax_programs.PROGRAMS),
     "random": (check_random, [""]),
+    "small_tiling": (check_small_tiling, [""]),
 }
 
 
@@ -119,6 +150,7 @@ def main(kind, first, count):
         try:
             check(name, seed)
             counts["right"] += 1
+            print(f"{name} {seed}: right", flush=True)
         except UnsupportedError as error:
             counts["refused"] += 1
             print(f"== {name} {seed}: refused: {error}", flush=True)

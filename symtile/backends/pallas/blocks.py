@@ -31,11 +31,12 @@ from symtile.backends.pallas.rounding import (
 )
 from symtile.integers import ceil_div
 
+WORTH_PADDING = 1 << 21
+"""Up to this many bytes, a block takes a whole axis rather than have its array copied."""
+
 _GATHER_COST, _SHIFT_COST = 8, 2
-_WORTH_A_COPY = 1 << 22
-"""A block of this many bytes is too large a price for the ragged end of its array."""
-_WORTH_A_RESHAPE = 0.6
-"""On a TPU, a reshape of the last two axes is a copy. So it must cut a block's cost to this."""
+_LEAST_GAIN = 0.75
+"""Another view of an array is used only if it brings the cost down to this share."""
 
 
 class ArrayView(NamedTuple):
@@ -170,34 +171,43 @@ def digits_of(positions: Sequence[Expr], axis: int, varying: Set[Var]) -> Digits
     return Digits(e - weighted_sum(terms) - skipped, tuple(lanes), tuple(radices), (0, *firsts))
 
 
-def choose_block(view: ArrayView, element: str, known: Set[Var], varying: Set[Var]) -> FetchedBlock:
+def choose_block(
+    view: ArrayView, element: str, known: Set[Var], varying: Set[Var], fetches: int
+) -> FetchedBlock:
     """A block that holds the index for every value of the variables that are not `known`.
 
-    An index map can compute the `known` variables. The `varying` ones vary within a tile.
+    An index map can compute the `known` variables, and so fetch that many blocks. The `varying`
+    ones vary within a tile.
     """
+    stored = view.shape or (1, 1)
 
-    def priced(view: ArrayView) -> tuple[int, ArrayView, FetchedBlock]:
-        block = _rounded(view, view.shape, element, known, varying)
-        return _cost(block, element, varying), view, block
+    def priced(view: ArrayView, padded: Shape) -> tuple[int, ArrayView, FetchedBlock]:
+        block = _rounded(view, padded, element, known)
+        is_copied = padded != view.shape or not _has_same_layout(stored, padded, element)
+        copied = vmem_bytes(stored, element) + vmem_bytes(padded, element) if is_copied else 0
+        return _cost(block, element, varying) * fetches + copied, view, block
 
-    cost, view, block = priced(view if view.shape else ArrayView((1, 1), (as_expr(0),) * 2))
+    cost, view, block = priced(ArrayView(stored, view.index or (as_expr(0),) * 2), stored)
     while True:
-        best = min(map(priced, _reshapes(view)), key=lambda choice: choice[0], default=None)
-        if best is None or best[0] > cost * _WORTH_A_RESHAPE:
-            break
+        choices = [priced(other, other.shape) for other in _reshapes(view)]
+        if vmem_bytes(block.sizes, element) > WORTH_PADDING:
+            # A halo takes the whole of a ragged axis, as no aligned block within it has its end.
+            padded = map(rounded_up, view.shape, alignments(len(view.shape), element))
+            choices.append(priced(view, tuple(padded)))
+        best = min(choices, key=lambda choice: choice[0], default=None)
+        if best is None or best[0] > cost * _LEAST_GAIN:
+            return block
         cost, view, block = best
-    if vmem_bytes(block.sizes, element) < _WORTH_A_COPY:
-        return block
-    # A halo takes the whole of an axis with a ragged end, as no aligned block within it gets there.
-    multiples = alignments(len(view.shape), element)
-    padded = tuple(map(rounded_up, view.shape, multiples))
-    other = _rounded(view, padded, element, known, varying)
-    return other if _cost(other, element, varying) <= cost * _WORTH_A_RESHAPE else block
 
 
-def _rounded(
-    view: ArrayView, padded: Shape, element: str, known: Set[Var], varying: Set[Var]
-) -> FetchedBlock:
+def _has_same_layout(shape: Shape, other: Shape, element: str) -> bool:
+    """Whether a reshape is free on a TPU, whose arrays are tiled along their last two axes."""
+    (rows, columns), (other_rows, other_columns) = (1, *shape)[-2:], (1, *other)[-2:]
+    is_whole_tiles = math.gcd(rows, other_rows) % (SUBLANES * packing(element)) == 0
+    return columns == other_columns and (rows == other_rows or is_whole_tiles)
+
+
+def _rounded(view: ArrayView, padded: Shape, element: str, known: Set[Var]) -> FetchedBlock:
     reaches = [reach_of(e, known.__contains__) for e in view.index]
     multiples = list(alignments(len(view.shape), element))
     if len(multiples) > 1 and _is_tiled_by(reaches[-2], SUBLANES):
@@ -209,7 +219,7 @@ def _rounded(
     else:
         # A loop within the kernel can slice its last step from a block that overhangs the array.
         for axis, (reach, extent, multiple) in enumerate(wanted):
-            is_looped = not view.index[axis].variables <= varying
+            is_looped = any(v.kind is Kind.DIM for v in view.index[axis].variables)
             if is_looped and reach.start == 0 and extent < reach.span < 2 * extent:
                 size = rounded_up(reach.span, multiple)
                 axes[axis] = RoundedAxis(size, size, as_expr(0), as_expr(0))

@@ -15,7 +15,7 @@ from symtile.backends.pallas.rounding import LANES, SUBLANES
 from symtile.graph.inline import Value
 from symtile.kernel.body import ir
 from symtile.kernel.body.build import Body
-from symtile.kernel.writing import Names, tuple_text, wrapped
+from symtile.kernel.writing import tuple_text, wrapped
 
 _REDUCTIONS = ir.DotLanes | ir.ReduceLanes | ir.Extract | ir.Total
 
@@ -43,16 +43,20 @@ class PallasWriter(LoadWriter):
     """
 
     def __init__(
-        self, body: Body, names: Names, arrays: Mapping[Value, str], stored: Sequence[str]
+        self,
+        body: Body,
+        reserved: Sequence[str],
+        arrays: Mapping[Value, str],
+        stored: Sequence[str],
     ) -> None:
-        super().__init__(body, names, arrays)
+        super().__init__(body, reserved, arrays)
         self.grid = PallasGrid(body)
         self.outputs: dict[int, BlockSpec] = {}
         self.scratch: list[ScratchTile] = []
         self._homes: dict[ir.Op, ScratchTile] = {}
-        self.stored = [names.fresh(f"{name}_ref") for name in stored]
+        self.stored = [self.names.fresh(f"{name}_ref") for name in stored]
         self.ids = {
-            v: names.fresh("step" if v is self.grid.step else self.counter_name(v))
+            v: self.names.fresh("step" if v is self.grid.step else self.counter_name(v))
             for v in self.grid.axes
         }
 
@@ -69,7 +73,7 @@ class PallasWriter(LoadWriter):
         for phase, before, steps, results in zip(grid.phases, between, within, kept, strict=False):
             accumulators = phase.loop.accumulators
             if before.statements or accumulators:
-                with self._when("start", self._at_step(phase, is_last=False)):
+                with self._when("initialize", self._at_step(phase, is_last=False)):
                     self._restore(before.saved)
                     self.write(before.statements, [*results, *(x.initial for x in accumulators)])
                     for op in results:

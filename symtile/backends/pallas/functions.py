@@ -1,5 +1,6 @@
 """XLA's elementwise functions in JAX, spelled with the primitives that Mosaic lowers."""
 
+import dataclasses
 from collections.abc import Sequence
 
 from symtile.backends.pallas.library import FUNCTIONS
@@ -57,6 +58,11 @@ def cast(text: str, source: str, target: str) -> str:
 def function_text(op: ir.Compute, operands: Sequence[str]) -> str:
     """The text of `op`, from that of its operands."""
     source = op.operands[-1].element
+    if isinstance(op.operation, ops.Compare) and isinstance(op.operands[0], ir.Literal):
+        mirrored = op.operation.direction.translate(str.maketrans("LG", "GL"))
+        operation = dataclasses.replace(op.operation, direction=mirrored)
+        op = dataclasses.replace(op, operation=operation, operands=op.operands[::-1])
+        operands = operands[::-1]
     match op.function:
         case "convert":
             return _converted(operands[0], source, op.element)
@@ -78,11 +84,18 @@ def function_text(op: ir.Compute, operands: Sequence[str]) -> str:
     if is_word(source):
         return _on_integers(op, operands)
     # The vector unit computes in 32 bits.
-    wide = [
-        f"({number_of(x)})" if isinstance(x, ir.Literal) else cast(text, source, "s32")
-        for x, text in zip(op.operands, operands, strict=True)
-    ]
+    wide = list(map(_as_word, op.operands, operands))
     return cast(_on_integers(op, wide), "pred" if op.element == "pred" else "s32", op.element)
+
+
+def _as_word(op: ir.Op, text: str) -> str:
+    """A narrow integer as an int32. A literal or an index was one before it was given its type."""
+    if isinstance(op, ir.Literal):
+        return f"({number_of(op)})"
+    is_typed_index = isinstance(op, ir.Index) and op.lanes
+    return (
+        text.removeprefix(jax_type(op.element)) if is_typed_index else cast(text, op.element, "s32")
+    )
 
 
 def _converted(x: str, source: str, target: str) -> str:

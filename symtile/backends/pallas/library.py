@@ -61,7 +61,7 @@ def fold(combine, tiles, axis):
     """Reduces `tiles` together along `axis`, in order, by combining runs that double in length."""
 
     def cut(tiles, start, stop):
-        return [lax.slice_in_dim(x, start, stop, axis=axis) for x in tiles]
+        return [lax.slice_in_dim(widened(x), start, stop, axis=axis).astype(x.dtype) for x in tiles]
 
     def combined(left, right):
         return [jnp.broadcast_to(x, left[0].shape) for x in combine(*left, *right)]

@@ -1,16 +1,17 @@
 """Writes a kernel's loads and runtime offsets, and collects the blocks that they fetch."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from typing import NamedTuple
 
-from symtile.affine import Expr, Kind, Var, simplify
+from symtile.affine import Expr, Kind, Var, as_expr, simplify
 from symtile.arguments import Shape
 from symtile.backends.pallas.blocks import (
     ArrayView,
     FetchedBlock,
     choose_block,
     flat_index,
+    reach_of,
     within,
 )
 from symtile.backends.pallas.functions import cast, is_word
@@ -19,7 +20,6 @@ from symtile.backends.pallas.tiles import JaxWriter
 from symtile.graph.inline import Value
 from symtile.kernel.body import ir
 from symtile.kernel.body.build import Body
-from symtile.kernel.writing import Names
 
 MOST_PREFETCHED = 1 << 16
 """The most elements of an array that goes into scalar memory."""
@@ -63,13 +63,13 @@ class LoadWriter(JaxWriter):
     `offsets` are the runtime offsets that an index map can compute too.
     """
 
-    def __init__(self, body: Body, names: Names, arrays: Mapping[Value, str]) -> None:
-        super().__init__(body, names)
+    def __init__(self, body: Body, reserved: Sequence[str], arrays: Mapping[Value, str]) -> None:
+        super().__init__(body, reserved)
         self.blocks: dict[BlockSpec, str] = {}
         self.prefetched: dict[Value, str] = {}
         self.offsets: dict[Var, OffsetCall] = {}
         self._arrays = arrays
-        self._rows: dict[Var, Var] = {}
+        self._neighbours = _neighbours(body)
 
     # Runtime offsets
 
@@ -96,13 +96,13 @@ class LoadWriter(JaxWriter):
             arrays = dict.fromkeys(x.array for x in steps if isinstance(x, ir.Load))
             refs = tuple(map(self._prefetched, arrays))
             variables = (*sorted(op.counters, key=lambda v: v.index), *op.lanes)
-            parameters = [
-                self.names.fresh(f"{self.axis_of[v].name}_{'lane' if v in op.lanes else 'index'}")
+            called = [self._offset_call(x).function for x in steps if isinstance(x, ir.Offset)]
+            name = self.names.fresh("find_start")
+            hints = [
+                f"{self.axis_of[v].name}_lane" if v in op.lanes else self.counter_name(v)
                 for v in variables
             ]
-            name = self.names.fresh("find_start")
-            with self.function(name, lambda: [*parameters, *refs]) as scope:
-                scope.known.update(zip(variables, parameters, strict=True))
+            with self.function(name, dict(zip(variables, hints, strict=True)), refs, called):
                 self.write(steps, op.operands)
                 self.line("return ", self._clipped(op))
             self.offsets[op.variable] = OffsetCall(name, variables, refs)
@@ -110,7 +110,7 @@ class LoadWriter(JaxWriter):
 
     def _prefetched(self, array: Value) -> str:
         if array not in self.prefetched:
-            self.prefetched[array] = self.names.fresh(f"{self._arrays[array]}_ref")
+            self.prefetched[array] = self.names.fresh(f"{self._arrays[array]}_smem")
         return self.prefetched[array]
 
     # Loads
@@ -137,8 +137,28 @@ class LoadWriter(JaxWriter):
         is_separable = all(x in gathers or set(rows).isdisjoint(x.lanes) for x in offsets)
         if gathers and is_separable and math.prod(v.extent for v in rows) <= _MOST_ROW_BLOCKS:
             return self._row_by_row(op, view, gathers, rows, known, varying)
-        block = choose_block(view, op.element, known, varying)
-        return self._taken(op, self._ref(op.array, block), block, op.lanes, varying)
+        view, shifts = self._with_neighbours(op)
+        block = choose_block(view, op.element, known, varying, self._fetches(op))
+        taker = TileTaker(self, self._arrays[op.array], op.element, op.lanes, varying)
+        return taker.text(self._ref(op.array, block), block, shifts)
+
+    def _fetches(self, op: ir.Load) -> int:
+        return math.prod(v.extent for v in op.counters & self.on_grid)
+
+    def _with_neighbours(self, op: ir.Load) -> tuple[ArrayView, dict[Var, Expr]]:
+        """An index that also covers the loads that mostly overlap `op`, as those of a stencil do.
+
+        It has a variable for the shift along each axis. The values that give `op` come with it.
+        """
+        index, shifts = [], {}
+        for axis, e in enumerate(op.index):
+            constants = [x.index[axis].constant for x in self._neighbours[op]]
+            if spread := max(constants) - min(constants):
+                shift = Var(Kind.SIZE, -1 - axis, 0, spread)
+                shifts[shift] = as_expr(e.constant - min(constants))
+                e += shift - shifts[shift]
+            index.append(e)
+        return ArrayView(op.array.type.shape, tuple(index)), shifts
 
     def _row_by_row(
         self,
@@ -162,17 +182,21 @@ class LoadWriter(JaxWriter):
             arguments = tuple(e.substitute(at_row) for e in call.arguments)
             self.offsets[start], at_row[gather.variable] = call._replace(arguments=arguments), start
         view = view._replace(index=tuple(simplify(e.substitute(at_row)) for e in view.index))
-        block = choose_block(view, op.element, {*known, row, *starts}, varying)
+        fetches = self._fetches(op) * row.extent
+        block = choose_block(view, op.element, {*known, row, *starts}, varying, fetches)
         refs, others = self._ref(op.array, block, row), tuple(v for v in op.lanes if v not in rows)
         pieces, number, ref = self.assign("rows", "[]"), *map(self.names.fresh, ("row", "row_ref"))
         with self.nested() as scope:
             scope.known[row], margin = number, " " * self.scopes[-2].indent
-            scope.lines.append(f"{margin}for {number}, {ref} in enumerate({refs}):")
-            for start in starts:
+            needs_row = any(e.variables & {row, *starts} for e in block.positions)
+            heading = f"{number}, {ref} in enumerate({refs})" if needs_row else f"{ref} in {refs}"
+            scope.lines.append(f"{margin}for {heading}:")
+            for start in starts if needs_row else ():
                 offset = ir.Offset(element="s32", variable=start)
                 name = self.assign("start", self.call_text(self.offsets[start]))
                 scope.known[offset] = scope.known[start] = name
-            self.line("", f"{pieces}.append({self._taken(op, ref, block, others, varying)})")
+            taker = TileTaker(self, self._arrays[op.array], op.element, others, varying)
+            self.line("", f"{pieces}.append({taker.text(ref, block, {})})")
         text = f"jnp.stack({pieces})"
         text += f".reshape({', '.join(self.shape(rows + others))})" if rows[1:] else ""
         return self.aligned(text, rows + others, op.lanes)
@@ -188,10 +212,26 @@ class LoadWriter(JaxWriter):
             )
         return self.blocks[spec]
 
-    def _taken(
-        self, op: ir.Load, ref: str, block: FetchedBlock, lanes: ir.Lanes, varying: set[Var]
-    ) -> str:
-        return TileTaker(self, self._arrays[op.array], op.element, lanes, varying).text(ref, block)
+
+def _neighbours(body: Body) -> dict[ir.Load, list[ir.Load]]:
+    """For each load, those of its array that are at most half a tile from the first of them."""
+    found: dict[ir.Load, list[ir.Load]] = {}
+    groups: dict[Hashable, list[list[ir.Load]]] = {}
+    for op in dict.fromkeys(ir.all_statements(body.statements)):
+        if isinstance(op, ir.Load):
+            alike = groups.setdefault((op.array, *(e.terms for e in op.index)), [])
+            group = next((x for x in alike if _is_near(x[0], op)), None)
+            if group is None:
+                alike.append(group := [])
+            group.append(op)
+            found[op] = group
+    return found
+
+
+def _is_near(first: ir.Load, other: ir.Load) -> bool:
+    spans = (reach_of(e, lambda v: v.kind is not Kind.RANGE).span for e in first.index)
+    pairs = zip(first.index, other.index, spans, strict=True)
+    return all(abs(a.constant - b.constant) <= span // 2 for a, b, span in pairs)
 
 
 def _fits_scalar_memory(array: Value) -> bool:

@@ -36,9 +36,7 @@ _IMPORTS = {
     "pl": "from jax.experimental import pallas as pl",
     "pltpu": "from jax.experimental.pallas import tpu as pltpu",
 }
-_LOCALS = (
-    "kernel run interpret call grid_spec in_specs out_specs out_shape scratch_shapes carry row"
-)
+_LOCALS = "kernel run interpret call grid_spec in_specs out_specs out_shape scratch_shapes carry"
 _RESERVED = (*_IMPORTS, *FUNCTIONS, *_LOCALS.split())
 
 
@@ -61,7 +59,7 @@ class _PallasModule:
         tables, outputs = tables_of(body), range(len(kernel.outputs))
         stored = [f"out{n}" for n in outputs] if outputs[1:] else ["out"]
         stems = {x: Names().fresh(x.name) for x in (*kernel.inputs, *tables)}
-        self._writer = writer = PallasWriter(body, Names(_RESERVED), stems, stored)
+        self._writer = writer = PallasWriter(body, _RESERVED, stems, stored)
         self._tables = {x: writer.names.fresh(stems[x].upper()) for x in tables}
         self._statements = ""
         if body.statements:
@@ -69,7 +67,7 @@ class _PallasModule:
             self._statements = without_unused("\n".join(["def _():", *writer.scopes[0].lines]))
         # `run` may name an array as the kernel names a tile, but must not hide what is global.
         self._names = Names(
-            [*_RESERVED, *writer.constants, *writer.functions, *self._tables.values()]
+            ["row", *_RESERVED, *writer.constants, *writer.functions, *self._tables.values()]
         )
         self._arrays = {x: self._names.fresh(x.name) for x in stems}
         self._outputs = list(map(self._names.fresh, stored))

@@ -1,6 +1,6 @@
 """Writes how a tile is taken from its block: by slices, then shifts, reshapes and gathers."""
 
-from collections.abc import Sequence, Set
+from collections.abc import Mapping, Sequence, Set
 from typing import NamedTuple
 
 from symtile.affine import Expr, Kind, Var, as_expr, simplify
@@ -48,12 +48,14 @@ class TileTaker:
         self._lanes = lanes
         self._varying = varying
 
-    def text(self, ref: str, block: FetchedBlock) -> str:
+    def text(self, ref: str, block: FetchedBlock, shifts: Mapping[Var, Expr]) -> str:
+        """`shifts` are the values of the variables by which loads that share the block differ."""
         writer, lanes = self._writer, self._lanes
         axes = [n for n in range(len(block.shape)) if not is_squeezed(block.sizes, n)]
-        cuts = [self._cut(block, axis) for axis in axes]
+        own = block._replace(positions=_substituted(block.positions, shifts))
+        cuts = [self._cut(own, axis) for axis in axes]
         is_rolled = any(x.shift is not None and not writer.is_static(x.shift) for x in cuts)
-        if is_rolled and (halo := self._halo(ref, block, axes)):
+        if is_rolled and (halo := self._halo(ref, block, axes, shifts)):
             ref, cuts = halo
         text, labels = self._reshaped(self._shifted(ref, cuts), [x for x in cuts if x.length])
         for label, cut in enumerate(x for x in cuts if x.length):
@@ -128,20 +130,21 @@ class TileTaker:
         return text
 
     def _halo(
-        self, ref: str, block: FetchedBlock, axes: Sequence[int]
+        self, ref: str, block: FetchedBlock, axes: Sequence[int], shifts: Mapping[Var, Expr]
     ) -> tuple[str, list[_AxisCut]] | None:
-        """What all the taps of an unrolled loop read, shifted once, and each tap's static cuts."""
+        """What all taps of a window or a stencil read, shifted once, and one tap's static cuts."""
         variables = {v for e in block.positions for v in e.variables}
-        taps = {v for v in variables if self._writer.is_static(v)}
+        taps = {v for v in variables if v in shifts or self._writer.is_static(v)}
         inner = {*taps, *self._varying}
         reaches = [reach_of(e, lambda v: v not in inner) for e in block.positions]
-        positions = [simplify(e - x.start) for e, x in zip(block.positions, reaches, strict=True)]
+        pairs = zip(block.positions, reaches, strict=True)
+        positions = _substituted([e - reach.start for e, reach in pairs], shifts)
         digits = [digits_of(positions, axis, self._varying) for axis in axes]
         if not taps or not all(x and self._writer.is_static(x.start) for x in digits):
             return None
         outer, cuts = [], []
         for axis, own in zip(axes, filter(None, digits), strict=True):
-            start, span = reaches[axis].start, own.start.upper + own.span
+            start, span = reaches[axis].start, max(reaches[axis].span, own.start.upper + own.span)
             if own.start.lower < 0:
                 return None
             subscript = self._slice(block, axis, start, span)
@@ -196,6 +199,10 @@ class TileTaker:
             writer.aligned(writer.assign("positions", positions), own, joined),
         ]
         return f"take_along({', '.join(operands)})", joined
+
+
+def _substituted(exprs: Sequence[Expr], values: Mapping[Var, Expr]) -> tuple[Expr, ...]:
+    return tuple(simplify(e.substitute(values)) for e in exprs)
 
 
 def _label(number: int) -> Var:

@@ -2,8 +2,9 @@
 
 import dataclasses
 import math
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from typing import Any
 
 from symtile.affine import Bound, Division, Expr, Var
 from symtile.backends.pallas.functions import cast, function_text, jax_type
@@ -26,8 +27,9 @@ class JaxWriter(BodyWriter):
 
     module = "jnp"
 
-    def __init__(self, body: Body, names: Names) -> None:
-        super().__init__(body, names)
+    def __init__(self, body: Body, reserved: Sequence[str]) -> None:
+        super().__init__(body, names := Names(reserved))
+        self._reserved = reserved
         self.functions: dict[str, str] = {}
         self.on_grid: frozenset[Var] = frozenset()
         """The counters that have their values from the grid, where the text now is."""
@@ -126,9 +128,8 @@ class JaxWriter(BodyWriter):
         self, op: ir.ReduceLanes, combiner: ir.Combiner, texts: Sequence[str], lanes: ir.Lanes
     ) -> str:
         name, half = self.names.fresh(f"combine_{self.hint(op)}"), len(combiner.arguments) // 2
-        sides = [self.names.fresh(f"{side}{n}") for side in ("left", "right") for n in range(half)]
-        with self.function(name, lambda: sides) as scope:
-            scope.known.update(zip(combiner.arguments, sides, strict=True))
+        sides = [f"{side}{n}" for side in ("left", "right") for n in range(half)]
+        with self.function(name, dict(zip(combiner.arguments, sides, strict=True))):
             steps = [x for x in ir.reachable(combiner.results) if isinstance(x, ir.Compute)]
             self.write(steps, combiner.results)
             self.line("return ", tuple_text(map(self.tile, combiner.results)))
@@ -139,15 +140,29 @@ class JaxWriter(BodyWriter):
         return text
 
     @contextmanager
-    def function(self, name: str, parameters: Callable[[], Sequence[str]]) -> Iterator[TextScope]:
-        """The scope of a function of the module, in which each tile is one of its elements."""
-        outer, self.scopes = self.scopes, [TextScope(4)]
-        was_scalar, self._is_scalar = self._is_scalar, True
-        unrolled, self._unrolled = self._unrolled, frozenset()
-        yield self.scopes[0]
-        heading = wrapped("def ", f"{name}({', '.join(parameters())})", 0, ":")
+    def function(
+        self,
+        name: str,
+        parameters: Mapping[Any, str],
+        refs: Sequence[str] = (),
+        called: Sequence[str] = (),
+    ) -> Iterator[None]:
+        """The scope of a function of the module, in which each tile is one of its elements.
+
+        It takes `parameters`, which have hints for their names, and then `refs`.
+        """
+        outer = self.names, self.scopes, self._is_scalar, self._unrolled
+        self.names = Names([*self._reserved, *self.constants, *refs, *called])
+        known = {key: self.names.fresh(hint) for key, hint in parameters.items()}
+        heading = wrapped("def ", f"{name}({', '.join([*known.values(), *refs])})", 0, ":")
+        self.scopes, self._is_scalar, self._unrolled = (
+            [TextScope(4, known=known)],
+            True,
+            frozenset(),
+        )
+        yield
         self.functions[name] = "\n".join([*heading, *self.scopes[0].lines])
-        self.scopes, self._is_scalar, self._unrolled = outer, was_scalar, unrolled
+        self.names, self.scopes, self._is_scalar, self._unrolled = outer
 
     def dot(self, op: ir.DotLanes) -> str:
         x, y, *addend = op.operands
