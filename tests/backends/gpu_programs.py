@@ -1,7 +1,7 @@
 """Programs at the sizes of real models, with tiles that suit a GPU, and checks of their Triton.
 
 `python -m tests.backends.gpu_programs [FILE ...]` compiles them all for every target. With HLO
-files, it compiles their fusions instead, each at the first of its tilings.
+files, it compiles their fusions instead, each at the sizes that XLA chose for a GPU.
 """
 
 import re
@@ -23,6 +23,7 @@ from benchmarks.gpu_compiler import (
     imported,
     meta_tensors,
     resources,
+    sass_loops,
 )
 from benchmarks.gpu_resources import causal_attention
 
@@ -206,16 +207,24 @@ def faults(built, target, *, is_aligned):
     found += ["spills"] if taken.spilled_bytes else []
     if is_aligned and not re.search(r"ld\.global\S*\.v4|cp\.async\.cg", ptx):
         found.append("no load of 16 bytes")
-    if taken.loops and "cp.async" not in ptx:
+    has_looped_dot = re.search(r"^ {6,}\S+ = tt\.dot", built.asm["ttir"], re.MULTILINE)
+    if has_looped_dot and "cp.async" not in ptx:
         found.append("not pipelined")
+    for loop in sass_loops(built) if has_looped_dot else ():
+        products, waits = (sum(word in x for x in loop) for word in ("GMMA", "WARPGROUP.DEPBAR"))
+        found += ["a wait after each product"] if waits >= products > 4 else []
     return found
 
 
 def _fusions(paths):
     for path in paths:
-        for name, fusion in symtile.load_hlo(Path(path)).fusions.items():
-            analysis = fusion.analyze(reductions=True)
-            yield f"{Path(path).stem} {name}", next(analysis.tilings("triton")).kernel(), False
+        text = Path(path).read_text()
+        for name, fusion in symtile.load_hlo(text).fusions.items():
+            analysis = fusion.analyze()
+            chosen = re.search(rf'%{re.escape(name)} = .*"sizes":\[(.*?)\]', text)
+            sizes = [32, *[1] * (len(analysis.shape) - 2), 32]  # where XLA uses no Triton
+            sizes = list(map(int, re.findall(r"\d+", chosen[1]))) if chosen else sizes
+            yield f"{Path(path).stem} {name}", analysis.kernel(sizes), False
 
 
 def main(paths):
