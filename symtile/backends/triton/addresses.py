@@ -19,7 +19,7 @@ LARGEST_INT32 = 2**31 - 1
 class _AddressTerm(NamedTuple):
     """One term of an address: an atom or a window's coordinate, and its stride."""
 
-    index: Expr
+    expr: Expr
     stride: int
 
 
@@ -209,10 +209,10 @@ class AddressWriter(BodyWriter):
         terms, lanes = self._terms(access), access.lanes
         whole = weighted_sum(terms)
         depth = self.depth_of(whole.variables)
-        fixed = [x for x in terms if self.depth_of(x.index.variables) < depth]
+        fixed = [x for x in terms if self.depth_of(x.expr.variables) < depth]
         is_shared = len(terms) > 1 and self._offset_counts[terms, lanes] > 1
         if len(fixed) > 1:
-            variables = [v for x in fixed for v in x.index.variables]
+            variables = [v for x in fixed for v in x.expr.variables]
             is_tile = bool(self.lanes_of(weighted_sum(fixed), lanes))
             hint = f"{base}s" if is_tile else f"{base.removesuffix('ptr')}start"
             start = self.define(hint, base + self._sum(fixed, access), variables)
@@ -222,7 +222,7 @@ class AddressWriter(BodyWriter):
             text = f"{base} + {self.define('offsets', offsets, ())}"
         else:
             text = base + self._sum(terms, access)
-        varying = [v for x in terms for v in self.lanes_of(x.index, lanes)]
+        varying = [v for x in terms for v in self.lanes_of(x.expr, lanes)]
         if set(self.axes(varying)) != set(self.axes(lanes)):
             text = f"{text} + tl.zeros({tuple_text(self.shape(lanes))}, tl.int32)"
         return text
@@ -243,7 +243,7 @@ class AddressWriter(BodyWriter):
         return "".join(f"{sign}({text})" for sign, text in signed)
 
     def _product_text(self, term: _AddressTerm, access: ir.Load | ir.Store) -> str:
-        e, stride = term.index, abs(term.stride)
+        e, stride = term.expr, abs(term.stride)
         if not e.terms:  # Triton would extend the sign of a number from 2**31 to 2**32
             return str(stride) if stride <= LARGEST_INT32 else f"tl.full((), {stride}, tl.int64)"
         if isinstance(e, Atom):

@@ -164,6 +164,7 @@ class _TritonModule:
     def _run(self) -> str:
         inputs = [self._arrays[x] for x in self._kernel.inputs]
         lines = wrapped("def ", f"run({', '.join(inputs)})", 0, ":")
+        lines.append('    """Takes tensors of any strides, and gives a tuple of the outputs."""')
 
         def add(prefix: str, text: str) -> None:
             lines.extend(wrapped(prefix, text, 4))
