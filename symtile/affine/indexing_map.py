@@ -21,7 +21,7 @@ from symtile.affine.expr import (
     substitution,
 )
 from symtile.affine.grid import Indices, all_within, as_entries, evaluate_at
-from symtile.affine.printing import Printer, are_names, default_name
+from symtile.affine.printing import are_names, default_name, format_domain, format_signature
 from symtile.affine.simplifier import Rewrite, Simplifier, simplify
 from symtile.arguments import Ints, as_ints, as_shape
 from symtile.dtypes import Array
@@ -393,12 +393,8 @@ class IndexingMap:
     def __str__(self) -> str:
         if self.is_known_empty:
             return "KNOWN EMPTY"
-        listed = Printer(self.variable_names).listed
-        text = f"({listed(self.dims)})"
-        text += f"[{listed(self.ranges)}]" if self.ranges else ""
-        text += f"{{{listed(self.runtime)}}}" if self.runtime else ""
-        text += f" -> ({listed(self.results)})"
-        domain = ", ".join(f"{listed([e])} in {interval}" for e, interval in self.domain)
+        text = format_signature(self.variables, self.results, self.variable_names)
+        domain = format_domain(self.domain, self.variable_names)
         return f"{text}, domain: {domain}" if domain else text
 
     def __repr__(self) -> str:

@@ -166,7 +166,7 @@ class Analysis(TileAnalysis):
         return self.report().fragment("constraints", "program")
 
     def __repr__(self) -> str:
-        return f"<Analysis of {self.output}: {self.output.type}>"
+        return f"<Analysis of {', '.join(f'{x}: {x.type}' for x in self.outputs)}>"
 
 
 def _chosen_loops(

@@ -124,7 +124,7 @@ class Tilings(Iterator["Tiling"]):
         return self.limits.footprint.to_sympy()
 
     def __repr__(self) -> str:
-        return f"<Tilings of {self.analysis.output}: {self.analysis.output.type}>"
+        return f"<Tilings of {', '.join(f'{x}: {x.type}' for x in self.analysis.outputs)}>"
 
     def _repr_html_(self) -> str:
         from symtile.render.report import Report
