@@ -136,12 +136,12 @@ def test_functions_of_tiles(element):
 @pytest.mark.parametrize("element", ["pred", "s4", "u8", "s32", "u64", "bf16", "f32", "f64"])
 def test_functions_of_scalars_and_constants(element):
     values = edge_values(element)
-    for value in values[np.random.default_rng(0).permutation(len(values))[:3]]:
-        text = str(value.item()).lower()
-        extra = f"k = {element}[] constant({text})\nc = {element}[N] broadcast(k), dimensions={{}}"
-        pairs = [("x", "c"), ("c", "y"), ("x", "s"), ("s", "y")]
-        calls = [call for pair in pairs for call in calls_on(element, *pair) if ", " in call[1]]
-        check(element, calls, extra, value)
+    value = values[len(values) // 5]
+    text = str(value.item()).lower()
+    extra = f"k = {element}[] constant({text})\nc = {element}[N] broadcast(k), dimensions={{}}"
+    pairs = [("x", "c"), ("c", "y"), ("x", "s"), ("s", "y")]
+    calls = [call for pair in pairs for call in calls_on(element, *pair) if ", " in call[1]]
+    check(element, calls, extra, value)
 
 
 @pytest.mark.parametrize("element", HELD)

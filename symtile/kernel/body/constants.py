@@ -72,8 +72,8 @@ def _as_choice(b: OpBuilder, table: Array, index: Sequence[Expr], element: str) 
 
 def _bounds_of(inside: Array, index: Sequence[Expr]) -> list[Bound] | None:
     """Bounds on single axes and on differences of two, which hold just where `inside` does."""
-    axes = list(zip(index, np.indices(inside.shape, np.int32, sparse=True), strict=True))
-    axes = [(e, positions) for e, positions in axes if positions.size > 1]
+    grid: Sequence[Array] = np.indices(inside.shape, np.int32, sparse=True)
+    axes = [(e, positions) for e, positions in zip(index, grid, strict=True) if positions.size > 1]
     differences = [(e - f, p - q) for (e, p), (f, q) in itertools.combinations(axes, 2)]
     bounds, held = [], np.ones(inside.shape, bool)
     for e, positions in [*differences, *axes]:

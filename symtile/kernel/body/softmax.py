@@ -208,7 +208,8 @@ class OnlineSum:
 
     def _terms(self, exponent: Op, scores: Sequence[Op]) -> list[tuple[float, Op]]:
         """`exponent` as a sum of multiples of `scores`, of invariants and of anything else."""
-        terms, pending = [], [(1.0, exponent)]
+        terms: list[tuple[float, Op]] = []
+        pending = [(1.0, exponent)]
         for _ in range(_MOST_OPERATIONS):
             if not pending:
                 return terms
