@@ -1,7 +1,7 @@
 """Runs emitted Pallas modules under the TPU interpreter, and exports them for a TPU.
 
 `python -m tests.backends.pallas_runs KIND FIRST COUNT` checks more programs than the tests do.
-KIND is corpus, attention, jax, random or small_tiling.
+KIND is corpus, attention, jax, outputs, random or small_tiling.
 """
 
 import contextlib
@@ -114,6 +114,23 @@ def check_jax(name, seed):
     return list(check_program(symtile.from_jax(function, *args), args, expected, tolerance, seed))
 
 
+def with_statistics(x, gain):
+    mean = x.mean(-1, keepdims=True)
+    scale = jax.lax.rsqrt(((x - mean) ** 2).mean(-1, keepdims=True))
+    return (x - mean) * scale * gain, scale, x.max((0, 2)), gain + 1, jax.nn.logsumexp(x, 1).T
+
+
+def check_outputs(_, seed):
+    """Some outputs together, each of which lacks other axes of the grid."""
+    rng, args = random.Random(seed), attention.arguments([(3, 7, 11), (11,)])
+    chosen = [0, *rng.sample(range(1, 5), rng.randint(1, 3))]
+    analysis = symtile.from_jax(with_statistics, *args).analyze(chosen, reductions=seed % 2 == 0)
+    expected = [jax.jit(with_statistics)(*args)[number] for number in chosen]
+    return [
+        assert_kernel_matches(analysis.kernel(odd_sizes(analysis, rng, 30)), args, expected, 2e-4)
+    ]
+
+
 def check_random(_, seed):
     drawn = RandomProgram(seed, RandomProgram.ALL, 1 + seed % 5)
     return list(check_program(symtile.load_hlo(drawn.text), drawn.args, [drawn.result], 0, seed))
@@ -138,6 +155,7 @@ KINDS = {
     "corpus": (check_corpus, CORPUS_FILES),
     "attention": (check_attention, attention.PROGRAMS),
     "jax": (check_jax, jax_programs.PROGRAMS),
+    "outputs": (check_outputs, [""]),
     "random": (check_random, [""]),
     "small_tiling": (check_small_tiling, [""]),
 }

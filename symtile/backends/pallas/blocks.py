@@ -3,6 +3,7 @@
 import itertools
 import math
 from collections.abc import Callable, Iterator, Sequence, Set
+from dataclasses import dataclass
 from typing import NamedTuple
 
 from symtile.affine import (
@@ -31,6 +32,7 @@ from symtile.backends.pallas.rounding import (
 )
 from symtile.integers import ceil_div
 
+LARGEST_INDEX = 2**31 - 1
 WORTH_PADDING = 1 << 21
 """Up to this many bytes, a block takes a whole axis rather than have its array copied."""
 
@@ -39,7 +41,8 @@ _LEAST_GAIN = 0.75
 """Another view of an array is used only if it brings the cost down to this share."""
 
 
-class ArrayView(NamedTuple):
+@dataclass(frozen=True)
+class ArrayView:
     """An array reshaped to `shape`, and an index into that."""
 
     shape: Shape
@@ -127,7 +130,7 @@ def _span(reach: Reach) -> int:
     return reach.span
 
 
-class Digits(NamedTuple):
+class SlicedDigits(NamedTuple):
     """Positions that a slice and a reshape give: from `start`, an array of shape `radices`.
 
     Each of `lanes` runs along one axis from its entry in `firsts`. The last axis has no lane, and
@@ -144,8 +147,8 @@ class Digits(NamedTuple):
         return math.prod(self.radices)
 
 
-def digits_of(positions: Sequence[Expr], axis: int, varying: Set[Var]) -> Digits | None:
-    """The positions on `axis` as `Digits`, unless they take a gather.
+def digits_of(positions: Sequence[Expr], axis: int, varying: Set[Var]) -> SlicedDigits | None:
+    """The positions on `axis` as `SlicedDigits`, unless they take a gather.
 
     `varying` are the variables that vary within a tile.
     """
@@ -156,7 +159,7 @@ def digits_of(positions: Sequence[Expr], axis: int, varying: Set[Var]) -> Digits
     if len(lanes) < len(terms) or not frozenset().union(*others).isdisjoint(lanes):
         return None
     if not lanes:
-        return Digits(e, (), (1,), (0,))
+        return SlicedDigits(e, (), (1,), (0,))
     strides = [*(k for _, k in terms), 1]
     radices = [lanes[0].extent, *(a // b for a, b in itertools.pairwise(strides))]
     extents = [*(lane.extent for lane in lanes), 1]
@@ -168,7 +171,9 @@ def digits_of(positions: Sequence[Expr], axis: int, varying: Set[Var]) -> Digits
     if any(a + n > radix for a, n, radix in zip(firsts, extents[1:], radices[1:], strict=True)):
         firsts = [0] * len(firsts)
     skipped = sum(first * k for first, k in zip(firsts, strides[1:], strict=True))
-    return Digits(e - weighted_sum(terms) - skipped, tuple(lanes), tuple(radices), (0, *firsts))
+    return SlicedDigits(
+        e - weighted_sum(terms) - skipped, tuple(lanes), tuple(radices), (0, *firsts)
+    )
 
 
 def choose_block(
@@ -245,7 +250,9 @@ def _cost(block: FetchedBlock, element: str, varying: Set[Var]) -> int:
     for axis, multiple in enumerate(alignments(len(block.shape), element)):
         digits = digits_of(block.positions, axis, varying)
         if digits is None:
-            cost *= _GATHER_COST
+            lanes = [v for v in block.positions[axis].variables if v.kind is Kind.RANGE]
+            one_hot = math.prod(v.extent for v in lanes) * block.sizes[axis] * WORD_BITS // 8
+            cost = cost * _GATHER_COST + (one_hot if lanes[1:] else 0)
         elif digits.start.terms and not is_multiple(digits.start, multiple):
             cost *= _SHIFT_COST
     return cost
@@ -261,7 +268,8 @@ def _reshapes(view: ArrayView) -> Iterator[ArrayView]:
         for stop in range(first + 2, rank + 1):
             part = ArrayView(view.shape[first:stop], view.index[first:stop])
             merged = ArrayView((math.prod(part.shape),), (flat_index(part),))
-            yield view.replaced(first, stop, merged)
+            if merged.shape[0] <= LARGEST_INDEX:
+                yield view.replaced(first, stop, merged)
     for axis, (e, extent) in enumerate(zip(view.index, view.shape, strict=True)):
         least = LANES // 2 if axis == rank - 1 else 2  # a short last axis is mostly padding
         for stride in dict.fromkeys(abs(k) for _, k in e.terms):

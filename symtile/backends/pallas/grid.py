@@ -2,10 +2,10 @@
 
 import itertools
 import math
-from collections.abc import Sequence
 from typing import NamedTuple
 
 from symtile.affine import Expr, Kind, Var, as_expr, maximum, minimum, select, simplify
+from symtile.backends.pallas.blocks import reach_of
 from symtile.kernel.body import ir
 from symtile.kernel.body.build import Body
 
@@ -30,7 +30,8 @@ class Phase(NamedTuple):
 
     def digits(self, step: Expr) -> dict[Var, Expr]:
         """Each counter at a step of the shared axis, which lies within this phase."""
-        found, stride = {}, self.last - self.first + 1
+        found: dict[Var, Expr] = {}
+        stride = self.last - self.first + 1
         for v in self.counters:
             stride //= v.extent
             quotient = (step - self.first) // stride
@@ -109,8 +110,9 @@ def _counters(store: ir.Store) -> set[Var]:
 def _outer_counters(loop: ir.ForLoop, body: Body) -> tuple[Var, ...]:
     """The counters of a loop but for the taps of a window, whose reads mostly overlap."""
     loads = [x for x in ir.all_statements(loop.body) if isinstance(x, ir.Load)]
-    single = [x.counter for x in body.axes if not x.lanes and x.extent <= _MOST_TAPS]
-    taps = [v for v in loop.steps if v in single and _slides(v, loads)]
+    single = [axis.counter for axis in body.axes if not axis.lanes]
+    indices = [e for load in loads for e in load.index]
+    taps = [v for v in loop.steps if v in single and any(_slides(v, e) for e in indices)]
     outer = tuple(v for v in loop.steps if v not in taps)
     # A reducer that may not be commutative takes its steps in their order.
     is_ordered = any(x in x.companions for x in loop.accumulators)
@@ -118,5 +120,8 @@ def _outer_counters(loop: ir.ForLoop, body: Body) -> tuple[Var, ...]:
     return loop.steps if not loop.accumulators or (is_ordered and is_reordered) else outer
 
 
-def _slides(counter: Var, loads: Sequence[ir.Load]) -> bool:
-    return any(e.variables > {counter} for load in loads for e in load.index)
+def _slides(counter: Var, e: Expr) -> bool:
+    """Whether a step moves an index by less than a tile, or is one of a few that move it at all."""
+    span = reach_of(e, lambda v: v.kind is not Kind.RANGE).span
+    is_overlapping = 0 < abs(e.coefficient(counter)) < span
+    return is_overlapping or (e.variables > {counter} and counter.extent <= _MOST_TAPS)

@@ -49,6 +49,16 @@ def take(block, positions, axis):
     taken = lax.bitcast_convert_type(taken, words.dtype).astype(block.dtype)
     return taken.reshape(words.shape[:-1] + positions.shape)
 
+def strided(block, stride, size, axis):
+    """`block[::stride]` along `axis`, which goes last. Each piece has a small one-hot matrix."""
+    pieces = []
+    for done in range(0, size, 128):
+        count = min(128, size - done)
+        first, span = done if stride > 0 else size - done - count, (count - 1) * abs(stride)
+        positions = lax.iota(jnp.int32, count) * stride + (0 if stride > 0 else span)
+        pieces.append(take(window(block, first * abs(stride), span + 1, axis), positions, axis))
+    return jnp.concatenate(pieces, -1)
+
 def take_along(block, positions):
     """Element `positions[...]` of `block[:, ...]`, where the two broadcast."""
     words = widened(block)

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Hashable, Mapping, Sequence
+from dataclasses import dataclass
 from typing import NamedTuple
 
 from symtile.affine import Expr, Kind, Var, as_expr, simplify
@@ -29,7 +30,8 @@ LONGEST_GATHERED = 1024
 _MOST_ROW_BLOCKS = 512
 
 
-class BlockSpec(NamedTuple):
+@dataclass(frozen=True)
+class BlockSpec:
     """The spec of a block of `array`, which is reshaped to `shape` and padded to `padded`.
 
     `index` gives its block indices or, if it is not `is_blocked`, the elements at which it starts.
@@ -60,7 +62,8 @@ class OffsetCall(NamedTuple):
 class LoadWriter(JaxWriter):
     """Collects the `blocks` and the `prefetched` arrays that it reads, with their refs' names.
 
-    `offsets` are the runtime offsets that an index map can compute too.
+    `offsets` are the runtime offsets that an index map can compute too. `gather_bytes` is the
+    memory that a load needs to take its tile from its block.
     """
 
     def __init__(self, body: Body, reserved: Sequence[str], arrays: Mapping[Value, str]) -> None:
@@ -68,6 +71,7 @@ class LoadWriter(JaxWriter):
         self.blocks: dict[BlockSpec, str] = {}
         self.prefetched: dict[Value, str] = {}
         self.offsets: dict[Var, OffsetCall] = {}
+        self.gather_bytes: dict[ir.Op, int] = {}
         self._arrays = arrays
         self._neighbours = _neighbours(body)
 
@@ -140,7 +144,9 @@ class LoadWriter(JaxWriter):
         view, shifts = self._with_neighbours(op)
         block = choose_block(view, op.element, known, varying, self._fetches(op))
         taker = TileTaker(self, self._arrays[op.array], op.element, op.lanes, varying)
-        return taker.text(self._ref(op.array, block), block, shifts)
+        text = taker.text(self._ref(op.array, block), block, shifts)
+        self.gather_bytes[op] = taker.gather_bytes
+        return text
 
     def _fetches(self, op: ir.Load) -> int:
         return math.prod(v.extent for v in op.counters & self.on_grid)
@@ -181,7 +187,7 @@ class LoadWriter(JaxWriter):
             call = self._offset_call(gather)
             arguments = tuple(e.substitute(at_row) for e in call.arguments)
             self.offsets[start], at_row[gather.variable] = call._replace(arguments=arguments), start
-        view = view._replace(index=tuple(simplify(e.substitute(at_row)) for e in view.index))
+        view = ArrayView(view.shape, tuple(simplify(e.substitute(at_row)) for e in view.index))
         fetches = self._fetches(op) * row.extent
         block = choose_block(view, op.element, {*known, row, *starts}, varying, fetches)
         refs, others = self._ref(op.array, block, row), tuple(v for v in op.lanes if v not in rows)

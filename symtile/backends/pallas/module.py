@@ -1,12 +1,13 @@
 """Writes the module around a Pallas kernel: its constants, its block specs, and `run`."""
 
+import math
 import textwrap
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from symtile.affine import Atom, Expr, Kind, Var
 from symtile.arguments import Shape
-from symtile.backends.pallas.blocks import is_squeezed, vmem_bytes
+from symtile.backends.pallas.blocks import LARGEST_INDEX, is_squeezed, vmem_bytes
 from symtile.backends.pallas.body import PallasWriter, ScratchTile, suits_tpu
 from symtile.backends.pallas.functions import holds, jax_type
 from symtile.backends.pallas.library import FUNCTIONS
@@ -21,8 +22,13 @@ from symtile.kernel.body.dialect import Dialect
 from symtile.kernel.kernel import Kernel
 from symtile.kernel.writing import Names, PythonPrinter, comment_text, tuple_text, wrapped
 
-_DIALECT = Dialect(keeps_precision=True, splits_every_lane=True, shortest_step=128, dot_step=512)
-_LARGEST_INDEX = 2**31 - 1
+_DIALECT = Dialect(
+    keeps_precision=True,
+    splits_every_lane=True,
+    shortest_step=128,
+    dot_step=512,
+    most_taps=math.inf,
+)
 _MIB = 1 << 20
 _DEFAULT_VMEM, _LARGEST_VMEM = 16 * _MIB, 128 * _MIB
 _LIVE_TILES = 3
@@ -261,18 +267,21 @@ class _PallasModule:
             for spec in (*self._blocks, *self._stored.values())
         }
         held = sum(blocks.values()) + sum(_tile_bytes(x.op) for x in self._writer.scratch)
-        if held > _LARGEST_VMEM:
-            spec = max(blocks, key=blocks.__getitem__)
+        gathers = self._writer.gather_bytes
+        tiles = {op: _tile_bytes(op) + gathers.get(op, 0) for op in operations_of(self._body)}
+        spec, op = max(blocks, key=blocks.__getitem__), max(tiles, key=tiles.__getitem__)
+        if held + tiles[op] > _LARGEST_VMEM:
+            is_block = blocks[spec] >= tiles[op]
+            largest = f"block of {spec.sizes}" if is_block else "tile"
             raise refusal(
                 "Pallas",
-                spec.array,
-                f"the blocks take {ceil_div(held, _MIB):,} MiB, most of all its own of "
-                f"{spec.sizes}, and no TPU has over {_LARGEST_VMEM // _MIB} MiB of VMEM",
+                spec.array if is_block else op.origin,
+                f"with its {largest}, the kernel holds {ceil_div(held + tiles[op], _MIB):,} MiB, "
+                f"and no TPU has over {_LARGEST_VMEM // _MIB} MiB of VMEM",
                 "use smaller sizes, cut the loops too with reductions=True or --reductions, "
-                "or materialize the instruction that reads it",
+                "or materialize an instruction that uses it",
             )
-        largest = max(map(_tile_bytes, operations_of(self._body)))
-        return min(held + _LIVE_TILES * largest, _LARGEST_VMEM)
+        return min(held + _LIVE_TILES * tiles[op], _LARGEST_VMEM)
 
 
 def _tile_bytes(op: ir.Op) -> int:
@@ -292,7 +301,7 @@ def _require_small_indices(statements: Iterable[ir.Statement]) -> None:
     for access in ir.all_statements(statements):
         if isinstance(access, ir.Load | ir.Store):
             atoms = [x for e in access.index for atom in e.atoms() for x in atom.operands]
-            if any(max(-e.lower, e.upper) > _LARGEST_INDEX for e in (*access.index, *atoms)):
+            if any(max(-e.lower, e.upper) > LARGEST_INDEX for e in (*access.index, *atoms)):
                 raise refusal(
                     "Pallas",
                     access.array,

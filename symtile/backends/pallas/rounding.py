@@ -1,7 +1,7 @@
 """Rounds one axis of a block out to a TPU's tiling, and keeps it within its array."""
 
 import math
-from typing import NamedTuple
+from dataclasses import dataclass
 
 from symtile.affine import Expr, Interval, as_expr, maximum, minimum, simplify
 from symtile.dtypes import ELEMENTS
@@ -11,7 +11,8 @@ SUBLANES, LANES = 8, 128
 WORD_BITS = 32
 
 
-class RoundedAxis(NamedTuple):
+@dataclass(frozen=True)
+class RoundedAxis:
     """A block of `size` elements that begins at element `index * unit` of its array.
 
     The wanted span begins `offset` into the block. Those of its elements that lie in the array lie
@@ -79,8 +80,8 @@ def _blocked(start: Expr, span: int, extent: int, alignment: int) -> RoundedAxis
         first, last = max(start.constant, 0), min(start.constant + span, extent) - 1
         sizes = range(rounded_up(max(last - first, 0) + 1, alignment), extent, alignment)
         size = next((n for n in sizes if first // n >= last // n), extent)
-        index = min(first, extent - 1) // size
-        return RoundedAxis(size, size, as_expr(index), start - index * size)
+        number = min(first, extent - 1) // size
+        return RoundedAxis(size, size, as_expr(number), start - number * size)
     # Where the index is clamped, the whole span is outside the array.
     index = _clamped(simplify(start // size), Interval(0, (extent - 1) // size))
     return RoundedAxis(size, size, index, simplify(start % size))

@@ -1,12 +1,13 @@
 """Writes how a tile is taken from its block: by slices, then shifts, reshapes and gathers."""
 
+import math
 from collections.abc import Mapping, Sequence, Set
 from typing import NamedTuple
 
 from symtile.affine import Expr, Kind, Var, as_expr, simplify
 from symtile.backends.pallas.blocks import (
-    Digits,
     FetchedBlock,
+    SlicedDigits,
     digits_of,
     is_multiple,
     is_squeezed,
@@ -14,12 +15,12 @@ from symtile.backends.pallas.blocks import (
     within,
 )
 from symtile.backends.pallas.functions import is_word
-from symtile.backends.pallas.rounding import alignments
+from symtile.backends.pallas.rounding import LANES, WORD_BITS, alignments
 from symtile.backends.pallas.tiles import JaxWriter
 from symtile.kernel.body import ir
 from symtile.kernel.writing import tuple_text
 
-_LONGEST_CHAIN = 44
+_LONGEST_CHAIN = 48
 
 
 class _AxisCut(NamedTuple):
@@ -31,7 +32,7 @@ class _AxisCut(NamedTuple):
 
     subscript: str
     length: int
-    digits: Digits | None
+    digits: SlicedDigits | None
     positions: Expr
     shift: Expr | None = None
 
@@ -47,6 +48,7 @@ class TileTaker:
         self._element = element
         self._lanes = lanes
         self._varying = varying
+        self.gather_bytes = 0
 
     def text(self, ref: str, block: FetchedBlock, shifts: Mapping[Var, Expr]) -> str:
         """`shifts` are the values of the variables by which loads that share the block differ."""
@@ -67,7 +69,7 @@ class TileTaker:
         return text
 
     def _short(self, text: str) -> str:
-        is_short = len(text) <= _LONGEST_CHAIN
+        is_short = len(self._hint) + len(text) <= _LONGEST_CHAIN
         return text if is_short else self._writer.assign(f"{self._hint}_part", text)
 
     # Slices and shifts
@@ -83,6 +85,8 @@ class TileTaker:
         if digits is None:
             if subscript := self._slice(block, axis, start, span):
                 return _AxisCut(subscript, span, None, simplify(e - start))
+            if 2 * span < size or _is_long_progression(simplify(e - start)):
+                return _AxisCut(":", span, None, simplify(e - start), start)
             return _AxisCut(":", size, None, e)
         if not digits.lanes and (is_leading or is_addressable or size == 1 or writer.is_static(e)):
             return _AxisCut(writer.index(within(e, size), ()), 0, digits, e)
@@ -90,7 +94,9 @@ class TileTaker:
         if stride > 1 and is_addressable and start.lower >= 0 and start.upper + span <= size:
             (lane,) = digits.lanes
             subscript = f"pl.ds({writer.index(start, ())}, {writer.lane_size(lane)}, {stride})"
-            return _AxisCut(subscript, span, Digits(start, (lane,), (lane.extent, 1), (0, 0)), e)
+            return _AxisCut(
+                subscript, span, SlicedDigits(start, (lane,), (lane.extent, 1), (0, 0)), e
+            )
         is_one_lane = [lane.extent for lane in digits.lanes] == [digits.span]
         length = writer.lane_size(digits.lanes[0]) if is_one_lane else ""
         subscript = self._slice(block, axis, digits.start, digits.span, length)
@@ -189,8 +195,15 @@ class TileTaker:
         """Replaces the axis with this label by the lanes of its positions."""
         writer, rest = self._writer, tuple(v for v in labels if v is not label)
         own = writer.lanes_of(cut.positions, self._lanes)
+        is_own_axis = own and set(own).isdisjoint(rest)
+        if is_own_axis and _is_long_progression(cut.positions):
+            stride, size = cut.positions.coefficient(own[0]), writer.lane_size(own[0])
+            return f"strided({text}, {stride}, {size}, {labels.index(label)})", rest + own
         positions = writer.index(cut.positions, own)
-        if own and set(own).isdisjoint(rest):
+        compared = own if is_own_axis else {*rest, *own}
+        volume = cut.length * math.prod(v.extent for v in compared)
+        self.gather_bytes = max(self.gather_bytes, volume * WORD_BITS // 8)
+        if is_own_axis:
             return f"take({text}, {positions}, {labels.index(label)})", rest + own
         # The positions vary along other axes of the block too.
         joined = rest + tuple(lane for lane in own if lane not in rest)
@@ -199,6 +212,14 @@ class TileTaker:
             writer.aligned(writer.assign("positions", positions), own, joined),
         ]
         return f"take_along({', '.join(operands)})", joined
+
+
+def _is_long_progression(e: Expr) -> bool:
+    """Whether `e` goes up from 0 or down to it in equal steps, along more lanes than a TPU has."""
+    match e.terms:
+        case [(Var(kind=Kind.RANGE) as lane, _)]:
+            return e.lower == 0 and lane.extent > LANES
+    return False
 
 
 def _substituted(exprs: Sequence[Expr], values: Mapping[Var, Expr]) -> tuple[Expr, ...]:

@@ -26,7 +26,6 @@ LONGEST_ROW = 1 << 16
 _ELEMENTS_OF_A_STEP = 1 << 13
 _ROW_STEP = 4096
 _FEWEST_STEPS = 4
-_MOST_TAPS = 64
 _MOST_SPLITS = 4
 
 
@@ -167,7 +166,7 @@ def _default_sizes(value: Value, ranges: Sequence[Var], volume: int, dialect: Di
     sizes: list[int] = []
     for s in reversed(ranges):
         held = math.prod(sizes)
-        if s.index in taps and s.extent <= _MOST_TAPS and (is_window or is_product):
+        if s.index in taps and s.extent <= dialect.most_taps and (is_window or is_product):
             sizes.append(1)
         elif held * s.extent <= (whole if s.index not in taps else step):
             sizes.append(s.extent)

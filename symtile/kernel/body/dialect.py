@@ -11,6 +11,7 @@ class Dialect(NamedTuple):
     feeds more arithmetic stays in float32 and is not rounded to a narrower float, as XLA allows.
     With `splits_every_lane`, a lane is split wherever it is reshaped, and not only for a dot.
     A loop that has no sizes takes steps of `dot_step` for a dot, and of `shortest_step` or more.
+    A window of up to `most_taps` goes one tap at a time.
     """
 
     padded: Callable[[int], int] = int
@@ -18,3 +19,4 @@ class Dialect(NamedTuple):
     splits_every_lane: bool = False
     shortest_step: int = 32
     dot_step: int = 64
+    most_taps: float = 64
