@@ -94,6 +94,13 @@ def test_the_corpus_is_tidy(tmp_path):
     assert_tidy([x.kernel((5,) * len(x.shape)).source("triton") for x in analyses], tmp_path)
 
 
+def test_a_counter_that_nothing_reads_is_marked_unused(tmp_path):
+    def function(x):
+        return jnp.broadcast_to(x, (40, 6)).sum(0)
+
+    assert_tidy([source_of(function, arguments([(6,)]), (4, 8), reductions=True)], tmp_path)
+
+
 def test_the_text_of_a_matmul():
     args = of(jnp.bfloat16, (256, 1000), (1000, 128))
     source = source_of(lambda x, w: x @ w, args, (64, 128, 32), reductions=True)

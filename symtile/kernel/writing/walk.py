@@ -153,16 +153,20 @@ class BodyWriter(IndexWriter):
         levels = self.loop_levels(loop)
         reuse = self.names.local(outer.known.values()) if len(self.scopes) == 1 else nullcontext()
         with reuse, self.nested(len(levels)) as scope:
-            scope.lines += comment_lines(comment, outer.indent)
-            for depth, (steps, limits) in enumerate(levels):
-                scope.known.update({v: self.names.fresh(self.counter_name(v)) for v in steps})
-                name = self.names.fresh("step") if steps[1:] else scope.known[steps[0]]
-                indent = outer.indent + depth * INDENT
-                scope.lines += wrapped(f"for {name} in ", f"range({limits})", indent, ":")
-                for step, digit in zip(steps, digit_texts(name, steps), strict=True):
-                    if steps[1:]:
-                        self.line(f"{scope.known[step]} = ", digit)
+            scope.known.update({v: self.names.fresh(self.counter_name(v)) for v in loop.steps})
             self._assign_together(self.step(loop, names))
+            body, scope.lines = scope.lines, comment_lines(comment, outer.indent)
+            used = {word for line in body for word in re.findall(r"\w+", line.partition("#")[0])}
+            for depth, (steps, limits) in enumerate(levels):
+                counters = [scope.known[step] for step in steps]
+                name = self.names.fresh("step") if steps[1:] else counters[0]
+                target = f"_{name}" if used.isdisjoint(counters) else name
+                indent = outer.indent + depth * INDENT
+                scope.lines += wrapped(f"for {target} in ", f"range({limits})", indent, ":")
+                for counter, digit in zip(counters, digit_texts(name, steps), strict=True):
+                    if counter != name and counter in used:
+                        self.line(f"{counter} = ", digit)
+            scope.lines += body
 
     def loop_levels(self, loop: ir.ForLoop) -> list[tuple[Sequence[Var], str]]:
         """The counters and the range of each `for`. The innermost may count through several."""
