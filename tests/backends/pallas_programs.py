@@ -95,6 +95,12 @@ PROGRAMS = {
         (8, 4, 16, 8),
         "fori_loop",
     ),
+    "narrow scalars": (
+        lambda x, y, z: x * y[:, None] * z + (x > 0).all().astype(x.dtype),
+        [bf16(3, 200), bf16(3), bf16()],
+        (1, 128, 2, 128),
+        "widened(z_ref[...])[0]",
+    ),
     "several outputs": (with_statistics, [f32(20, 300), f32(300)], (8, 128), "store_once"),
 }
 """Each has a function, its arguments, its sizes, and text that shows the lowering that it tests."""

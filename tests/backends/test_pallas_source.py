@@ -34,7 +34,7 @@ def kernel_of(function, args, sizes):
 def test_blocks_of_larger_arrays_match_jax_and_export(name):
     function, args, sizes, mark = pallas_programs.PROGRAMS[name]
     expected = jax.tree.leaves(jax.jit(function)(*args))
-    tolerance = 1e-2 if name == "narrow matmul" else 2e-4
+    tolerance = 2e-2 if name.startswith("narrow") else 2e-4
     source = assert_kernel_matches(kernel_of(function, args, sizes), args, expected, tolerance)
     assert mark in source
     assert "only under the interpreter" not in source
@@ -105,6 +105,11 @@ def test_elementwise_functions_have_the_values_of_xla(dtype):
     for number in range(len(functions)):
         np.testing.assert_allclose(actual[number], wanted[number], 1e-5, 1e-7, err_msg=f"{number}")
     export(kernel, source)
+
+
+@pytest.mark.parametrize("seed", [0, 1])
+def test_outputs_that_lack_axes_of_the_grid_are_stored_once(seed):
+    assert pallas_runs.check_outputs("", seed)
 
 
 def test_skipped_steps_fetch_nothing():

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from symtile.affine import Expr, Kind, Var, as_expr
 from symtile.arguments import Shape
 from symtile.backends.pallas.blocks import is_squeezed
-from symtile.backends.pallas.functions import jax_type
+from symtile.backends.pallas.functions import element_text, jax_type
 from symtile.backends.pallas.grid import PallasGrid, Phase
 from symtile.backends.pallas.loads import BlockSpec, LoadWriter
 from symtile.backends.pallas.rounding import LANES, SUBLANES
@@ -151,7 +151,8 @@ class PallasWriter(LoadWriter):
     def _restore(self, operations: Iterable[ir.Op]) -> None:
         for op in operations:
             _, ref, name = self._homes[op]
-            self.line(f"{name} = ", f"{ref}[{'...' if op.lanes else '0, 0'}]")
+            text = f"{ref}[...]"
+            self.line(f"{name} = ", text if op.lanes else element_text(text, "0, 0", op.element))
             self.scopes[-1].known[op] = name
 
     # Stores

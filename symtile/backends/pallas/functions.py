@@ -55,6 +55,13 @@ def cast(text: str, source: str, target: str) -> str:
     return text if source == target else f"({text}).astype({jax_type(target)})"
 
 
+def element_text(tile: str, subscript: str, element: str) -> str:
+    """One element of a tile, as a scalar. Only 32 bits can leave a vector."""
+    if is_word(element):
+        return f"{tile}[{subscript}]"
+    return f"widened({tile})[{subscript}].astype({jax_type(element)})"
+
+
 def function_text(op: ir.Compute, operands: Sequence[str]) -> str:
     """The text of `op`, from that of its operands."""
     source = op.operands[-1].element

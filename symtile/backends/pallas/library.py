@@ -33,7 +33,7 @@ def rolled(block, start, size, axis):
     return window(words, 0, size, axis).astype(block.dtype)
 
 def widened(x):
-    """The TPU moves only 32-bit elements across lanes and sublanes."""
+    """A TPU moves only 32-bit elements across lanes and sublanes, or into scalars."""
     return x.astype(jnp.float32 if jnp.issubdtype(x.dtype, jnp.floating) else jnp.int32)
 
 def take(block, positions, axis):
@@ -82,7 +82,7 @@ def fold(combine, tiles, axis):
             piece, done = cut(tiles, done, done + 1), done + run
             total = combined(total, piece) if total else piece
         if done == length:
-            return [x.squeeze(axis) for x in total]
+            return [widened(x).squeeze(axis).astype(x.dtype) for x in total]
         count = tiles[0].shape[axis]
         tiles, run = combined(cut(tiles, 0, count - run), cut(tiles, run, count)), 2 * run
 

@@ -14,7 +14,7 @@ from symtile.backends.pallas.blocks import (
     reach_of,
     within,
 )
-from symtile.backends.pallas.functions import is_word
+from symtile.backends.pallas.functions import element_text, is_word
 from symtile.backends.pallas.rounding import LANES, WORD_BITS, alignments
 from symtile.backends.pallas.tiles import JaxWriter
 from symtile.kernel.body import ir
@@ -88,7 +88,9 @@ class TileTaker:
             if 2 * span < size or _is_long_progression(simplify(e - start)):
                 return _AxisCut(":", span, None, simplify(e - start), start)
             return _AxisCut(":", size, None, e)
-        if not digits.lanes and (is_leading or is_addressable or size == 1 or writer.is_static(e)):
+        is_narrow_scalar = is_last and not self._lanes and not is_word(self._element)
+        is_indexable = is_leading or is_addressable or size == 1 or writer.is_static(e)
+        if not digits.lanes and is_indexable and not is_narrow_scalar:
             return _AxisCut(writer.index(within(e, size), ()), 0, digits, e)
         stride = digits.radices[-1] if len(digits.lanes) == 1 else 1
         if stride > 1 and is_addressable and start.lower >= 0 and start.upper + span <= size:
@@ -185,7 +187,9 @@ class TileTaker:
                 shape, picks = [*shape, str(radices[-1])], [*picks, str(firsts[-1])]
         if len(shape) > len(cuts):
             text = f"{self._short(text)}.reshape({', '.join(shape)})"
-        if set(picks) - {":"}:
+        if picks and not labels:
+            text = element_text(self._short(text), _subscript(picks), self._element)
+        elif set(picks) - {":"}:
             text = f"{self._short(text)}[{_subscript(picks)}]"
         return text, tuple(labels)
 
