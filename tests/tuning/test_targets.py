@@ -331,10 +331,11 @@ def test_a_target_needs_a_function():
         Target("t", [])
 
 
+@pytest.mark.parametrize("rows", [50000, 50257])
 @pytest.mark.parametrize(("element", "bytes_of_one"), [("f32", 4), ("bf16", 2)])
-def test_a_tpu_gathers_several_rows_in_a_tile(element, bytes_of_one):
+def test_a_tpu_gathers_several_rows_in_a_tile(element, bytes_of_one, rows):
     analysis = symtile.load_hlo(f"""
-        x = {element}[50000,1024] parameter(0)
+        x = {element}[{rows},1024] parameter(0)
         i = s32[4096] parameter(1)
         y = gather(x, i), offset_dims={{1}}, collapsed_slice_dims={{0}}, start_index_map={{0}},
             index_vector_dim=1, slice_sizes={{1,1024}}""").analyze()

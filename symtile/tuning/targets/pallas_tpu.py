@@ -35,17 +35,17 @@ def _fetched(block: Block) -> list[Expr]:
     then fetched by element offsets, and those cannot reach the ragged end of an axis.
     """
     array, results, sizes = block.node.value.type, block.node.map.results, []
-    is_by_element = not all(map(_is_digit, results))
+    is_aligned = [_is_digit(e) or size == 1 for e, size in zip(results, block.window, strict=True)]
     multiples = alignments(array.rank, array.element)
     for axis, (size, extent, n) in enumerate(
         zip(block.window, array.shape, multiples, strict=True)
     ):
-        if is_by_element and extent % n:
+        if extent % n and not all(is_aligned):
             sizes.append(as_expr(extent))
         elif block.follows_tile(axis):
             sizes.append(size)
         else:
-            slack = 0 if _is_digit(results[axis]) else n - 1
+            slack = 0 if is_aligned[axis] else n - 1
             sizes.append(simplify(minimum(_rounded_up(size + slack, n), extent)))
     return sizes
 
