@@ -211,7 +211,12 @@ class JaxWriter(BodyWriter):
         text = self.tile(op, tuple(lane for group in groups for lane in group))
         if max(map(len, groups)) == 1:
             return text
-        return f"{text}.reshape({', '.join(' * '.join(self.shape(g)) for g in groups if g)})"
+        sizes = (
+            str(math.prod(v.extent for v in group)) if group[2:] else " * ".join(self.shape(group))
+            for group in groups
+            if group
+        )
+        return f"{text}.reshape({', '.join(sizes)})"
 
     # Loops within the kernel
 
