@@ -58,8 +58,10 @@ def unranked_sizes(analysis: Analysis, language: str) -> Shape:
     """Small sizes that suit a language's hardware, whether or not they are valid."""
     rank, steps = len(analysis.shape), (_LOOP_STEP[language],) * len(analysis.reductions)
     if language == "pallas":
-        sizes = (1,) * (rank - 2) + _TPU_MATRIX if rank > 1 else (_TPU_VECTOR,) * rank
-        return analysis.clamp(sizes + steps)
+        # Each element of a vector may stand for a whole row, as in a loss.
+        is_flat = all(node.value.type.rank <= 1 for node in analysis.nodes)
+        last = (_TPU_VECTOR,) if is_flat else _TPU_MATRIX
+        return analysis.clamp((*[1] * rank, *last)[len(last) :] + steps)
     for elements in _GPU_ELEMENTS:
         kernel = analysis.kernel(_contiguous_sizes(analysis, elements) + steps)
         if _largest_tile(kernel) <= _MOST_ELEMENTS[language]:

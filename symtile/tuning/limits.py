@@ -59,12 +59,12 @@ class Limits:
     @property
     def notes(self) -> list[str]:
         """What the sizes stand for and are held to, in a few words each."""
-        reductions = enumerate(self.analysis.reductions, len(self.analysis.shape))
+        loops = []
+        for axis, loop in enumerate(self.analysis.reductions, len(self.analysis.shape)):
+            names = ", ".join(f"%{x.name}" for x in loop.instructions)
+            loops.append(f"t{axis} cuts {loop.extent} reduced by {names}")
         return [
-            *(
-                f"t{axis} cuts {r.extent} reduced by {', '.join(f'%{x.name}' for x in r.instructions)}"
-                for axis, r in reductions
-            ),
+            *loops,
             f"target {self.target_name}" if self.targets else "no target",
             "no memory limit" if self.memory is None else f"memory {bytes_text(self.memory)}",
         ]

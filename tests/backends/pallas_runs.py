@@ -71,7 +71,8 @@ def assert_kernel_matches(kernel, args, expected, tolerance):
     """The module gives `expected`, and exports unless it says that its output tiles cannot."""
     source = kernel.source("pallas")
     assert_source_matches(source, args, expected, tolerance)
-    if "only under the interpreter" not in source:
+    is_too_new = "needs JAX 0.12" in source and jax.__version_info__ < (0, 12, 1)
+    if "only under the interpreter" not in source and not is_too_new:
         export(kernel, source)
     return source
 

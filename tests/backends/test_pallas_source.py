@@ -112,6 +112,16 @@ def test_outputs_that_lack_axes_of_the_grid_are_stored_once(seed):
     assert pallas_runs.check_outputs("", seed)
 
 
+@pytest.mark.parametrize(
+    ("sizes", "note"), [((4, 128), "needs JAX 0.12"), ((3, 128), "only under the interpreter")]
+)
+def test_a_module_says_what_its_output_blocks_need(sizes, note):
+    x = np.arange(17 * 256, dtype=np.float32).reshape(17, 256)
+    kernel = symtile.from_jax(jnp.negative, x).analyze().kernel(sizes)
+    assert note in kernel.source("pallas")
+    assert_kernel_matches(kernel, [x], [-x], 0)
+
+
 def test_skipped_steps_fetch_nothing():
     function, args, sizes, _ = pallas_programs.PROGRAMS["causal"]
     run = pallas_runs.run_of(kernel_of(function, args, sizes).source("pallas"))

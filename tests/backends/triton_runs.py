@@ -67,7 +67,7 @@ def assert_passes_ruff(sources):
     with tempfile.TemporaryDirectory() as folder:
         for number, source in enumerate(sources):
             Path(folder, f"module{number}.py").write_text(source)
-        rules = ["--isolated", "--select=E,F,I,UP,W", "--line-length=100"]
+        rules = ["--isolated", "--select=B,E,F,I,UP,W", "--line-length=100"]
         command = [sys.executable, "-m", "ruff", "check", "--no-cache", *rules, folder]
         result = subprocess.run(command, capture_output=True, text=True)
     assert result.returncode == 0, result.stdout + result.stderr

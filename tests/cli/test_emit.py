@@ -78,6 +78,20 @@ def test_default_sizes_are_the_best_ranked_unless_those_are_scattered(run_json):
     assert run_json("emit", PIXEL_SHUFFLE, "--to", "triton")[1]["sizes"][-1] == 192
 
 
+def test_default_sizes_fit_a_loss_over_a_long_vocabulary_on_a_tpu(run):
+    jax = pytest.importorskip("jax")
+    from tests.backends import pallas_runs
+
+    def loss(x, labels):
+        return jax.nn.logsumexp(x, 1) - jax.numpy.take_along_axis(x, labels[:, None], 1)[:, 0]
+
+    shapes = jax.ShapeDtypeStruct((4096, 150000), "f4"), jax.ShapeDtypeStruct((4096,), "i4")
+    text = jax.jit(loss).lower(*shapes).as_text("hlo")
+    status, source = run("emit", text, "--to", "pallas")
+    assert status == 0
+    pallas_runs.export(symtile.load_hlo(text).analyze().kernel((128,)), source)
+
+
 def test_default_sizes_allow_for_windows_that_overlap(run):
     cumulative_sum = """
     add { a = f32[] parameter(0) b = f32[] parameter(1) ROOT c = f32[] add(a, b) }

@@ -6,12 +6,11 @@ from contextlib import contextmanager
 from typing import NamedTuple
 
 from symtile.affine import Expr, Kind, Var, as_expr
-from symtile.arguments import Shape
 from symtile.backends.pallas.blocks import is_squeezed
 from symtile.backends.pallas.functions import element_text, jax_type
 from symtile.backends.pallas.grid import PallasGrid, Phase
 from symtile.backends.pallas.loads import BlockSpec, LoadWriter
-from symtile.backends.pallas.rounding import LANES, SUBLANES
+from symtile.backends.pallas.rounding import LANES, SUBLANES, short_rows
 from symtile.graph.inline import Value
 from symtile.kernel.body import ir
 from symtile.kernel.body.build import Body
@@ -202,9 +201,11 @@ def _is_tiled(extent: int, size: int, multiple: int) -> bool:
     return size == extent or size % multiple == 0
 
 
-def suits_tpu(shape: Shape, sizes: Shape) -> bool:
+def suits_tpu(spec: BlockSpec, *, with_short_rows: bool) -> bool:
     """Whether an output's block has last axes that a TPU accepts."""
-    return all(map(_is_tiled, shape[::-1], sizes[::-1], (LANES, SUBLANES)))
+    (rows, columns), (height, width) = (1, *spec.shape)[-2:], (1, *spec.sizes)[-2:]
+    is_short = with_short_rows and height in short_rows(spec.array.type.element)
+    return _is_tiled(columns, width, LANES) and (is_short or _is_tiled(rows, height, SUBLANES))
 
 
 def _stages(

@@ -109,11 +109,13 @@ class _PallasModule:
             f'"""Computes {outputs}, in tiles of {self._kernel.sizes}.',
             "Written by symtile. Its blocks and masks hold for these shapes and sizes only.",
         ]
-        if not all(suits_tpu(spec.shape, spec.sizes) for spec in self._stored.values()):
+        if not all(suits_tpu(spec, with_short_rows=True) for spec in self._stored.values()):
             paragraphs.append(
                 "It runs only under the interpreter: on a TPU, the last two axes of an output's "
                 "tile must be whole, or multiples of 8 and 128."
             )
+        elif not all(suits_tpu(spec, with_short_rows=False) for spec in self._stored.values()):
+            paragraphs.append("On a TPU it needs JAX 0.12.1 or later, for blocks of under 8 rows.")
         return "\n\n".join(textwrap.fill(text, 100) for text in paragraphs) + '\n"""'
 
     def _function(self) -> str:

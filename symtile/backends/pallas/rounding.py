@@ -39,6 +39,11 @@ def packing(element: str) -> int:
     return 1 if element == "pred" else max(1, WORD_BITS // max(1, ELEMENTS[element].bits))
 
 
+def short_rows(element: str) -> list[int]:
+    """The numbers of rows under 8 that a block may have, from JAX 0.12.1 on."""
+    return [n for n in (1, 2, 4) if n >= packing(element)]
+
+
 def alignments(rank: int, element: str) -> tuple[int, ...]:
     """For each axis of an array, the multiple that its blocks are rounded to."""
     if rank == 1:

@@ -121,7 +121,7 @@ class SpecsText:
 
     def _reader(self, number: int, window: Window, names: dict[Var, str]) -> Iterator[str]:
         yield f"\n\ndef read{number}(ref, {self._arguments}):"
-        yield f'    """Takes window {number} from its block, which is aligned and within the array."""'
+        yield f'    """Takes window {number} from its block, which is aligned and in the array."""'
         pairs = list(zip(window.fetched, window.axes, strict=True))
         missing = [(0, max(axis.size - block.size, 0)) for block, axis in pairs]
         yield (

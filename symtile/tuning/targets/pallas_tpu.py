@@ -107,7 +107,7 @@ def _rules(block: Block) -> Iterator[Rule]:
             f"a block's last axis is the array's, or a multiple of {LANES}",
         )
     if is_ruled[-2]:
-        short = [n for n in (1, 2, 4) if n >= packing]
+        short = rounding.short_rows(array.element)
         yield (
             any_of(
                 [
