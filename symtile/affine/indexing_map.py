@@ -28,6 +28,9 @@ from symtile.dtypes import Array
 from symtile.errors import ArgumentError, ArgumentTypeError, LimitError, SymtileError
 
 if TYPE_CHECKING:
+    from numpy.typing import DTypeLike
+
+    from symtile.affine.banks import BankConflict
     from symtile.affine.bridges.to_sympy import SympyMap
     from symtile.affine.solver.questions import Answer
 
@@ -138,6 +141,28 @@ class IndexingMap:
         from symtile.affine.bridges.tracing import map_from_function
 
         return map_from_function(function, *_variables(shape, ranges, runtime))
+
+    @staticmethod
+    def from_einops(pattern: str, shape: Ints, **lengths: int) -> IndexingMap:
+        """What einops reads of an array of `shape`. An axis that it reduces is a range variable.
+
+        >>> print(IndexingMap.from_einops("(h w) c -> c h w", (12, 2), h=3))
+        (c, h, w) -> (h * 4 + w, c), domain: c in [0, 1], h in [0, 2], w in [0, 3]
+        """
+        from symtile.affine.bridges.einops import map_from_einops
+
+        return map_from_einops(pattern, shape, lengths)
+
+    @staticmethod
+    def from_cute(layout: Any) -> IndexingMap:
+        """A CuTe layout, from its modes to the offset. It is text, or an object that prints so.
+
+        >>> print(IndexingMap.from_cute("(4,(2,8)):(2,(1,8))"))
+        (d0, d1) -> (d0 * 2 + (d1 floordiv 2) * 8 + d1 mod 2), domain: d0 in [0, 3], d1 in [0, 15]
+        """
+        from symtile.affine.bridges.cute import map_from_cute
+
+        return map_from_cute(layout)
 
     @staticmethod
     def from_sympy(
@@ -357,6 +382,27 @@ class IndexingMap:
         from symtile.affine.solver.questions import ask, count_elements
 
         return ask(count_elements, self, runtime, seconds=seconds)
+
+    def bank_conflicts(
+        self,
+        dtype: DTypeLike = "f32",
+        *,
+        axis: int = 0,
+        vector: int = 1,
+        shape: Ints | None = None,
+        banks: int = 32,
+    ) -> BankConflict:
+        """The worst conflict in shared memory, when dimension variable `axis` numbers the threads.
+
+        Each value of the other variables is another access. In one, each thread reads `vector`
+        elements, from the offset that the map gives, or from its index in an array of `shape`.
+
+        >>> IndexingMap.from_function(lambda thread: thread * 2, [32]).bank_conflicts()
+        2-way conflict: (0), (16) read different words of bank 0
+        """
+        from symtile.affine.banks import worst_conflict
+
+        return worst_conflict(self, dtype, axis, vector, shape, banks)
 
     def to_sympy(self) -> SympyMap:
         """The results as a tuple of sympy expressions, which also carries the `domain`."""

@@ -5,6 +5,7 @@ import re
 from collections.abc import Callable, Sequence
 from typing import NamedTuple, TypeVar
 
+from symtile.affine.bitwise import bitwise_and, bitwise_or, bitwise_xor, shift_left, shift_right
 from symtile.affine.domain import NEVER, Bound
 from symtile.affine.expr import MAX_DEPTH, Expr, Interval, Kind, Var, as_expr, ceildiv, weighted_sum
 from symtile.affine.indexing_map import IndexingMap
@@ -17,8 +18,19 @@ MAX_NESTING = 2 * MAX_DEPTH + 1  # the printer opens up to two parentheses for a
 MAX_VARIABLES = 256
 MAX_ITEMS = 512  # results, constraints, or terms of one sum
 MAX_DIGITS = 100
+MAX_BITWISE = 64
 
-_TOKEN = re.compile(rf"(?P<number>[0-9]+)|(?P<name>{NAME})|(?P<mark>->|//|[<>=]=|\S)")
+_TOKEN = re.compile(
+    rf"(?P<number>0x[0-9a-fA-F]+|[0-9]+)|(?P<name>{NAME})|(?P<mark>->|//|<<|>>|[<>=]=|\S)"
+)
+# How tightly each binds, as in Python and C. All bind less tightly than a sum.
+_BITWISE: dict[str, tuple[int, Callable[[Expr, Expr], Expr]]] = {
+    "|": (1, bitwise_or),
+    "^": (2, bitwise_xor),
+    "&": (3, bitwise_and),
+    "<<": (4, shift_left),
+    ">>": (4, shift_right),
+}
 _PRODUCTS: dict[str, Callable[[Expr, Expr], Expr]] = {
     "*": operator.mul,
     **dict.fromkeys(("floordiv", "floorDiv", "/", "//"), operator.floordiv),
@@ -86,6 +98,7 @@ class _MapParser:
         self.tokens.append(_MapToken("end", "", len(bare.rstrip())))
         self.cursor = 0
         self.nesting = 0
+        self.bitwise_count = 0
         self.variables: dict[str, Var] = {}
 
     @property
@@ -144,7 +157,7 @@ class _MapParser:
                 unbounded += [] if given or name.text in bounds else [name]
                 ends = given[index].bounds if given else bounds.get(name.text, (0, 1))
                 self.declare(name, Var(kind, index, *ends))
-        results = self.listed(self.sum, "()")
+        results = self.listed(self.expression, "()")
         constraints = self.domain()
         if unbounded:
             name = unbounded[0]
@@ -195,7 +208,7 @@ class _MapParser:
         self.expect(":")
         constraints = []
         while self.token.kind != "end":
-            e = self.sum()
+            e = self.expression()
             self.expect("in")
             interval = self.interval()
             if not (isinstance(e, Var) and interval == e.bounds):
@@ -218,16 +231,26 @@ class _MapParser:
         sign = -1 if self.accept("-") else 1
         token = self.take("number")
         self.require(len(token.text), MAX_DIGITS, "digits in a number", token)
-        return sign * int(token.text)
+        return sign * int(token.text, 16 if "x" in token.text else 10)
 
-    def sum(self) -> Expr:
+    def expression(self, tighter_than: int = 0) -> Expr:
         self.nesting += 1
         self.require(self.nesting, MAX_NESTING, "levels of parentheses", self.token)
+        e = self.sum()
+        while (token := self.token).text in _BITWISE and _BITWISE[token.text][0] > tighter_than:
+            precedence, function = _BITWISE[token.text]
+            self.cursor += 1
+            self.bitwise_count += 1
+            self.require(self.bitwise_count, MAX_BITWISE, "bitwise operators", token)
+            e = self.apply(function, token, e, self.expression(precedence))
+        self.nesting -= 1
+        return e
+
+    def sum(self) -> Expr:
         parts = [(self.product(), 1)]
         while (sign := self.token.text) in ("+", "-"):
             self.cursor += 1
             parts.append((self.product(), 1 if sign == "+" else -1))
-        self.nesting -= 1
         e = weighted_sum(parts) if len(parts) > 1 else parts[0][0]
         self.require(len(e.terms), MAX_ITEMS, "terms in a sum", self.token)
         return e
@@ -250,18 +273,20 @@ class _MapParser:
         return e
 
     def factor(self) -> Expr:
-        negative = False
-        while self.accept("-"):
-            negative = not negative
+        sign, offset = 1, 0
+        while self.token.text in ("-", "~"):
+            if self.take("mark").text == "~":  # ~x is -x - 1
+                offset -= sign
+            sign = -sign
         e = self.primary()
-        return -e if negative else e
+        return e * sign + offset if offset or sign < 0 else e
 
     def primary(self) -> Expr:
         token = self.token
         if token.kind == "number":
             return as_expr(self.integer())
         if self.accept("("):
-            e = self.sum()
+            e = self.expression()
             self.expect(")")
             return e
         if token.kind != "name":
@@ -273,7 +298,7 @@ class _MapParser:
         if token.text == "select":
             return self.select(token)
         if token.text in _FUNCTIONS:
-            operands = self.listed(self.sum, "()")
+            operands = self.listed(self.expression, "()")
             if len(operands) != 2:
                 raise self.error(f"{token.text} takes two arguments", token)
             return self.apply(_FUNCTIONS[token.text], token, *operands)
@@ -282,14 +307,14 @@ class _MapParser:
 
     def select(self, token: _MapToken) -> Expr:
         self.expect("(")
-        left, relation = self.sum(), self.token.text
+        left, relation = self.expression(), self.token.text
         if relation not in ("<=", "<", ">=", ">", "=="):
             raise self.unexpected("a comparison")
         self.cursor += 1
-        gap = left - self.sum()
+        gap = left - self.expression()
         self.expect(",")
-        a = self.sum()
+        a = self.expression()
         self.expect(",")
-        b = self.sum()
+        b = self.expression()
         self.expect(")")
         return self.apply(lambda: select(at_most_zero(gap, relation), a, b), token)

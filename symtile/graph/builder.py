@@ -129,5 +129,6 @@ def isolated(instruction: Instruction) -> Computation:
         builder.add(ops.Parameter(number, p.type), name=p.name, line=p.line, source=p.source)
         for number, p in enumerate(x.operands)
     )
-    builder.add(x.operation, parameters, x.type, x.name, x.opcode, x.line, x.source)
+    copy = builder.add(x.operation, parameters, x.type, x.name, x.opcode, x.line, x.source)
+    copy.attributes = x.attributes
     return builder.finish()

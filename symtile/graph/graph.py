@@ -14,13 +14,15 @@ Maps: TypeAlias = list[IndexingMap]
 
 
 class Source(NamedTuple):
-    """The line of the user's code that an instruction came from."""
+    """The line of the user's code that an instruction came from, and its torch module's path."""
 
     file: str
     line: int
+    module: str = ""
 
     def __str__(self) -> str:
-        return f"{self.file}:{self.line}"
+        place = f"{self.file}:{self.line}" if self.file else ""
+        return " at ".join(filter(None, (self.module, place)))
 
 
 class Start(NamedTuple):
@@ -79,7 +81,10 @@ def whole_maps(result: ArrayType, operands: ArrayTypes) -> Maps:
 
 @dataclass(eq=False, slots=True, repr=False)
 class Instruction:
-    """One operation on the results of earlier ones. `line` is in the program's text, or 0."""
+    """One operation on the results of earlier ones. `line` is in the program's text, or 0.
+
+    `attributes` has the name and text of each attribute as HLO wrote it, other than the metadata.
+    """
 
     name: str
     opcode: str
@@ -88,6 +93,7 @@ class Instruction:
     operands: tuple["Instruction", ...] = ()
     line: int = 0
     source: Source | None = None
+    attributes: tuple[tuple[str, str], ...] = ()
 
     @property
     def result(self) -> ArrayType:

@@ -7,6 +7,7 @@ import operator
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
+from symtile.affine.bitwise import bitwise_and, bitwise_or, bitwise_xor, shift_left, shift_right
 from symtile.affine.expr import Expr, Var, as_expr
 from symtile.affine.indexing_map import IndexingMap
 from symtile.affine.piecewise import Select, at_most_zero, maximum, select
@@ -16,7 +17,7 @@ from symtile.errors import ArgumentError, ArgumentTypeError, LimitError, Symtile
 
 MAX_BRANCHES = 10  # along one path, so a function runs at most 2**10 times
 
-_SUPPORTED = "use + - * // % << >>, divmod, abs, min, max and if, and return integers"
+_SUPPORTED = "use + - * // % << >> & | ^ ~, divmod, abs, min, max and if, and return integers"
 
 
 class _BranchPath:
@@ -48,12 +49,6 @@ def _comparison(relation: str) -> Callable[[_TracedInteger, Any], bool]:
     return lambda self, other: self.path.holds(at_most_zero(self.expr - _unwrap(other), relation))
 
 
-def _power_of_two(exponent: Expr) -> int:
-    if exponent.terms or not 0 <= exponent.constant < 256:
-        raise ArgumentError(f"cannot shift by {exponent}", fix="shift by a constant below 256")
-    return 1 << exponent.constant
-
-
 class _TracedInteger:
     """Stands for an integer. Unlike an `Expr`, it answers a comparison by taking a branch."""
 
@@ -68,8 +63,11 @@ class _TracedInteger:
     __rsub__ = _arithmetic(lambda e, other: other - e)
     __floordiv__ = _arithmetic(operator.floordiv)
     __mod__ = _arithmetic(operator.mod)
-    __lshift__ = _arithmetic(lambda e, bits: e * _power_of_two(bits))
-    __rshift__ = _arithmetic(lambda e, bits: e // _power_of_two(bits))
+    __lshift__ = _arithmetic(shift_left)
+    __rshift__ = _arithmetic(shift_right)
+    __and__ = __rand__ = _arithmetic(bitwise_and)
+    __or__ = __ror__ = _arithmetic(bitwise_or)
+    __xor__ = __rxor__ = _arithmetic(bitwise_xor)
     __lt__, __le__, __gt__, __ge__ = map(_comparison, ("<", "<=", ">", ">="))
     __eq__ = _comparison("==")
 
@@ -78,6 +76,9 @@ class _TracedInteger:
 
     def __neg__(self) -> _TracedInteger:
         return _TracedInteger(-self.expr, self.path)
+
+    def __invert__(self) -> _TracedInteger:
+        return _TracedInteger(-1 - self.expr, self.path)
 
     def __abs__(self) -> _TracedInteger:
         return _TracedInteger(maximum(self.expr, -self.expr), self.path)

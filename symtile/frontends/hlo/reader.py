@@ -294,6 +294,7 @@ class ModuleReader:
                 added = body.builder.add(operation, operands, declared, name, opcode, line, source)
         except SymtileError as error:
             raise self._scanner.placed(error, start, f"%{name} ({opcode})") from None
+        added.attributes = texts
         if operation.is_opaque and opcode.endswith("-start"):
             body.started[added] = texts
         return added

@@ -59,10 +59,12 @@ from symtile.graph.operations.structure import (
     BatchNorm,
     Call,
     Constant,
+    FixedParameter,
     GetTupleElement,
     Iota,
     Parameter,
     Tuple,
+    Weight,
 )
 from symtile.indexing.shapes import Axes
 
@@ -89,6 +91,7 @@ __all__ = [
     "DynamicUpdateSlice",
     "Elementwise",
     "Fft",
+    "FixedParameter",
     "Gather",
     "GetDimensionSize",
     "GetTupleElement",
@@ -119,5 +122,6 @@ __all__ = [
     "TriangularSolve",
     "Tuple",
     "Unknown",
+    "Weight",
     "While",
 ]

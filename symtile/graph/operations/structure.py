@@ -1,10 +1,10 @@
 """Where arrays come from, and the tuples and calls that flattening removes."""
 
 from dataclasses import dataclass
-from typing import Literal
+from typing import Any, Literal
 
 from symtile.dtypes import Array
-from symtile.errors import ArgumentError
+from symtile.errors import ArgumentError, UnsupportedError
 from symtile.graph.graph import ArrayTypes, Computation, Operation, TileRule, Types
 from symtile.graph.operations.checks import arrays, require, require_call, require_kind
 from symtile.graph.operations.tile_rules import Position
@@ -20,6 +20,38 @@ class Parameter(Operation):
     def result_type(self, operands: Types) -> Type:
         require(not operands, "it takes no operand")
         return self.type
+
+
+@dataclass(frozen=True, eq=False)
+class Weight(Parameter):
+    """A parameter that brings its own value, as a torch module's do. It follows all the others.
+
+    `tensor` is the module's own, and `name` is its name there.
+    """
+
+    name: str
+    tensor: Any
+
+    __eq__ = object.__eq__
+    __hash__ = object.__hash__
+
+    def array(self) -> Array:
+        """The elements on numpy. A tensor on the CPU is not copied."""
+        from symtile.arrays import as_array
+
+        if self.tensor.is_meta:
+            raise UnsupportedError(
+                f"the weight {self.name} has no values, as it is on the meta device",
+                fix="read a model that has its weights to run it; analysis works without them",
+            )
+        return as_array(self.tensor.cpu(), f"the weight {self.name}")
+
+
+@dataclass(frozen=True)
+class FixedParameter(Parameter):
+    """A Python number that a function was traced with. The program holds only for that `value`."""
+
+    value: complex
 
 
 @dataclass(frozen=True, eq=False)
