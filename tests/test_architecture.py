@@ -13,8 +13,8 @@ LAYERS = [
     *("text", "integers", "errors", "arguments", "caches", "dtypes", "arrays"),
     *("affine", "indexing", "tiling"),
     *("jit", "runtime", "gemm", "plan"),
-    *("graph", "analysis", "kernel", "backends", "tuning", "program", "frontends"),
-    *("ops", "render", "cli", "__main__"),
+    *("graph", "analysis", "kernel", "backends", "tuning", "program", "partition", "dumps"),
+    *("frontends", "ops", "render", "cli", "__main__"),
 ]
 """Each may import only those before it."""
 
@@ -27,6 +27,7 @@ FACADES = {
     "kernel.kernel",
     "tuning.tilings",
     "program.analysis",
+    "program.program",
 }
 """The classes that users hold. Their methods may import any layer, when they are called."""
 
@@ -93,7 +94,7 @@ def test_heavy_libraries_load_on_first_use():
     done = subprocess.run(
         [sys.executable, "-c", script], capture_output=True, text=True, check=True
     )
-    assert not {"sympy", "islpy", "llvmlite", "jax"} & set(done.stdout.split())
+    assert not {"sympy", "islpy", "llvmlite", "jax", "torch"} & set(done.stdout.split())
 
 
 def test_documented_packages_are_attributes_after_a_bare_import():

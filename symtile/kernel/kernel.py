@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -31,6 +31,18 @@ def require_language(language: str) -> None:
         )
 
 
+class KernelOptions(NamedTuple):
+    """What a device's model chose beside the sizes. For None, the emitter chooses.
+
+    `steps` has sizes by the number of a loop, for those that the analysis does not cut.
+    """
+
+    steps: Mapping[int, Shape] | None = None
+    num_warps: int | None = None
+    num_stages: int | None = None
+    vmem_bytes: int | None = None
+
+
 class Kernel:
     """A program at given tile sizes: a grid, and the loops, loads, operations and stores in it.
 
@@ -48,8 +60,11 @@ class Kernel:
         store(OUT[i, j], x, mask=j_mask)  # %y = f32[64,100]
     """
 
-    def __init__(self, symbolic: SymbolicKernel, sizes: Ints) -> None:
+    def __init__(
+        self, symbolic: SymbolicKernel, sizes: Ints, options: KernelOptions | None = None
+    ) -> None:
         self.symbolic = symbolic
+        self.options = options or KernelOptions()
         self.analysis = symbolic.analysis
         self.sizes: Shape = self.analysis.clamp(sizes)
         self.grid: Shape = self.analysis.grid(self.sizes)
@@ -66,10 +81,10 @@ class Kernel:
 
     @cached_property
     def _plan(self) -> KernelPlan:
-        analysis, loops = self.analysis, {}
+        analysis, steps, loops = self.analysis, self.options.steps or {}, {}
         for number, group in enumerate(self.symbolic.shared_loops):
             sizes = tuple(self.sizes[axis] for axis in analysis.axes_cutting(group[0]))
-            loops.update(dict.fromkeys(group, LoopSizes(number, sizes or None)))
+            loops.update(dict.fromkeys(group, LoopSizes(number, sizes or steps.get(number))))
         sizes = self.sizes[: len(analysis.shape)]
         names = frozenset(value.name.partition(".")[0] for value in self.inputs)
         outputs, rows = analysis.placed_outputs, self.symbolic.rows
