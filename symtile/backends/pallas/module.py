@@ -22,7 +22,7 @@ from symtile.kernel.body.dialect import Dialect
 from symtile.kernel.kernel import Kernel
 from symtile.kernel.writing import Names, PythonPrinter, comment_text, tuple_text, wrapped
 
-_DIALECT = Dialect(
+DIALECT = Dialect(
     keeps_precision=True,
     splits_every_lane=True,
     shortest_step=128,
@@ -59,7 +59,7 @@ def pallas_source(kernel: Kernel) -> str:
 class _PallasModule:
     def __init__(self, kernel: Kernel) -> None:
         self._kernel = kernel
-        self._body = body = kernel.body(_DIALECT)
+        self._body = body = kernel.body(DIALECT)
         require_expressible(body, "Pallas", holds)
         _require_small_indices(body.statements)
         tables, outputs = tables_of(body), range(len(kernel.outputs))
@@ -172,7 +172,7 @@ class _PallasModule:
             specs = ["grid_spec=grid_spec"]
         kinds = ['"parallel"' if grid.is_parallel(v) else '"arbitrary"' for v in grid.axes]
         options = [f"dimension_semantics={tuple_text(kinds)}"] if kinds else []
-        if (needed := self._vmem_bytes()) > _DEFAULT_VMEM:
+        if (needed := self._kernel.options.vmem_bytes or self._vmem_bytes()) > _DEFAULT_VMEM:
             options.append(f"vmem_limit_bytes={ceil_div(needed, _MIB)} * 2**20")
         specs += [f"compiler_params=pltpu.CompilerParams({', '.join(options)})"] if options else []
         arguments = ", ".join(["kernel", "out_shape", *specs, "interpret=interpret"])

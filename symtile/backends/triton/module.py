@@ -19,7 +19,7 @@ from symtile.kernel.body.dialect import Dialect
 from symtile.kernel.kernel import Kernel
 from symtile.kernel.writing import Names, comment_text, digit_texts, tuple_text, wrapped
 
-_DIALECT = Dialect(padded, keeps_precision=True)
+DIALECT = Dialect(padded, keeps_precision=True)
 _PROGRAMS_OF_A_LAUNCH = 1 << 30
 """For a grid of 2**31 programs or more, which Triton does not launch, whatever its shape."""
 
@@ -45,9 +45,11 @@ def triton_source(kernel: Kernel) -> str:
 class _TritonModule:
     def __init__(self, kernel: Kernel) -> None:
         self._kernel = kernel
-        self._body = body = kernel.body(_DIALECT)
+        self._body = body = kernel.body(DIALECT)
         require_expressible(body, "Triton", holds)
-        self._launch = launch_of(body)
+        launch, options = launch_of(body), kernel.options
+        stages = (options.num_stages, options.num_stages) if options.num_stages else launch.stages
+        self._launch = launch._replace(warps=options.num_warps or launch.warps, stages=stages)
         self._tables = tables_of(body)
         outer = Names(_RESERVED)  # the names within `run`
         self._arrays = {x: outer.fresh(x.name) for x in (*kernel.inputs, *self._tables)}
