@@ -11,10 +11,14 @@ from contextlib import nullcontext, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
-from symtile.cli import inputs, views
+from symtile.cli import inputs
 from symtile.cli.files import write_file
 from symtile.cli.inputs import Input
-from symtile.cli.views import Outcome
+from symtile.cli.outcome import Outcome, stacked
+from symtile.cli.progress import ProgressLine
+from symtile.cli.views.analyses import analysis_data, show_failing_instruction, show_reads
+from symtile.cli.views.tiles import show_constraint, show_middle_tile, show_tile, show_verdict
+from symtile.cli.views.tilings import show_pallas, show_ranking, show_tiling
 from symtile.errors import LimitError, UndecidedError, UnsupportedError
 
 if TYPE_CHECKING:
@@ -23,7 +27,6 @@ if TYPE_CHECKING:
     from symtile.render.picture import Picture
     from symtile.tiling import Verdict
 
-_OUTPUTS_SHOWN = 8
 _DEFAULT_SIZE = 8
 _TILING_OPTIONS = ("--require", "--target", "--memory", "--dtype")
 
@@ -50,37 +53,15 @@ def command(summary: str, *options: str, required: Sequence[str] = ()) -> Callab
     return register
 
 
-@command("print maps, symbolic tiles and constraints", "--require")
+@command("print maps, symbolic tiles and constraints", "--require", "--full")
 def derive(source: Input, options: Namespace) -> Outcome:
     if source.kind == "map":
         tile = inputs.load_tile(source, options)
         constraint = inputs.with_requirements(tile.constraints, options)
-        return views.stacked(views.show_tile(tile), views.show_constraint(constraint))
-    from symtile.program import Module
+        return stacked(show_tile(tile), show_constraint(constraint))
+    from symtile.cli.derivation import derive_program
 
-    program = inputs.load_program(source, options)
-    is_whole = options.output is None
-    fusions = program.fusions if isinstance(program, Module) and is_whole else {}
-    listed = views.show_fusions(fusions)
-    texts, outputs = [listed.text], []
-    choices = [[n] for n in range(len(program.outputs))] if is_whole else [options.output]
-    for chosen in choices[:_OUTPUTS_SHOWN]:
-        try:
-            analysis = inputs.analyze(program, chosen, source, options)
-        except LimitError as error:
-            if not listed.text:
-                raise
-            shown = Outcome(f"not analysed: {error}", {"status": "too large"})
-        else:
-            constraint = inputs.with_requirements(analysis.constraints, options)
-            shown = views.show_analysis(analysis, constraint)
-        label = f"{'outputs' if chosen[1:] else 'output'} {', '.join(map(str, chosen))}"
-        texts.append(f"{label} of {program.name}: {shown.text}")
-        outputs.append({"output": chosen if chosen[1:] else chosen[0]} | shown.data)
-    if len(choices) > _OUTPUTS_SHOWN:
-        texts.append(f"{len(choices) - _OUTPUTS_SHOWN} more outputs: pick one with --output")
-    data = {"program": program.name, **listed.data, "outputs": outputs}
-    return Outcome("\n\n".join(filter(None, texts)), data)
+    return derive_program(source, options)
 
 
 @command(
@@ -108,25 +89,25 @@ def explain(source: Input, options: Namespace) -> Outcome:
             subject = load(source, options)
             verdict = judge(inputs.with_requirements(subject.constraints, options), sizes)
 
-        parts, picture = [views.show_verdict(verdict)], verdict.picture
+        parts, picture = [show_verdict(verdict)], verdict.picture
         tiling = tilings.at(sizes) if verdict and tilings is not None else None
         if tiling is not None:
-            parts.append(views.show_tiling(tiling))
+            parts.append(show_tiling(tiling))
         if not isinstance(subject, SymbolicTile):
             checked = subject.check(sizes) if tilings is None else against_target
-            parts.append(views.show_failing_instruction(checked.instruction))
+            parts.append(show_failing_instruction(checked.instruction))
             if verdict:
-                parts.append(views.show_reads(subject, sizes))
+                parts.append(show_reads(subject, sizes))
             if options.svg and picture is None:
                 picture = _draw_first_input(subject, verdict.sizes)
         elif verdict and 0 not in subject.out_shape:
-            box, picture = views.show_middle_tile(subject, sizes)
+            box, picture = show_middle_tile(subject, sizes)
             parts.append(box)
         if options.svg:
             parts.append(_write_svg(picture, options.svg))
         if tiling is not None and options.pallas:
-            parts.append(views.show_pallas(tiling))
-    return views.stacked(*parts)
+            parts.append(show_pallas(tiling))
+    return stacked(*parts)
 
 
 def _draw_first_input(analysis: Analysis, sizes: Shape) -> Picture | None:
@@ -159,12 +140,12 @@ def verify(source: Input, options: Namespace) -> Outcome:
     args = []
     if options.inputs:
         args = inputs.read_arrays(options.inputs, analysis.inputs, len(program.inputs))
-    with views.ProgressLine() as progress:
+    with ProgressLine("tiles") as progress:
         result = analysis.verify(sizes, *args, seed=options.seed, progress=progress)
     data = {"verified": True, **result._asdict()}
     if not verdict:
         covered = Outcome(f"\nwith covering boxes instead, {result}", data)
-        return views.stacked(views.show_verdict(verdict), covered)
+        return stacked(show_verdict(verdict), covered)
     lines = [verdict.summary, str(result)]
     with suppress(UnsupportedError, LimitError):
         plan = analysis.plan(sizes[: len(analysis.shape)])
@@ -180,7 +161,7 @@ def _verify_plan(source: Input, options: Namespace) -> Outcome:
 
     tile = inputs.load_tile(source, options)
     if options.tile is not None and not (verdict := tile.check(options.tile)):
-        return views.show_verdict(verdict)
+        return show_verdict(verdict)
     shape, dtype = smallest_operand(tile.map), inputs.element_dtype(options)
     plan = lower(tile.map, shape, dtype, sizes=options.tile, out_shape=tile.out_shape)
     result = plan.verify()
@@ -210,10 +191,10 @@ def tiles(source: Input, options: Namespace) -> Outcome:
     with time_limit():
         tilings = inputs.tilings_of(inputs.load_analysis(source, options), options)
         best = tilings.best(count)
-        parts = [views.show_ranking(tilings, best)]
+        parts = [show_ranking(tilings, best)]
         if best and options.pallas:
-            parts.append(views.show_pallas(best[0]))
-    return views.stacked(*parts)
+            parts.append(show_pallas(best[0]))
+    return stacked(*parts)
 
 
 @command(
@@ -233,7 +214,7 @@ def emit(source: Input, options: Namespace) -> Outcome:
         "sizes": kernel.sizes,
         "grid": kernel.grid,
         "inputs": [value.name for value in kernel.inputs],
-        **views.analysis_data(kernel.analysis),
+        **analysis_data(kernel.analysis),
         "source": text,
     }
     if options.o is None:

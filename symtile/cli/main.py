@@ -18,11 +18,12 @@ from symtile import __version__
 from symtile.cli.commands import COMMANDS
 from symtile.cli.files import refuse_to_overwrite_input
 from symtile.cli.inputs import read_input
-from symtile.cli.views import Exit, Outcome, show_error
+from symtile.cli.outcome import Exit, Outcome, show_error
 from symtile.errors import ArgumentError, LimitError, ParseError, SymtileError
 from symtile.text import escape_controls
 
 _OBJECTS_BETWEEN_COLLECTIONS = 100_000
+_MODULES_NAMED = 4
 _EPILOG = """\
 example:
   symtile explain '(d0) -> (d0 floordiv 6, d0 mod 6), domain: d0 in [0, 47]' --tile 4
@@ -47,9 +48,13 @@ def _option(metavar: str, help: str, **settings: Any) -> dict[str, Any]:
 
 
 _COMMON_OPTIONS: dict[str, dict[str, Any]] = {
-    "input": _option("INPUT", "a map, a file with a map or HLO, or -"),
+    "input": _option(
+        "INPUT",
+        "a map, a CuTe layout, a file (HLO, StableHLO, .pt2 or a map), a dump's folder, or -",
+    ),
     "--json": {"action": "store_true", "help": "print JSON"},
     "--out-shape": _option("SHAPE", "a map's output, if past its bounds", type=_integers),
+    "--module": _option("NAME", "one module of a dump's folder (default: the largest)"),
     "--fusion": _option("NAME", "one fusion or computation of a module"),
     "--output": _option(
         "N|NAME",
@@ -65,7 +70,9 @@ _COMMON_OPTIONS: dict[str, dict[str, Any]] = {
         "also cut the axes that a program's instructions reduce: all, or those named",
         nargs="*",
     ),
-    "--shapes": _option("SHAPE", "INPUT is an einsum of these", type=_integers, nargs="+"),
+    "--shapes": _option(
+        "SHAPE", "INPUT is an einsum or an einops pattern of these", type=_integers, nargs="+"
+    ),
 }
 # A command names those that it takes.
 _OPTIONS: dict[str, dict[str, Any]] = {
@@ -82,6 +89,7 @@ _OPTIONS: dict[str, dict[str, Any]] = {
     "--inputs": _option("NPZ", "a program's arguments", type=Path),
     "--seed": _option("SEED", "for a program's random arguments", type=int, default=0),
     "--top": _option("N", "how many (default: 10)", type=int, default=10),
+    "--full": {"action": "store_true", "help": "print everything, also of a large program"},
     "-o": _option("FILE", "the file to write", type=Path),
 }
 
@@ -94,7 +102,7 @@ class _CommandLineParser(argparse.ArgumentParser):
 def _build_parser() -> argparse.ArgumentParser:
     parser = _CommandLineParser(
         prog="symtile",
-        description="Derives symbolic tiles from an indexing map, HLO or an einsum equation.",
+        description="Derives symbolic tiles from an indexing map, a program or an einsum equation.",
         epilog=_EPILOG,
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )
@@ -156,6 +164,12 @@ def _run(arguments: Sequence[str]) -> Outcome:
             options = _build_parser().parse_args(arguments)
     except SystemExit:  # argparse has answered --help or --version
         return Outcome(printed.getvalue().rstrip(), {"text": printed.getvalue()})
+    if options.shapes is None and os.path.isdir(options.input):
+        options.input = str(_module_in_folder(Path(options.input), options.module))
+    elif options.module is not None:
+        raise ArgumentError(
+            "--module is for a dump's folder", fix="pick a module of one text with --fusion"
+        )
     for flag, path in (("-o", options.o), ("--svg", options.svg)):
         if path:
             refuse_to_overwrite_input(options.input, flag, path)
@@ -169,6 +183,20 @@ def _run(arguments: Sequence[str]) -> Outcome:
             error.message = f"{source.name}: {error.message}"
         raise
     return outcome
+
+
+def _module_in_folder(folder: Path, name: str | None) -> Path:
+    """The file to read. Where there was a choice, standard error says which, and what else."""
+    from symtile.dumps.folders import module_file, module_files
+
+    chosen = module_file(folder, name)
+    if name is None and (others := list(module_files(folder))[1:]):
+        more = ", ..." if others[_MODULES_NAMED:] else ""
+        _print_to_stderr(
+            f"reading {chosen.name}, the largest of {len(others) + 1} modules; "
+            f"--module picks another: {', '.join(others[:_MODULES_NAMED])}{more}"
+        )
+    return chosen
 
 
 def _print(text: str, stream: TextIO | None) -> None:

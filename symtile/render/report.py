@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
 from functools import cached_property
 from importlib import resources
 
@@ -172,20 +173,34 @@ class Report:
         if not readers:
             return None
         numbers = {access: number for number, access in enumerate(readers)}
-        edges, note = drawn_edges(self._limits.blocks)
+        failing = self._failing_blocks()
+        edges, note = drawn_edges(self._limits.blocks, failing)
         graph = None
         if edges:
-            drawing = graph_svg(edges, lambda b: (self._tile_text(b), numbers[b.node.access]))
-            graph = tag("div", drawing, class_="graph")
-            note = (
-                f"A node is a value and its tile. Nodes of one colour and label share a map. {note}"
+            drawing = graph_svg(
+                edges, lambda b: (self._tile_text(b), numbers[b.node.access]), failing
             )
+            graph = tag("div", drawing, class_="graph")
+            key = "A node is a value and its tile. Nodes of one colour and label share a map."
+            marks = "A red outline and a ! mark where the sizes fail." if failing else ""
+            note = " ".join(filter(None, (key, marks, note)))
         rows = [
             self._map_row(n, blocks) for n, blocks in enumerate([*readers.values()][:_MAPS_SHOWN])
         ]
         maps = table(["", "values", "map from the output", "first tile"], rows, "maps")
         usual = _note("Offsets that are all 0, and strides that are all 1, are not listed.")
         return joined(graph, _note(note), maps, usual, _left_out(len(readers) - len(rows), "maps"))
+
+    def _failing_blocks(self) -> list[Block]:
+        """The blocks of the instruction that the verdict names, or of those that leave no sizes."""
+        blocks = self._limits.blocks
+        if self._verdict is not None:
+            return [b for b in blocks if b.node.value.instruction is self._verdict.instruction]
+        with suppress(UndecidedError):
+            origins = tuple(clause.origin for clause in self._tilings.conflict())
+            labels = {block: block.node.value.instruction.label for block in blocks if origins}
+            return [b for b, label in labels.items() if any(x.endswith(label) for x in origins)]
+        return []
 
     def _tile_text(self, block: Block) -> str:
         """The tile's type at the sizes shown, or else its formula."""

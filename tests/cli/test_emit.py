@@ -157,7 +157,7 @@ def test_outputs_that_share_a_loop_are_all_named(run, run_json, tmp_path):
     page = (tmp_path / "page.html").read_text(encoding="utf-8")
     assert page.count(">output [") == 2
     assert all(words in page for words in ("store(OUT", "@triton.jit", "pl.pallas_call("))
-    assert len(set(re.findall(r'translate\(([^)]*)\)" class="node', page))) == 4
+    assert len(set(re.findall(r'translate\(([^)]*)\)"><g class="node', page))) == 4
 
 
 @pytest.mark.parametrize(

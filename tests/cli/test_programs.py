@@ -5,7 +5,8 @@ import numpy as np
 import pytest
 
 from symtile.analysis.boxes import BoxEvaluator
-from symtile.cli import views
+from symtile.cli import progress
+from tests.dumps.modules import LOOPS
 from tests.frontends.hlo import dumps
 from tests.program.checks import CORPUS
 
@@ -88,8 +89,54 @@ def test_verify_reports_progress_and_the_first_wrong_tile(symtile, monkeypatch):
         return boxes
 
     monkeypatch.setattr(BoxEvaluator, "boxes", shifted)
-    monkeypatch.setattr(views, "_SECONDS_BETWEEN_REPORTS", 0)
+    monkeypatch.setattr(progress, "_SECONDS_BETWEEN_REPORTS", 0)
     status, text, _ = symtile("verify", "softmax.hlo", "--tile", "1,4,37")
     assert status == 1
     assert "12 of 12 tiles" in text
     assert "tile (0, 2, 0) is the first" in text
+
+
+def layers(count):
+    """Each layer reads its operand through a map of its own."""
+    steps = [
+        f"v{n + 1} = f32[{999 - n}] slice(v{n}), slice={{[1:{1000 - n}]}}" for n in range(count)
+    ]
+    return "\n".join(["v0 = f32[1000] parameter(0)", *steps])
+
+
+@pytest.mark.parametrize("count", [40, 400])
+def test_derive_summarizes_a_large_program(symtile, run, count):
+    status, text, data = symtile("derive", layers(count))
+    assert (status, text.count("\n") < 15, "map:" in text) == (0, True, False)
+    assert f"{count + 1} instructions" in text
+    assert f"%v{count}  f32[{1000 - count}]  all sizes valid" in text
+    assert len(data["outputs"][0]["tiles"]) == count + 1
+    for request in (["--full"], ["--output", 0]):
+        assert run("derive", layers(count), *request)[1].count("map:") == count + 1
+
+
+def test_derive_sees_into_loops_and_branches(symtile):
+    _, text, data = symtile("derive", LOOPS)
+    bodies = {body["name"]: body for body in data["bodies"]}
+    assert {name: (body["role"], body["trips"]) for name, body in bodies.items()} == {
+        "step": ("body", 12),
+        "goes_on": ("condition", None),
+        "squash": ("branch 0", None),
+        "keep": ("branch 1", None),
+    }
+    assert [output["output"] for output in bodies["step"]["outputs"]] == [1]
+    assert "step: body of %loop (while" in text
+    assert "squash: branch 0 of %choice" in text
+
+
+def test_a_dumps_folder_is_an_input(run, tmp_path):
+    (tmp_path / "module_0001.jit_small.cpu_after_optimizations.txt").write_text(layers(1))
+    large = tmp_path / "module_0002.jit_loops.cpu_after_optimizations.txt"
+    large.write_text(LOOPS)
+    text = run("derive", tmp_path)[1]
+    assert "%choice" in text
+    assert "--module picks another: module_0001.jit_small" in text
+    assert "%v1" in run("derive", tmp_path, "--module", "jit_small")[1]
+    assert run("derive", large, "--module", "jit_loops")[0] == 2
+    assert run("report", tmp_path, "-o", large)[0] == 2
+    assert large.read_text() == LOOPS

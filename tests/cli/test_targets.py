@@ -1,5 +1,6 @@
 """`tiles`, `explain` for a target and `report`, on each kind of input; and the notebook views."""
 
+import re
 from html.parser import HTMLParser
 
 import pytest
@@ -196,3 +197,22 @@ def test_notebooks_show_the_same_views():
     assert "Ranked tilings" in Page(tilings._repr_html_()).text
     assert "of sizes (12)" in Page(next(tilings)._repr_html_()).text
     assert "Valid sizes" in Page(analysis.report()._repr_html_()).text
+
+
+def marked(report):
+    """The instructions whose nodes the report's graph marks as failing."""
+    pattern = r'<title>%(\S+) [^<]*</title><rect [^>]*class="failing"'
+    return set(re.findall(pattern, report.html()))
+
+
+def test_the_report_marks_the_failing_instruction():
+    analysis = corpus("attention.opt.hlo")
+    assert marked(analysis.report([1, 4, 8])) == {"bitcast.4"}
+    assert marked(analysis.report([1, 4, 12])) == marked(analysis.report()) == set()
+    assert len(marked(corpus("conv_strided.opt.hlo").report())) == 1
+
+
+def test_of_a_large_graph_the_report_draws_what_is_near_the_failure():
+    steps = [f"v{n + 1} = f32[24] reverse(v{n}), dimensions={{0}}" for n in range(200)]
+    report = analyze("x = f32[4,6] parameter(0)", "v0 = f32[24] reshape(x)", *steps).report([4])
+    assert marked(report) == {"v0"}

@@ -1,0 +1,32 @@
+"""Shows how far long work has got."""
+
+from __future__ import annotations
+
+import sys
+import time
+from contextlib import suppress
+
+_SECONDS_BETWEEN_REPORTS = 1.0
+
+
+class ProgressLine:
+    """Tells stderr how far a long run is: on one line of a terminal, or else line by line."""
+
+    def __init__(self, things: str) -> None:
+        self._things = things
+
+    def __enter__(self) -> ProgressLine:
+        self._latest = time.monotonic()
+        self._needs_newline = False
+        return self
+
+    def __call__(self, done: int, total: int) -> None:
+        if sys.stderr and time.monotonic() - self._latest >= _SECONDS_BETWEEN_REPORTS:
+            self._latest, self._needs_newline = time.monotonic(), sys.stderr.isatty()
+            line = f"{done:,} of {total:,} {self._things} ({done / total:.0%})"
+            with suppress(OSError):  # the result may still have somewhere to go
+                print(line, end="\r" if self._needs_newline else "\n", file=sys.stderr, flush=True)
+
+    def __exit__(self, *error: object) -> None:
+        if self._needs_newline:
+            print(file=sys.stderr)

@@ -1,0 +1,1 @@
+"""Results as the commands show them: as text for people, and as data for `--json`."""
