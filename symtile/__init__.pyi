@@ -60,6 +60,9 @@ from .tiling import SymbolicTile as SymbolicTile
 from .tiling import Tile as Tile
 from .tiling import Verdict as Verdict
 from .tiling import require as require
+from .tuning import DEVICES as DEVICES
+from .tuning import Device as Device
+from .tuning import Gpu as Gpu
 from .tuning import Target as Target
 from .tuning import Tiling as Tiling
 

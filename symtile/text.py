@@ -37,6 +37,17 @@ def bytes_text(count: int) -> str:
     return f"{amount:.3g} {units[power]}" if amount < 100 else f"{amount:.0f} {units[power]}"
 
 
+def seconds_text(seconds: float) -> str:
+    """A time, for people.
+
+    >>> seconds_text(4.25e-6), seconds_text(0.0123), seconds_text(1500)
+    ('4.25 us', '12.3 ms', '1,500 s')
+    """
+    scale, unit = (1e6, "us") if seconds < 1e-3 else (1e3, "ms") if seconds < 1 else (1, "s")
+    amount = seconds * scale
+    return f"{amount:.3g} {unit}" if amount < 100 else f"{amount:,.0f} {unit}"
+
+
 def labelled(rows: Mapping[str, object], width: int = 12, indent: int = 0) -> list[str]:
     """A line for each value that is not empty, after its label. Labels take `width` characters.
 

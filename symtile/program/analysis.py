@@ -12,7 +12,7 @@ from symtile.arguments import Ints
 from symtile.dtypes import Array
 from symtile.errors import ArgumentError, ArgumentTypeError, UnsupportedError
 from symtile.graph.inline import FlatGraph, Value
-from symtile.graph.inputs import bind, flattened
+from symtile.graph.inputs import bind, flattened, with_weights
 from symtile.graph.reference import evaluate
 from symtile.graph.regions import with_inputs
 from symtile.kernel.body.loops import shared_loops
@@ -27,7 +27,7 @@ if TYPE_CHECKING:
     from symtile.backends.pallas import PallasSpecs
     from symtile.plan import Plan
     from symtile.render.report import Report
-    from symtile.tuning import Memory, TargetLike, Tilings
+    from symtile.tuning import DeviceOrTargets, DeviceTilings, Memory, Tilings
 
 
 class Analysis(TileAnalysis):
@@ -62,6 +62,7 @@ class Analysis(TileAnalysis):
 
     def bind(self, args: Sequence[Any]) -> dict[Value, Array]:
         """The array for each input. Materialized values that `args` leave out are computed."""
+        args = with_weights(self._parameters, args)
         if self._materialized and len(flattened(args)) == len(self._parameters):
             given = bind(self._parameters, args)
             args = [*given.values(), *evaluate(self._materialized, given)]
@@ -74,20 +75,32 @@ class Analysis(TileAnalysis):
     def check(
         self,
         sizes: Ints,
-        target: "TargetLike" = None,
+        target: "DeviceOrTargets" = None,
         memory: "Memory" = None,
         *,
         require: Requirement = None,
+        num_warps: int | None = None,
+        num_stages: int | None = None,
     ) -> ProgramVerdict:
         """Whether `sizes` are valid; if not, which instruction is why, and which sizes are.
 
-        With `target`, `memory` or `require`, as in `tilings`, they must also suit those.
+        With `target`, `memory` or `require`, as in `tilings`, they must also suit those. On a
+        device they need not be valid, but must fit, with any `num_warps` and `num_stages`.
         """
-        if target is None and memory is None and require is None:
+        if all(x is None for x in (target, memory, require, num_warps, num_stages)):
             return super().check(sizes)
-        from symtile.tuning import Limits
+        from symtile.tuning import DeviceTilings, Limits, split_targets
 
-        return Limits(self._symbolic_kernel, target, memory, require).check(sizes)
+        kernel, (device, targets) = self._symbolic_kernel, split_targets(target)
+        if device:
+            tilings = DeviceTilings(kernel, device, targets, memory, require)
+            return tilings.check(sizes, num_warps=num_warps, num_stages=num_stages)
+        if num_warps is not None or num_stages is not None:
+            raise ArgumentError(
+                "warps and stages are options of a kernel on a GPU",
+                fix="name the GPU as the target, such as 'h100'",
+            )
+        return Limits(kernel, targets, memory, require).check(sizes)
 
     def kernel(self, sizes: Ints) -> Kernel:
         """The program at these tile sizes, which need not be valid."""
@@ -128,20 +141,24 @@ class Analysis(TileAnalysis):
 
     def tilings(
         self,
-        target: "TargetLike" = None,
+        target: "DeviceOrTargets" = None,
         memory: "Memory" = None,
         *,
         require: Requirement = None,
-    ) -> "Tilings":
-        """A lazy iterator over the valid tilings, best first.
+    ) -> "Tilings | DeviceTilings":
+        """A lazy iterator over tilings, best first.
 
-        `target` is `"triton"`, `"pallas-tpu"`, `"tma"`, a `Target`, or a list of those. `memory`
-        limits the bytes of live tiles, as a number or as text such as `"64KiB"`. `require` is a
+        For a device, such as `"h100"`, it gives those worth trying, by their estimated time. For
+        `"triton"`, `"pallas-tpu"`, `"tma"`, a `Target` or a list of those, it gives all valid ones,
+        by their traffic. `memory` is a number of bytes, or text such as `"64KiB"`. `require` is a
         constraint, text such as `"8 divides t0"`, or a list of those.
         """
-        from symtile.tuning import Tilings
+        from symtile.tuning import DeviceTilings, Tilings, split_targets
 
-        return Tilings(self._symbolic_kernel, target, memory, require)
+        kernel, (device, targets) = self._symbolic_kernel, split_targets(target)
+        if device:
+            return DeviceTilings(kernel, device, targets, memory, require)
+        return Tilings(kernel, targets, memory, require)
 
     def to_pallas(self, sizes: Ints) -> "PallasSpecs":
         """The grid, block specs and masks of a Pallas kernel for a TPU, as objects and source."""
@@ -152,7 +169,7 @@ class Analysis(TileAnalysis):
     def report(
         self,
         sizes: Ints | None = None,
-        target: "TargetLike" = None,
+        target: "DeviceOrTargets" = None,
         memory: "Memory" = None,
         *,
         require: Requirement = None,

@@ -9,6 +9,7 @@ import numpy as np
 
 from symtile.affine import (
     MAX_ENUMERATION,
+    Attempt,
     Bound,
     Effort,
     IndexingMap,
@@ -23,16 +24,28 @@ from symtile.affine import (
     substitution,
 )
 from symtile.analysis.nodes import Access, Node
+from symtile.analysis.tile_analysis import TileAnalysis
 from symtile.arguments import Shape
 from symtile.dtypes import Array
+from symtile.integers import ceil_div
 from symtile.tuning.masks import at_first_offsets
 
+_STEPS = 5_000_000
 _STEPS_PER_EXPRESSION = 25
 _PAIRS_PER_STEP = 4
 _ROWS_PER_STEP = 10
 
 
-def least_bits(nodes: Sequence[Node], effort: Effort) -> int:
+def minimum_bytes(analysis: TileAnalysis) -> int | None:
+    """The bytes of the input elements that the output depends on; None if that is unknown."""
+    effort = Effort(_STEPS)
+    with Attempt():
+        inputs = filter(None, analysis.input_nodes)
+        return ceil_div(sum(_least_bits(nodes, effort) for nodes in inputs), 8)
+    return None
+
+
+def _least_bits(nodes: Sequence[Node], effort: Effort) -> int:
     """For the nodes of one input. Raises `UndecidedError`."""
     array = nodes[0].value.type
     counts = []

@@ -8,7 +8,7 @@ from functools import cached_property
 from itertools import islice
 from typing import TYPE_CHECKING, Any, Self
 
-from symtile.affine import Attempt, Effort, Interval
+from symtile.affine import Interval
 from symtile.arguments import Ints, Shape, as_int
 from symtile.graph.graph import Instruction
 from symtile.integers import ceil_div
@@ -18,15 +18,13 @@ from symtile.text import bytes_text, labelled, point_text
 from symtile.tiling import Box, Clause, Requirement, time_limit
 from symtile.tuning.limits import Limits
 from symtile.tuning.memory import Memory, whole_bytes
-from symtile.tuning.minimum import least_bits
+from symtile.tuning.minimum import minimum_bytes
 from symtile.tuning.targets import TargetLike
 from symtile.tuning.terms import merged
 from symtile.tuning.traffic import Runs, Traffic, Transfer
 
 if TYPE_CHECKING:
     from symtile.backends.pallas import PallasSpecs
-
-_MINIMUM_STEPS = 5_000_000
 
 
 class Tilings(Iterator["Tiling"]):
@@ -44,6 +42,8 @@ class Tilings(Iterator["Tiling"]):
     >>> tilings.footprint
     8*next_power_of_two(t0)*next_power_of_two(t1)
     """
+
+    device = None
 
     @time_limit()
     def __init__(
@@ -103,11 +103,7 @@ class Tilings(Iterator["Tiling"]):
     @cached_property
     def minimum_bytes(self) -> int | None:
         """The bytes of the input elements that the output depends on; None if that is unknown."""
-        effort = Effort(_MINIMUM_STEPS)
-        with Attempt():
-            inputs = filter(None, self.analysis.input_nodes)
-            return ceil_div(sum(least_bits(nodes, effort) for nodes in inputs), 8)
-        return None
+        return minimum_bytes(self.analysis)
 
     @property
     def traffic(self) -> Any:

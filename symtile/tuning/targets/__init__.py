@@ -9,7 +9,15 @@ from symtile.tuning.targets.target import CUT_REDUCTIONS, Target
 from symtile.tuning.targets.tma import TMA
 from symtile.tuning.targets.triton import TRITON
 
-__all__ = ["CUT_REDUCTIONS", "GPU_TARGETS", "TARGETS", "Target", "TargetLike", "as_targets"]
+__all__ = [
+    "CUT_REDUCTIONS",
+    "GPU_TARGETS",
+    "TARGETS",
+    "Target",
+    "TargetLike",
+    "as_targets",
+    "normal_name",
+]
 
 TARGETS = {target.name: target for target in (TRITON, PALLAS_TPU, TMA)}
 GPU_TARGETS = (TRITON, TMA)
@@ -25,13 +33,17 @@ def as_targets(target: TargetLike) -> tuple[Target, ...]:
     return tuple({id(one): one for one in found}.values())
 
 
+def normal_name(name: str) -> str:
+    return name.strip().lower().replace("_", "-")
+
+
 def _as_target(target: object) -> Target:
     if isinstance(target, Target):
         return target
     fix = f"use {', '.join(TARGETS)}, a Target of your own, or a list of those"
     if not isinstance(target, str):
         raise ArgumentTypeError(f"target must be a name or a Target, not {target!r:.60}", fix=fix)
-    name = target.strip().lower().replace("_", "-")
+    name = normal_name(target)
     if name not in TARGETS:
         raise ArgumentError(f"there is no target named {target!r:.60}", fix=fix)
     return TARGETS[name]

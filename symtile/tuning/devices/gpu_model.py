@@ -1,0 +1,109 @@
+"""The model of a GPU that runs the Triton which symtile emits."""
+
+import math
+
+import numpy as np
+
+from symtile.backends.refusals import require_expressible
+from symtile.backends.triton.body import MAX_TILE_ELEMENTS
+from symtile.backends.triton.elements import holds
+from symtile.backends.triton.lanes import matrix_lanes
+from symtile.backends.triton.module import DIALECT
+from symtile.errors import ArgumentError
+from symtile.kernel.body import ir
+from symtile.tuning.devices.family import Figures, KernelFamily
+from symtile.tuning.devices.gpu_dots import dot_shape
+from symtile.tuning.devices.gpu_memory import gpu_memory
+from symtile.tuning.devices.gpu_time import gpu_time
+from symtile.tuning.devices.gpu_work import gpu_work
+from symtile.tuning.devices.gpus import Gpu
+from symtile.tuning.devices.model import CompilerRule, DeviceModel, Estimates, VolumeRange
+from symtile.tuning.devices.templates import Template, Templates
+
+MOST_THREADS = 1024
+MOST_STAGES = 16
+
+_WARPS = (4, 8, 2, 16)  # of equally fast ones, the first is chosen
+_STAGES = (2, 3, 4, 5, 1)
+_SMALLEST_TILE, _LARGEST_TILE = 256, 1 << 16
+_DOT_SIDE = 16
+
+
+class GpuModel(DeviceModel):
+    language = "triton"
+    dialect = DIALECT
+    device: Gpu
+
+    def __init__(self, gpu: Gpu, memory: int | None) -> None:
+        """`memory` lowers the limit on one program's shared memory."""
+        self.device = gpu
+        self.most_warps = MOST_THREADS // gpu.threads_per_warp
+        self._memory = gpu.shared_bytes if memory is None else min(memory, gpu.shared_bytes)
+
+    def require_expressible(self, template: Template) -> None:
+        require_expressible(template.body, "Triton", holds)
+
+    def size_choices(self, templates: Templates) -> list[list[int]]:
+        """Powers of two, the whole axis, and one group of a repeated load, such as a head of 80."""
+        choices = []
+        for axis, groups in zip(templates.axes, templates.group_lengths, strict=True):
+            powers = (1 << n for n in range(axis.extent.bit_length()))
+            choices.append(sorted({*powers, *groups, axis.extent}))
+        return choices
+
+    def volume_ranges(self, templates: Templates) -> list[VolumeRange]:
+        first = templates.first
+        tiles = {first.tuned_axes(x.lanes) for x in first.statements if isinstance(x, ir.Op)}
+        tiles |= {first.tuned_axes(x.lanes) for x in first.accesses}
+        ranges = [VolumeRange(axes, 1, _LARGEST_TILE) for axes in tiles]
+        ranges.append(VolumeRange(frozenset().union(*tiles), _SMALLEST_TILE, math.inf))
+        for op in first.statements:
+            if isinstance(op, ir.DotLanes):
+                batch, *sides = map(first.tuned_axes, (*matrix_lanes(op), op.reduced))
+                lengths = [math.prod(templates.axes[n].extent for n in axes) for axes in sides]
+                if min(lengths) >= _DOT_SIDE:
+                    ranges.append(VolumeRange(batch, 1, 1))
+                if min(lengths) > 1:
+                    ranges += [VolumeRange(axes, _DOT_SIDE, math.inf) for axes in sides]
+        return ranges
+
+    def estimate(self, family: KernelFamily, warps: int | None, stages: int | None) -> Estimates:
+        gpu = self.device
+        all_warps = self._warp_choices(warps)[:, None, None]
+        all_stages = _stage_choices(family, stages)[:, None]
+        shared, *others = gpu_memory(gpu, family, all_warps, all_stages)
+        memory = [shared._replace(capacity=max(self._memory, 1)), *others]
+        work = gpu_work(gpu, family, all_warps, all_stages, memory)
+        seconds, limits = gpu_time(gpu, work)
+        rules = [_holds_its_tiles(family)]
+        return Estimates(
+            *(seconds, limits, work.flops, work.memory_bytes, memory, rules),
+            *(all_warps, all_stages, work.programs_per_core),
+        )
+
+    def _warp_choices(self, warps: int | None) -> Figures:
+        most = self.most_warps
+        if warps is not None and (warps > most or warps & (warps - 1)):
+            raise ArgumentError(f"num_warps must be a power of two up to {most}, not {warps}")
+        return np.array([warps] if warps else _WARPS)
+
+
+def _stage_choices(family: KernelFamily, stages: int | None) -> Figures:
+    """Triton pipelines only the loops that have a dot."""
+    if stages is not None and stages > MOST_STAGES:
+        raise ArgumentError(f"num_stages must be at most {MOST_STAGES}, not {stages}")
+    looped = (op for scope in family.scopes[1:] for op in scope.statements)
+    has_dot = any(isinstance(op, ir.DotLanes) for op in looped)
+    return np.array([stages] if stages else _STAGES if has_dot else [1])
+
+
+def _holds_its_tiles(family: KernelFamily) -> CompilerRule:
+    largest = family.volume(())
+    for op in family.template.statements:
+        if not isinstance(op, ir.ForLoop):
+            largest = np.maximum(largest, family.volume(op.lanes))
+        if isinstance(op, ir.DotLanes):
+            products = family.volume(op.lanes + op.reduced)
+            largest = np.maximum(largest, products * ~dot_shape(family, op).is_matmul)
+    why = f"a tile, padded to powers of two, holds at most {MAX_TILE_ELEMENTS:,} elements"
+    return CompilerRule(largest <= MAX_TILE_ELEMENTS, why)

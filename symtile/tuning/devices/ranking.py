@@ -1,0 +1,380 @@
+"""`DeviceTilings`: a short list of tilings for a device. `DeviceTiling`: one, with its figures."""
+
+from __future__ import annotations
+
+import bisect
+import math
+from collections.abc import Iterator
+from functools import cached_property
+from itertools import islice
+from typing import TYPE_CHECKING, Any, Self
+
+import numpy as np
+
+from symtile.arguments import Ints, Shape, as_int
+from symtile.backends.triton.configs import triton_config
+from symtile.errors import UnsupportedError
+from symtile.kernel.body import ir
+from symtile.kernel.kernel import Kernel
+from symtile.kernel.symbolic import SymbolicKernel
+from symtile.text import bytes_text, labelled, point_text, seconds_text
+from symtile.tiling import NEVER, Clause, Constraint, Requirement, time_limit
+from symtile.tuning.devices.catalog import model_of
+from symtile.tuning.devices.device import Device
+from symtile.tuning.devices.family import Figures, KernelFamily
+from symtile.tuning.devices.model import CompilerRule, Estimates, MemoryItem, MemoryUse
+from symtile.tuning.devices.requirements import allowed_choices, requirements_of
+from symtile.tuning.devices.search import Candidate, Options, Search
+from symtile.tuning.devices.templates import Templates
+from symtile.tuning.memory import Memory
+from symtile.tuning.minimum import minimum_bytes
+from symtile.tuning.targets import Target
+
+if TYPE_CHECKING:
+    from symtile.backends.pallas import PallasSpecs
+    from symtile.tuning.devices.verdicts import DeviceVerdict
+
+
+class DeviceTilings(Iterator["DeviceTiling"]):
+    """The tilings worth trying on a device, fastest first. Get one from `Analysis.tilings`.
+
+    Each fits, and comes at its best warps and stages. Of sizes that make the same tiles in all but
+    name, only one is listed.
+    """
+
+    def __init__(
+        self,
+        kernel: SymbolicKernel,
+        device: Device,
+        targets: tuple[Target, ...] = (),
+        memory: Memory = None,
+        require: Requirement = None,
+    ) -> None:
+        self.analysis = kernel.analysis
+        self.model = model_of(device, memory)
+        self.device = self.model.device
+        self.constraint: Constraint = requirements_of(kernel, targets, require)
+        """What other targets and the user ask of the sizes."""
+        self.templates = Templates(kernel, self.model.dialect)
+        self.search = Search(self.model, self.templates)
+        self._found: list[DeviceTiling] = []
+        self._given = 0
+
+    def __iter__(self) -> Self:
+        return self
+
+    def __next__(self) -> DeviceTiling:
+        if len(self.best(self._given + 1)) == self._given:
+            raise StopIteration
+        self._given += 1
+        return self._found[self._given - 1]
+
+    def best(self, count: int) -> list[DeviceTiling]:
+        """The first `count` tilings, or all if they are fewer. It leaves the iterator as it is."""
+        count = as_int(count, "count", minimum=0)
+        self._found += islice(self._distinct, max(count - len(self._found), 0))
+        return self._found[:count]
+
+    @cached_property
+    def refusal(self) -> UnsupportedError | None:
+        """Why the device's language has no kernel for the program at any sizes, if it has none."""
+        try:
+            self.model.require_expressible(self.templates.first)
+        except UnsupportedError as error:
+            return error
+        return None
+
+    @time_limit()
+    def ranked(self, options: Options, near: Shape | None = None) -> list[Candidate]:
+        """All the sizes that the search estimates, those that fit first.
+
+        With `near`, it tries only the few choices on each axis that are closest to those sizes.
+        """
+        if self.refusal:
+            return []
+        choices = allowed_choices(self.templates, self.model, self.constraint)
+        for number, axis in enumerate(self.templates.axes):
+            if near and axis.given is not None:
+                place = bisect.bisect(choices[number], near[axis.given])
+                choices[number] = choices[number][max(place - 3, 0) : place + 1]
+
+        def is_allowed(sizes: Shape) -> bool:
+            return self.constraint.holds(self.templates.given_sizes(sizes))
+
+        if not all(choices):
+            return []
+        return self.search.ranked(choices, options, is_allowed if self.constraint.clauses else None)
+
+    @cached_property
+    def _ranked(self) -> list[Candidate]:
+        return self.ranked(Options())
+
+    @cached_property
+    def _distinct(self) -> Iterator[DeviceTiling]:
+        return self._without_duplicates(self._ranked)
+
+    def _without_duplicates(self, candidates: list[Candidate]) -> Iterator[DeviceTiling]:
+        seen: set[object] = set()
+        for candidate in candidates:
+            if candidate.overflow:
+                return
+            tiling = DeviceTiling(self, candidate)
+            if tiling.sizes not in seen and tiling.outline not in seen:
+                seen |= {tiling.sizes, tiling.outline}
+                yield tiling
+
+    @time_limit()
+    def at(
+        self, sizes: Ints, *, num_warps: int | None = None, num_stages: int | None = None
+    ) -> DeviceTiling:
+        """The figures for any sizes, whether they fit or not. Options left out are chosen."""
+        given, options = self.analysis.clamp(sizes), as_options(num_warps, num_stages)
+        if self.refusal:
+            raise self.refusal
+        axes = self.templates.axes
+        if all(axis.given is not None for axis in axes):
+            row = np.array([[given[axis.given or 0] for axis in axes]], np.int64)
+            return DeviceTiling(self, next(self.search.candidates(row, options)))
+        pairs = zip(axes, self.model.size_choices(self.templates), strict=True)
+        choices = [free if axis.given is None else [given[axis.given]] for axis, free in pairs]
+        return DeviceTiling(self, self.search.ranked(choices, options)[0])
+
+    def check(
+        self, sizes: Ints, *, num_warps: int | None = None, num_stages: int | None = None
+    ) -> DeviceVerdict:
+        """Whether a kernel at `sizes` compiles and fits; if not, why, and what does."""
+        from symtile.tuning.devices.verdicts import device_verdict
+
+        return device_verdict(self, sizes, as_options(num_warps, num_stages))
+
+    def conflict(self) -> list[Clause]:
+        """Why no tiling fits. Empty if one does."""
+        if self.best(1):
+            return []
+        if error := self.refusal:
+            return [
+                Clause(NEVER, f"{error.message}: {error.cause}", self.device.name, fix=error.fix)
+            ]
+        if not self._ranked:
+            why = "no sizes that the search tries meet the requirements"
+            fix = "give the sizes yourself, with tilings.at or --tile"
+            return self.constraint.conflict() or [Clause(NEVER, why, self.device.name, fix=fix)]
+        closest = DeviceTiling(self, self._ranked[0])
+        why = f"even at {point_text(closest.sizes)}, {closest.problem}"
+        fix = "relax the limits, or materialize an instruction so that the kernel holds less"
+        return [Clause(NEVER, why, self.device.name, fix=fix)]
+
+    def triton_configs(self, count: int = 5) -> list[Any]:
+        """The best tilings as `triton.Config`s, which `triton.autotune` takes."""
+        if self.model.language != "triton":
+            raise UnsupportedError(f"Triton does not run on the {self.device.name}")
+        return [triton_config(tiling.kernel()) for tiling in self.best(count)]
+
+    @cached_property
+    def minimum_bytes(self) -> int | None:
+        """The bytes of the input elements that the output depends on; None if that is unknown."""
+        return minimum_bytes(self.analysis)
+
+    def __repr__(self) -> str:
+        outputs = ", ".join(f"{x}: {x.type}" for x in self.analysis.outputs)
+        return f"<Tilings of {outputs} on {self.device.name}>"
+
+    def _repr_html_(self) -> str:
+        from symtile.render.report import Report
+
+        return Report(self).fragment("tilings")
+
+
+def as_options(num_warps: int | None, num_stages: int | None) -> Options:
+    named = {"num_warps": num_warps, "num_stages": num_stages}
+    return Options(*(n if n is None else as_int(n, name, minimum=1) for name, n in named.items()))
+
+
+class DeviceTiling:
+    """Tile sizes, warps and stages, with estimates of the time and the memory that they take.
+
+    A figure that the device does not have, such as a TPU's warps, is None.
+    """
+
+    def __init__(self, tilings: DeviceTilings, candidate: Candidate) -> None:
+        self.tilings = tilings
+        self.device = tilings.device
+        self.tuned_sizes = candidate.sizes
+        """`sizes`, with the steps that were chosen for loops that the analysis does not cut."""
+        self.sizes = tilings.templates.given_sizes(candidate.sizes)
+        self.seconds = candidate.seconds
+        self.fits = not candidate.overflow
+        self.num_warps = candidate.warps or None
+        self.num_stages = candidate.stages or None
+
+    @cached_property
+    def _family(self) -> KernelFamily:
+        return next(self.tilings.search.families(np.array([self.tuned_sizes], np.int64)))
+
+    @cached_property
+    def _estimates(self) -> Estimates:
+        return self.tilings.model.estimate(self._family, self.num_warps, self.num_stages)
+
+    @cached_property
+    def outline(self) -> tuple[float, ...]:
+        """The number of programs, and the length and count of the runs in each load and store."""
+        family = self._family
+        runs = (x for access in family.template.accesses for x in family.runs(access)[:2])
+        return tuple(map(_number, (family.programs, *runs)))
+
+    @property
+    def grid(self) -> Shape:
+        """The number of tiles along each axis."""
+        return self.tilings.analysis.grid(self.sizes)
+
+    @property
+    def programs(self) -> int:
+        """How many programs are launched."""
+        return _whole(self._family.programs)
+
+    @property
+    def programs_per_core(self) -> int:
+        """How many programs one core has room for at a time."""
+        return _whole(self._estimates.programs_per_core)
+
+    @property
+    def limits(self) -> dict[str, float]:
+        """The seconds that each resource would take if nothing else took any, the longest first."""
+        seconds = ((name, _number(x)) for name, x in self._estimates.limits.items())
+        return dict(sorted(seconds, key=lambda pair: -pair[1]))
+
+    @property
+    def bound(self) -> str:
+        """The first of `limits`."""
+        return next(iter(self.limits))
+
+    @property
+    def flops(self) -> int:
+        """What the kernel computes, its padding and recomputation included."""
+        return _whole(self._estimates.flops)
+
+    @property
+    def memory_bytes(self) -> int:
+        """An estimate of the bytes that go to or from the device's memory, and not its cache."""
+        return _whole(self._estimates.memory_bytes)
+
+    @property
+    def bytes_read(self) -> int:
+        """The bytes that all programs load, whether from memory or from a cache."""
+        family = self._family
+        loaded = sum(
+            scope.repeats * math.prod(family.runs(op)[:2]) * family.mean_share(op)
+            for scope in family.scopes
+            for op in scope.statements
+            if isinstance(op, ir.Load)
+        )
+        return round(_number(loaded * family.programs))
+
+    @property
+    def minimum_bytes(self) -> int | None:
+        """The least that any kernel reads."""
+        return self.tilings.minimum_bytes
+
+    @cached_property
+    def memory(self) -> list[MemoryUse]:
+        """Each kind of memory, with the items in it, the largest first."""
+        uses = []
+        for kind, amount, capacity, items in self._estimates.memory:
+            whole = [MemoryItem(x.value, x.what, _whole(x.amount)) for x in items]
+            listed = sorted((x for x in whole if x.amount), key=lambda x: -x.amount)
+            uses.append(MemoryUse(kind, _whole(amount), _whole(capacity), listed))
+        return uses
+
+    def _amount(self, kind: str) -> int | None:
+        return next((use.amount for use in self.memory if use.kind == kind), None)
+
+    @property
+    def shared_bytes(self) -> int | None:
+        return self._amount("shared memory")
+
+    @property
+    def registers(self) -> int | None:
+        """For each thread. It is what the kernel needs, so past the device's limit it spills."""
+        return self._amount("registers")
+
+    @property
+    def vmem_bytes(self) -> int | None:
+        return self._amount("VMEM")
+
+    @property
+    def broken_rule(self) -> CompilerRule | None:
+        return next((rule for rule in self._estimates.rules if not _number(rule.holds)), None)
+
+    @property
+    def overflow(self) -> MemoryUse | None:
+        """The first kind of memory of which the kernel needs more than there is."""
+        return next((use for use in self.memory if use.amount > use.capacity), None)
+
+    @property
+    def problem(self) -> str:
+        """Why it does not fit, or nothing."""
+        if rule := self.broken_rule:
+            return rule.why
+        if not (use := self.overflow):
+            return ""
+        if use.kind == "registers":
+            return f"a thread needs about {use.amount:,} registers, and spills past {use.capacity}"
+        return f"the kernel takes {use.amount:,} bytes of {use.kind}, and has {use.capacity:,}"
+
+    def kernel(self) -> Kernel:
+        """The program at these sizes, which is emitted with these options."""
+        return self.tilings.templates.kernel(
+            self.tuned_sizes,
+            num_warps=self.num_warps,
+            num_stages=self.num_stages,
+            vmem_bytes=self.vmem_bytes,
+        )
+
+    def to_pallas(self) -> PallasSpecs:
+        """The grid and block specs of a Pallas kernel for a TPU, with these sizes."""
+        from symtile.backends.pallas import PallasSpecs
+
+        if self.tilings.model.language != "pallas":
+            raise UnsupportedError(
+                f"Pallas specs are for TPUs, and not for the {self.device.name}",
+                fix="use a TPU as the target, or kernel().source('triton')",
+            )
+        return PallasSpecs(self.kernel())
+
+    def summary(self) -> dict[str, str]:
+        """The figures as text, by heading."""
+        rows = {"sizes": point_text(self.sizes)}
+        if steps := self._chosen_steps():
+            rows["steps"] = point_text(steps)
+        if self.num_warps:
+            rows |= {"warps": str(self.num_warps), "stages": str(self.num_stages)}
+        rows["programs"] = f"{self.programs:,}"
+        for kind, amount, _, _ in self.memory:
+            heading = kind.removesuffix(" memory")
+            rows[heading] = str(amount) if kind == "registers" else bytes_text(amount)
+        return rows | {"time": seconds_text(self.seconds), "bound": self.bound}
+
+    def _chosen_steps(self) -> Shape:
+        pairs = zip(self.tilings.templates.axes, self.tuned_sizes, strict=True)
+        return tuple(size for axis, size in pairs if axis.given is None)
+
+    def __str__(self) -> str:
+        return "\n".join(labelled(self.summary()))
+
+    def __repr__(self) -> str:
+        time = seconds_text(self.seconds)
+        return f"<Tiling: sizes {point_text(self.sizes)}, {time} on the {self.device.name}>"
+
+    def _repr_html_(self) -> str:
+        from symtile.render.report import Report
+
+        return Report(self.tilings, self.sizes).fragment("tiles")
+
+
+def _number(figure: Figures) -> float:
+    """The figure of a family that has one kernel."""
+    return float(np.ravel(figure)[0])
+
+
+def _whole(figure: Figures) -> int:
+    return math.ceil(_number(figure))

@@ -1,0 +1,190 @@
+"""Finds the sizes with the least estimated time on a device.
+
+It estimates all the sizes that the model thinks worth trying, a family at a time. Where those are
+too many it takes a fixed sample, and then the neighbours of the best ones until none is new.
+"""
+
+import functools
+import itertools
+import math
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from symtile.arguments import Shape
+from symtile.kernel.body import ir
+from symtile.tiling import timed
+from symtile.tuning.devices.family import Figures, KernelFamily
+from symtile.tuning.devices.model import DeviceModel, Estimates, VolumeRange
+from symtile.tuning.devices.templates import Templates
+
+_Rows = np.ndarray[Any, Any]
+
+_SAMPLE, _WIDEST_PRODUCT = 600, 8192
+_LEADERS, _ROUNDS = 6, 8
+_MOST_TEMPLATES = 24
+
+
+class Options(NamedTuple):
+    """The warps and stages that a user has fixed, if any."""
+
+    warps: int | None = None
+    stages: int | None = None
+
+
+class Candidate(NamedTuple):
+    """Sizes for every tuned axis, at their best warps and stages.
+
+    `overflow` is 0 if they fit, and otherwise grows with the distance from fitting.
+    """
+
+    overflow: float
+    seconds: float
+    sizes: Shape
+    warps: int
+    stages: int
+
+
+def overflow_of(estimates: Estimates) -> Figures:
+    """The shares by which memories overflow, added up, and 1 for each rule that is broken."""
+    excess = sum(np.maximum(use.amount / use.capacity - 1, 0) for use in estimates.memory)
+    return sum((np.logical_not(rule.holds) for rule in estimates.rules), excess)
+
+
+class Search:
+    """Estimates the kernels of one program on one device."""
+
+    def __init__(self, model: DeviceModel, templates: Templates) -> None:
+        self.model = model
+        self.templates = templates
+
+    def families(self, sizes: _Rows) -> Iterator[KernelFamily]:
+        """`sizes` in families. Past a limit on their number, the smallest are left out."""
+        members: dict[Shape, list[int]] = {}
+        for number, row in enumerate(self.templates.template_sizes(sizes).tolist()):
+            members.setdefault(tuple(row), []).append(number)
+        largest = sorted(members, key=lambda key: -len(members[key]))[:_MOST_TEMPLATES]
+        for key in timed(largest):
+            yield KernelFamily(self.templates.at(key), sizes[members[key]])
+
+    def candidates(self, sizes: _Rows, options: Options) -> Iterator[Candidate]:
+        for family in self.families(sizes):
+            estimates = self.model.estimate(family, *options)
+            figures = overflow_of(estimates), estimates.seconds, estimates.warps, estimates.stages
+            overflow, seconds, warps, stages = (
+                x.reshape(-1, len(family))
+                for x in np.broadcast_arrays(*figures, family.programs)[:4]
+            )
+            chosen = np.where(overflow == overflow.min(axis=0), seconds, np.inf).argmin(axis=0)
+            best = [
+                x[chosen, range(len(family))].tolist() for x in (overflow, seconds, warps, stages)
+            ]
+            rows = map(tuple, family.sizes.tolist())
+            yield from map(Candidate, best[0], best[1], rows, best[2], best[3])
+
+    def ranked(
+        self,
+        choices: Sequence[Sequence[int]],
+        options: Options,
+        is_allowed: Callable[[Shape], bool] | None = None,
+    ) -> list[Candidate]:
+        """Combinations of `choices`, those that fit first, and then by their time."""
+        ranges, found = self.model.volume_ranges(self.templates), list[Candidate]()
+        without_least = [x._replace(least=1) for x in ranges]
+        for limits, ties in ((ranges, self._ties(choices)), (without_least, []), ([], [])):
+            grid = _SizeGrid(choices, limits, ties)
+            found = sorted([*found, *self._explore(grid, options, is_allowed)])
+            if found and not found[0].overflow:
+                break
+        return found
+
+    def _explore(
+        self, grid: "_SizeGrid", options: Options, is_allowed: Callable[[Shape], bool] | None
+    ) -> list[Candidate]:
+        rows, is_complete = grid.sample(_WIDEST_PRODUCT if is_allowed else _SAMPLE)
+        seen: set[Shape] = set()
+        found: list[Candidate] = []
+        for _ in range(_ROUNDS):
+            new = [x for x in dict.fromkeys(map(tuple, rows.tolist())) if x not in seen]
+            seen.update(new)
+            if not (new := list(filter(is_allowed, new) if is_allowed else new)):
+                break
+            leaders = found[:_LEADERS]
+            sizes = np.array(new, np.int64).reshape(len(new), -1 if new[0] else 0)
+            found = sorted([*found, *self.candidates(sizes, options)])
+            if is_complete or found[:_LEADERS] == leaders:
+                break
+            rows = grid.neighbours([x.sizes for x in found[:_LEADERS]])
+        return found
+
+    def _ties(self, choices: Sequence[Sequence[int]]) -> list[tuple[int, int]]:
+        """Pairs of axes that take one size: the passes over a row, which have no dot."""
+        first, axes = self.templates.first, self.templates.axes
+        dots = [x for x in first.statements if isinstance(x, ir.DotLanes)]
+        contracted = {n for dot in dots for n in first.tuned_axes(dot.reduced)}
+        rows = [numbers[0] for numbers in self.templates.loops.values() if len(numbers) == 1]
+        passes: dict[object, list[int]] = {}
+        for number in (*self.templates.symbolic.rows[-1:], *rows):
+            if number not in contracted:
+                passes.setdefault((axes[number].extent, *choices[number]), []).append(number)
+        return [(group[0], other) for group in passes.values() for other in group[1:]]
+
+
+class _SizeGrid:
+    """The combinations of `choices` that lie in `ranges`, and that are equal on each of `ties`."""
+
+    def __init__(
+        self,
+        choices: Sequence[Sequence[int]],
+        ranges: Sequence[VolumeRange],
+        ties: Sequence[tuple[int, int]],
+    ) -> None:
+        self._choices = [np.array(x, np.int64) for x in choices]
+        self._leader = {other: first for first, other in ties}
+        self._ranges = [
+            (sorted(axes), min(least, math.prod(choices[n][-1] for n in axes)), most)
+            for axes, least, most in ranges
+            if axes
+        ]
+
+    def _within(self, rows: _Rows) -> _Rows:
+        """The rows that some sizes for the remaining axes can bring into every range."""
+        known, keeps = rows.shape[1], np.ones(len(rows), bool)
+        for axes, least, most in self._ranges:
+            volume = rows[:, [n for n in axes if n < known]].prod(axis=1, dtype=float)
+            rest = [self._choices[n] for n in axes if n >= known]
+            keeps &= volume * math.prod(float(x[0]) for x in rest) <= most
+            keeps &= volume * math.prod(float(x[-1]) for x in rest) >= least
+        return rows[keeps]
+
+    def sample(self, count: int) -> tuple[_Rows, bool]:
+        """At most `count` combinations, and whether those are all."""
+        rows, is_complete = np.ones((1, 0), np.int64), True
+        for number, choices in enumerate(self._choices):
+            if number in self._leader:
+                rows = np.column_stack([rows, rows[:, self._leader[number]]])
+            else:
+                rows = np.column_stack([rows.repeat(len(choices), 0), np.tile(choices, len(rows))])
+            rows = self._within(rows)
+            most = count if number == len(self._choices) - 1 else _WIDEST_PRODUCT
+            if len(rows) > most:
+                rows = rows[np.random.default_rng(0).choice(len(rows), most, replace=False)]
+                is_complete = False
+        return rows, is_complete
+
+    def neighbours(self, points: Sequence[Shape]) -> _Rows:
+        """Those with the next size up on one axis, or down on one, or both."""
+        places = np.array([list(map(np.searchsorted, self._choices, x)) for x in points])
+        moved = (places[:, None] + _moves(len(self._choices))).reshape(-1, places.shape[1])
+        columns = [
+            choices[np.clip(moved[:, self._leader.get(n, n)], 0, len(choices) - 1)]
+            for n, choices in enumerate(self._choices)
+        ]
+        return self._within(np.column_stack(columns))
+
+
+@functools.cache
+def _moves(rank: int) -> _Rows:
+    steps = [np.zeros(rank, np.int64), *np.eye(rank, dtype=np.int64)]
+    return np.array([up - down for up, down in itertools.permutations(steps, 2)])
