@@ -21,6 +21,7 @@ MAX_PRINTED_OPERATIONS = 100_000
 
 NAME = r"[^\W\d]\w*"
 _PREFIXES = ("d", "s", "rt", "t")
+_BRACKETS = {"()": (Kind.DIM, Kind.SIZE), "[]": (Kind.RANGE,), "{}": (Kind.RUNTIME,)}
 
 
 def default_name(variable: Var) -> str:
@@ -43,9 +44,9 @@ def format_signature(
 ) -> str:
     """A map without its domain, such as `(d0)[s0] -> (d0 + s0)`."""
     listed, text = Printer(names).listed, ""
-    for kind, opening, closing in zip(Kind, "([{", ")]}", strict=False):
-        if (own := [v for v in variables if v.kind is kind]) or kind is Kind.DIM:
-            text += f"{opening}{listed(own)}{closing}"
+    for brackets, kinds in _BRACKETS.items():
+        if (own := [v for v in variables if v.kind in kinds]) or Kind.DIM in kinds:
+            text += f"{brackets[0]}{listed(own)}{brackets[1]}"
     return f"{text} -> ({listed(results)})"
 
 

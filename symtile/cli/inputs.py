@@ -5,72 +5,116 @@ Each function imports the stage that it needs, so that a command loads no others
 
 from __future__ import annotations
 
+import codecs
 import os
 import re
 from argparse import Namespace
 from collections.abc import Sequence
+from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal, NamedTuple
+from typing import TYPE_CHECKING, Any, Literal
 
 from symtile.errors import ArgumentError, LimitError
+from symtile.frontends.encoding import decoded
 from symtile.text import counted
 
 if TYPE_CHECKING:
     import numpy as np
 
+    from symtile.arguments import Shape
     from symtile.dtypes import Array
     from symtile.graph.inline import Value
     from symtile.program import Analysis, Program
     from symtile.tiling import Constraint, SymbolicTile
     from symtile.tuning import Tilings
 
-MAX_INPUT_CHARACTERS = 1 << 28
+MAX_INPUT_BYTES = 1 << 28
 
 _STDIN = 0
+_OPENING = 1 << 16  # as much of an input as tells its kind
 _MAP = re.compile(r"[\s\ufeff]*(\(|KNOWN\s+EMPTY|(#[\w.]+\s*=\s*)?(affine_map|#xla[\w.]*)\s*<)")
+_CUTE = re.compile(r"[\s\ufeff]*+(S\w*+\s*[<(]|SW_[0-9]|[-0-9_?(),\s]++:|\([\s(]*+[_]?[0-9])")
+_ONLY_IN_EINOPS = re.compile(r"[()0-9_=]")
+_AXIS_LENGTH = re.compile(r"[\s,;]+(\w+)\s*=\s*([0-9]{1,40})\b")
 
 
-class Input(NamedTuple):
+@dataclass
+class Input:
+    """INPUT. The kind "hlo" stands for a program in any form, and "map" for any notation of maps.
+
+    `notes` collects what the user should know about how it was read.
+    """
+
     kind: Literal["map", "hlo", "einsum"]
-    text: str
+    text: str  # nothing for a program that is not on the command line itself
     name: str  # the file's name, or nothing for text on the command line
+    content: bytes | None = None  # of a program's file, unless that is to be read by its name
+    notes: list[str] = field(default_factory=list)
 
 
 def read_input(options: Namespace) -> Input:
-    """INPUT's text, from a file, standard input or the command line itself, and its kind."""
+    """INPUT, from a file, standard input or the command line itself, and its kind."""
     given: str = options.input
     if options.shapes is not None:
-        return Input("einsum", given, "")
+        return _with_shapes(given, options.shapes)
+    if given != "-" and given.lower().endswith(".pt2"):
+        return Input("hlo", "", given)
     if given == "-" or os.path.exists(given):
-        text = _read(given)
-        return Input("map" if _MAP.match(text) else "hlo", text, "stdin" if given == "-" else given)
-    if _MAP.match(given):
-        return Input("map", given, "")
+        content, name = _read(given), "stdin" if given == "-" else given
+        return _as_map(content, name) or Input("hlo", "", name, content)
+    if found := _as_map(given, ""):
+        return found
     if "=" in given:
         return Input("hlo", given, "")
     raise ArgumentError(
         f"{given!r:.200} is neither a file nor a map",
-        fix="give a path, '-', a map like '(d0) -> (d0 * 2), domain: d0 in [0, 9]', "
-        "or an einsum equation with --shapes",
+        fix="give a path, '-', a map like '(d0) -> (d0 * 2), domain: d0 in [0, 9]', a CuTe layout, "
+        "or an einsum equation or an einops pattern with --shapes",
     )
 
 
-def _read(path: str) -> str:
-    source = _STDIN if path == "-" else path
+def _as_map(content: str | bytes, name: str) -> Input | None:
+    """The input, if `content` is a map or a CuTe layout."""
+    opening = decoded(content[:_OPENING])
+    if _CUTE.match(opening) and "->" not in opening and "=" not in opening:
+        from symtile.affine import IndexingMap
+
+        return Input("map", str(IndexingMap.from_cute(decoded(content))), name)
+    return Input("map", decoded(content), name) if _MAP.match(opening) else None
+
+
+def _with_shapes(text: str, shapes: Sequence[Shape]) -> Input:
+    """An einsum equation, or an einops pattern with its lengths, as in `(h w) -> w h, h=4`."""
+    if len(shapes) != 1 or not _is_einops(text, len(shapes[0])):
+        return Input("einsum", text, "")
+    from symtile.affine.bridges.einops import map_from_einops
+
+    lengths = {name: int(length) for name, length in _AXIS_LENGTH.findall(text)}
+    return Input("map", str(map_from_einops(_AXIS_LENGTH.sub("", text), shapes[0], lengths)), "")
+
+
+def _is_einops(text: str, rank: int) -> bool:
+    """Whether `text` can only be einops: it has what einsum lacks, or words for the axes."""
+    if _ONLY_IN_EINOPS.search(text):
+        return True
+    left, arrow, _ = text.partition("->")
+    words = left.replace("...", " ").split()
+    return bool(arrow) and "," not in left and len(words) <= rank < len("".join(words))
+
+
+def _read(path: str) -> bytes:
     try:
-        with open(source, encoding="utf-8-sig", errors="replace", closefd=path != "-") as file:
-            text = file.read(MAX_INPUT_CHARACTERS + 1)
+        with open(_STDIN if path == "-" else path, "rb", closefd=path != "-") as file:
+            content = file.read(MAX_INPUT_BYTES + 1)
     except OSError as error:
         name = "standard input" if path == "-" else path
         raise ArgumentError(f"cannot read {name}", cause=error.strerror or "") from None
-    if len(text) > MAX_INPUT_CHARACTERS:
-        raise LimitError(
-            f"{path} has over {MAX_INPUT_CHARACTERS:,} characters", fix="cut out one module"
-        )
-    if not text.strip():
-        raise ArgumentError(f"{path} is empty", fix="put a map or HLO text in it")
-    return text
+    if len(content) > MAX_INPUT_BYTES:
+        raise LimitError(f"{path} has over {MAX_INPUT_BYTES:,} bytes", fix="cut out one module")
+    if not content.removeprefix(codecs.BOM_UTF8).strip():
+        raise ArgumentError(f"{path} is empty", fix="put a map or a program in it")
+    return content
 
 
 def element_dtype(options: Namespace) -> np.dtype[Any]:
@@ -104,11 +148,17 @@ def load_tile(source: Input, options: Namespace) -> SymbolicTile:
 def load_program(source: Input, options: Namespace) -> Program:
     """The program that INPUT and `--fusion` name."""
     if source.kind == "hlo":
-        from symtile.frontends.hlo import read_hlo
+        from symtile.frontends.loading import load, read_program
+        from symtile.program.program import Modules
 
         if options.dtype or options.out_shape:
-            raise ArgumentError("--dtype and --out-shape are not for HLO, which states its types")
-        module = read_hlo(source.text)
+            raise ArgumentError(
+                "--dtype and --out-shape are not for a program, which has its types"
+            )
+        content = source.content or source.text
+        module = read_program(content) if content else load(Path(source.name))
+        for one in module.modules.values() if isinstance(module, Modules) else [module]:
+            source.notes += [note for note in one.computation.notes if note not in source.notes]
         return module[options.fusion] if options.fusion else module
     if options.fusion:
         raise ArgumentError("--fusion is for HLO, and not for a map or an equation")

@@ -127,7 +127,8 @@ class Computation:
 
     `parameter_types` and `result_type` have the layouts that a caller sees, which a module's header
     may declare for its entry. `depth` is how deep its calls nest, and `inlined_size` the number of
-    its instructions with calls inlined. `flatten` keeps its result in `flattened`.
+    its instructions with calls inlined. `flatten` keeps its result in `flattened`. The `notes` of
+    an entry tell the user where the program was not read quite as it was written.
     """
 
     name: str
@@ -139,6 +140,7 @@ class Computation:
     depth: int
     inlined_size: int
     flattened: Any = None
+    notes: tuple[str, ...] = ()
 
     def __getstate__(self) -> dict[str, Any]:
         # Pickle would recurse along the whole length of the flat graph.

@@ -20,11 +20,15 @@ _layout = bounded_cache(4096)(parse_layout)
 
 
 class TypeReader:
-    """Reads the types of one text. Each spelling of a type is read only once."""
+    """Reads the types of one text. Each spelling of a type is read only once.
+
+    `notes` tells the user of the first type that has an axis `<=n`.
+    """
 
     def __init__(self, scanner: Scanner) -> None:
         self._scanner = scanner
         self.known: dict[str, Type] = {}
+        self.notes: tuple[str, ...] = ()
 
     def read(self, depth: int = 0) -> Type:
         scanner = self._scanner
@@ -78,6 +82,9 @@ class TypeReader:
             except ArgumentError as error:
                 position = found.start(group)
                 raise self._scanner.error(error.message, position, fix=error.fix) from None
+            if "<=" in text and array != UNBOUNDED and not self.notes:
+                written = "".join(text.partition("{")[0].split())
+                self.notes = (f"each axis <=n counts as its bound n, so {written} is {array}",)
         return array
 
 

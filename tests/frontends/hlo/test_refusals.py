@@ -157,5 +157,5 @@ def test_nothing_to_read(text):
 
 
 def test_what_is_neither_path_nor_text():
-    with pytest.raises(ArgumentTypeError, match="path or HLO text"):
+    with pytest.raises(ArgumentTypeError, match="path or a program's text"):
         load_hlo(3)
