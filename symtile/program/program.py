@@ -2,9 +2,9 @@
 
 import difflib
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import cached_property
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -14,6 +14,7 @@ from symtile.analysis.root_operands import operand_accesses
 from symtile.arguments import as_int
 from symtile.dtypes import Array
 from symtile.errors import ArgumentError, ArgumentTypeError, UnsupportedError
+from symtile.graph import operations as ops
 from symtile.graph.builder import isolated
 from symtile.graph.graph import Computation, Instruction
 from symtile.graph.inline import FlatGraph, Value, ancestors, flatten
@@ -22,6 +23,10 @@ from symtile.graph.reference import computing, evaluate
 from symtile.graph.regions import values_named
 from symtile.graph.types import UNBOUNDED, ArrayType
 from symtile.program.analysis import Analysis
+
+if TYPE_CHECKING:
+    from symtile.partition import Partition
+    from symtile.tuning import Device
 
 
 class Program:
@@ -36,7 +41,20 @@ class Program:
 
     @property
     def inputs(self) -> tuple[ArrayType, ...]:
-        return tuple(leaf for given in self.computation.parameter_types for leaf in given.leaves)
+        pairs = zip(self.computation.parameters, self.computation.parameter_types, strict=True)
+        given = (declared for x, declared in pairs if not isinstance(x.operation, ops.Weight))
+        return tuple(leaf for declared in given for leaf in declared.leaves)
+
+    @property
+    def weights(self) -> dict[str, Any]:
+        """The tensors that came along with a torch module, by name. Runs take them from here."""
+        operations = (parameter.operation for parameter in self.computation.parameters)
+        return {op.name: op.tensor for op in operations if isinstance(op, ops.Weight)}
+
+    @property
+    def notes(self) -> tuple[str, ...]:
+        """Where the program was not read as written, such as an axis `<=n` that counts as `n`."""
+        return self.computation.notes
 
     @property
     def outputs(self) -> tuple[ArrayType, ...]:
@@ -78,6 +96,27 @@ class Program:
         _require_bounds(outputs)
         return Analysis(graph, outputs, reductions, _materialized(graph, materialize))
 
+    def partition(
+        self,
+        device: "str | Device",
+        *,
+        materialize: str | Iterable[str] = (),
+        fuse: str | Iterable[str] = (),
+        progress: Callable[[int, int], object] | None = None,
+    ) -> "Partition":
+        """The program cut into kernels for a device, such as `"h100"`, by their estimated time.
+
+        The instructions in `materialize` are stored and read back, and those in `fuse` never are.
+        `progress(done, total)` is told now and then how far the search has come.
+        """
+        from symtile.partition.build import partition
+        from symtile.tuning import as_device
+
+        _require_bounds(flatten(self.computation).outputs)
+        return partition(
+            self.name, self.computation, as_device(device), materialize, fuse, progress
+        )
+
     def _output(self, output: Any) -> int:
         number, count = as_int(output, "output"), len(self.outputs)
         if not -count <= number < count:
@@ -112,7 +151,8 @@ def _require_bounds(outputs: Sequence[Value]) -> None:
 
 def _unbounded(instruction: Instruction) -> UnsupportedError:
     return UnsupportedError(
-        f"an axis at {instruction.label} has no bound", fix="lower the program with fixed shapes"
+        f"an axis at {instruction.label} has no bound",
+        fix="give each axis a fixed size: lower or export the program again with concrete shapes",
     )
 
 
@@ -187,8 +227,8 @@ class Modules(Module):
     def computation(self) -> Computation:  # type: ignore[override]
         first = next(iter(self.modules))
         raise ArgumentError(
-            f"the text has {self.name}: {', '.join(self.modules):.400}",
-            fix=f"pick one, as load_hlo(...)[{first!r}] or with --fusion {first}",
+            f"there are {self.name}: {', '.join(self.modules):.400}",
+            fix=f"pick one, as load(...)[{first!r}] or with --fusion {first}",
         )
 
     @cached_property

@@ -29,7 +29,7 @@ _RESERVED = (
     *("first_program", "grid", "program"),
     *library.FUNCTIONS,
 )
-_CHECKED = '''\
+CHECKED = '''\
 def checked(tensor, shape, dtype):
     """The kernel's strides and masks are those of one shape."""
     if tensor.shape != shape or tensor.dtype != dtype:
@@ -91,7 +91,7 @@ class _TritonModule:
             EXP_SCALED if writer.has_exp_scaled else "",
             *writer.combiners,
             kernel,
-            _CHECKED if self._checked_inputs() else "",
+            CHECKED if self._checked_inputs() else "",
             self._table_function() if self._tables else "",
             self._run(),
         ]
@@ -165,7 +165,7 @@ class _TritonModule:
 
     def _run(self) -> str:
         inputs = [self._arrays[x] for x in self._kernel.inputs]
-        lines = wrapped("def ", f"run({', '.join(inputs)})", 0, ":")
+        lines = wrapped("def ", f"run({', '.join(inputs) or 'device=None'})", 0, ":")
         lines.append('    """Takes tensors of any strides, and gives a tuple of the outputs."""')
 
         def add(prefix: str, text: str) -> None:
@@ -175,7 +175,9 @@ class _TritonModule:
             name = self._arrays[x]
             add(f"{name} = ", f"checked({name}, {x.type.shape}, {torch_type(x.type.element)})")
         used = [self._arrays[x] for x in self._checked_inputs()] or inputs
-        device = f"{used[0]}.device" if used else '"cuda" if torch.cuda.is_available() else "cpu"'
+        device = f"{used[0]}.device" if used else "device"
+        if not used:
+            add("device = ", 'device or ("cuda" if torch.cuda.is_available() else "cpu")')
         if self._tables:
             add(f"{', '.join(self._arrays[x] for x in self._tables)} = ", f"constants({device})")
         for x, name in zip(self._kernel.outputs, self._outputs, strict=True):

@@ -1,0 +1,67 @@
+"""The few figures of a device that the rough model needs."""
+
+import math
+from typing import NamedTuple
+
+from symtile.graph import operations as ops
+from symtile.graph.operations.tile_rules import SumOfProducts
+from symtile.partition.forms import Form
+from symtile.tuning import Device, Gpu
+
+_QUICK = {
+    *("abs", "add", "and", "clamp", "convert", "fma", "is-finite", "maximum", "minimum"),
+    *("multiply", "negate", "not", "or", "select", "sign", "subtract", "xor"),
+    *("shift-left", "shift-right-arithmetic", "shift-right-logical"),
+}
+_SLOW_FUNCTION = 6
+"""How many additions a division, an exponential or the like takes."""
+_SHARE_OF_PEAK = 0.75
+_L2_SPEEDUP = 2
+_GPU_TILE, _TPU_TILE = 128 * 256, 1024 * 2048
+_MATRIX_OVER_VECTOR_ON_A_TPU = 32
+
+
+class Rates(NamedTuple):
+    """Rates are for the whole device, by the second. A program holds `tile_elements` results.
+
+    `cache_bandwidth` is that of loads which several programs repeat. `wide_products` is the rate
+    of multiply-adds on 32-bit operands, and `narrow_products` that on narrower ones.
+    """
+
+    cores: int
+    launch: float
+    bandwidth: float
+    cache_bandwidth: float
+    additions: float
+    narrow_products: float
+    wide_products: float
+    tile_elements: int
+
+    @classmethod
+    def of(cls, device: Device) -> "Rates":
+        bandwidth, products = device.memory_bandwidth, device.matrix_flops / 2 * _SHARE_OF_PEAK
+        shared = device.cores, device.launch_seconds, bandwidth
+        if isinstance(device, Gpu):
+            lanes = device.cores * device.vector_lanes * device.clock_hertz
+            wide = lanes * _SHARE_OF_PEAK
+            return cls(*shared, bandwidth * _L2_SPEEDUP, lanes, products, wide, _GPU_TILE)
+        lanes = products / _MATRIX_OVER_VECTOR_ON_A_TPU
+        return cls(*shared, bandwidth, lanes, products, products / 6, _TPU_TILE)
+
+    def seconds_of(self, form: Form) -> float:
+        """The arithmetic of one element of a value."""
+        value = form.value
+        match value.operation:
+            case ops.Reduction():
+                rate = self.additions
+                if isinstance(value.tile_rule, SumOfProducts):
+                    is_wide = any(x.bits >= 32 for x in value.operand_types[:2])
+                    rate = self.wide_products if is_wide else self.narrow_products
+                return math.prod(s.extent for s in form.local_maps.maps[0].ranges) / rate
+            case ops.Elementwise(function) if function not in _QUICK:
+                return _SLOW_FUNCTION / self.additions
+            case ops.Convert():  # narrow floats stay in float32 within a kernel
+                return 0.5 / self.additions
+            case ops.Pointwise() | ops.Concatenate() | ops.Pad():
+                return 1 / self.additions
+        return 0

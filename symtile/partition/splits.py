@@ -1,0 +1,169 @@
+"""Rewrites a long reduction with few results as partial results, and a reduction of those.
+
+The partial results have a new first axis, with one entry for each stretch of the longest reduced
+axis. A kernel that computes them has that many times more tiles to share among the cores.
+"""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from symtile.affine import Bound, IndexingMap, Interval, dims_of
+from symtile.analysis.local_maps import local_maps_of
+from symtile.graph import operations as ops
+from symtile.graph.builder import GraphBuilder
+from symtile.graph.graph import Computation, Instruction
+from symtile.graph.inline import Value, ancestors, flatten
+from symtile.graph.operations.tile_rules import SumOfProducts
+from symtile.graph.reducers import commutative_function
+from symtile.graph.types import ArrayType
+from symtile.indexing import Padding
+from symtile.integers import ceil_div
+from symtile.kernel.body.reductions import identity
+
+PARTIAL = ".partial"
+"""What the name of the partial results adds to that of the reduction."""
+
+_RESULTS_OF_A_PRODUCT_TILE = 128 * 64
+_RESULTS_OF_A_TILE = 64
+_LEAST_TERMS = 256
+"""The fewest terms of one partial result."""
+_CHOOSING = ("select", "and", "or", "not", "maximum", "minimum")
+
+
+def split_reduction(value: Value, cores: int) -> Computation | None:
+    """The instruction of `value` in two stages, as a computation of its operands.
+
+    None if it has no such form, or if it has enough tiles for the cores as it is.
+    """
+    operation, is_product = value.operation, isinstance(value.tile_rule, SumOfProducts)
+    if not (is_product or isinstance(operation, ops.Reduce)) or not value.type.size:
+        return None
+    tiles = ceil_div(
+        value.type.size, _RESULTS_OF_A_PRODUCT_TILE if is_product else _RESULTS_OF_A_TILE
+    )
+    if not is_product and value.operands[0].type.rank - 1 in getattr(operation, "axes", ()):
+        tiles = value.type.size  # a row is contiguous, so it can have a program to itself
+    if tiles >= cores:
+        return None
+    maps = local_maps_of(value, {}).maps
+    extents = [s.extent for s in maps[0].ranges]
+    most = min(4 * cores // tiles, math.prod(extents) // _LEAST_TERMS, max(extents, default=0))
+    if most < 2:
+        return None
+    axis = next(n for n, extent in enumerate(extents) if extent >= min(most, max(extents)))
+    parts = _count_of_parts(extents[axis], most)
+    if isinstance(operation, ops.Reduce):
+        return _split_reduce(value.instruction, operation, axis, parts)
+    return _split_product(value, maps, axis, parts)
+
+
+def _count_of_parts(extent: int, most: int) -> int:
+    """Up to `most` parts. Long ones are whole steps of a loop, and equal ones need no mask."""
+    counts = range(most, most // 2, -1)
+    exact = [count for count in counts if extent % count == 0]
+    return max(exact, key=lambda count: math.gcd(extent // count, 64), default=most)
+
+
+def _with_parameters(whole: Instruction) -> tuple[GraphBuilder, list[Instruction]]:
+    builder = GraphBuilder(whole.name)
+    return builder, [builder.parameter(x) for x in whole.operand_types]
+
+
+def _split_reduce(whole: Instruction, op: ops.Reduce, axis: int, parts: int) -> Computation | None:
+    b, operands = _with_parameters(whole)
+    arrays, initial = operands[: len(operands) // 2], operands[len(operands) // 2 :]
+    body, element, neutral = op.body, whole.result.element, initial
+    if len(arrays) == 1 and (function := commutative_function(body)):
+        wide = _accumulated(element)
+        body = _reducer(function, wide)
+        arrays, initial = ([b.add_part(whole, ops.Convert(wide), x)] for x in (*arrays, *initial))
+        neutral = [_scalar(b, whole, identity(function, wide), wide)]
+    elif not _only_chooses(body):
+        return None
+    shape, cut = arrays[0].result.shape, sorted(op.axes)[axis]
+    length = ceil_div(shape[cut], parts)
+    if missing := parts * length - shape[cut]:
+        padding = tuple(Padding(0, missing * (n == cut), 0) for n in range(len(shape)))
+        pairs = zip(arrays, neutral, strict=True)
+        arrays = [b.add_part(whole, ops.Pad(padding), x, fill) for x, fill in pairs]
+    reshape = ops.Reshape((*shape[:cut], parts, length, *shape[cut + 1 :]))
+    parts_first = ops.Transpose((cut, *(n for n in range(len(shape) + 1) if n != cut)))
+    arrays = [b.add_part(whole, parts_first, b.add_part(whole, reshape, x)) for x in arrays]
+    within = ops.Reduce(tuple(n + 1 for n in op.axes), body)
+    partials = [_partial(b, whole, within, [*arrays, *neutral])]
+    if len(arrays) > 1:
+        leaves = map(ops.GetTupleElement, range(len(arrays)))
+        partials = [b.add_part(whole, leaf, partials[0]) for leaf in leaves]
+    total = b.add_part(whole, ops.Reduce((0,), body), *partials, *initial)
+    return b.finish(total if len(arrays) > 1 else b.add_part(whole, ops.Convert(element), total))
+
+
+def _split_product(
+    value: Value, maps: Sequence[IndexingMap], axis: int, parts: int
+) -> Computation | None:
+    whole, result = value.instruction, value.type
+    if len(value.operands) != 2 or any(m.runtime for m in maps) or result.kind != "float":
+        return None
+    b, operands = _with_parameters(whole)
+    wide = _accumulated(result.element)
+    part, *dims = dims_of((parts, *result.shape))
+    split = []
+    for m in maps:
+        s = m.ranges[axis]
+        inner = s.within(0, ceil_div(s.extent, parts) - 1)
+        position = part * inner.extent + inner + s.lower
+        shifted = [new.within(*old.bounds) for old, new in zip(m.dims, dims, strict=True)]
+        given = {**dict(zip(m.dims, shifted, strict=True)), s: position}
+        bounds = [Bound(e.substitute(given), interval) for e, interval in m.constraints]
+        split.append(
+            IndexingMap(
+                [part, *shifted],
+                [e.substitute(given) for e in m.results],
+                ranges=[inner if x is s else x for x in m.ranges],
+                constraints=[*bounds, Bound(position, Interval(*s.bounds))],
+            ).simplify()
+        )
+    if split[0].ranges != split[1].ranges:
+        return None
+    product = ops.Contraction(tuple(split), ArrayType(wide, (parts, *result.shape)))
+    partial, zero = _partial(b, whole, product, operands), _scalar(b, whole, 0, wide)
+    total = b.add_part(whole, ops.Reduce((0,), _reducer("add", wide)), partial, zero)
+    return b.finish(b.add_part(whole, ops.Convert(result.element), total))
+
+
+def _partial(
+    b: GraphBuilder, whole: Instruction, operation: ops.Operation, operands: Sequence[Instruction]
+) -> Instruction:
+    name = whole.name + PARTIAL
+    return b.add(operation, tuple(operands), None, name, whole.opcode, whole.line, whole.source)
+
+
+def _accumulated(element: str) -> str:
+    """The type of a kernel's accumulator, so that partial results are not rounded."""
+    scalar = ArrayType(element, ())
+    return "f32" if scalar.kind == "float" and scalar.bits < 32 else element
+
+
+def _scalar(b: GraphBuilder, whole: Instruction, number: float, element: str) -> Instruction:
+    scalar = ArrayType(element, ())
+    return b.add_part(whole, ops.Constant(scalar, (np.asarray(number).astype(scalar.dtype),)))
+
+
+def _reducer(function: str, element: str) -> Computation:
+    b = GraphBuilder(function)
+    b.add(ops.Elementwise(function), tuple(b.parameter(ArrayType(element, ())) for _ in range(2)))
+    return b.finish()
+
+
+def _only_chooses(body: Computation) -> bool:
+    """Whether a reducer picks among its arguments, so that initial values may come again."""
+    for value in ancestors(flatten(body).outputs):
+        match value.operation:
+            case ops.Parameter() | ops.Compare():
+                continue
+            case ops.Elementwise(function) if function in _CHOOSING:
+                continue
+        return False
+    return True
