@@ -20,7 +20,7 @@ from symtile.partition.partition import ControlStep, Partition
 from symtile.partition.prices import Price, Prices, is_fill, is_view
 from symtile.partition.reasons import explain_cuts
 from symtile.partition.regions import Region
-from symtile.partition.search import Search
+from symtile.partition.search import PartitionSearch
 from symtile.partition.steps import Buffer, KernelStep, LibraryStep, PartitionStep
 from symtile.tuning import Device
 
@@ -110,7 +110,7 @@ class _Partitioner:
         for vertex in forced:
             vertex.is_free = False
         report = functools.partial(self._report, self._sizes[computation])
-        grouping = Search(flow, self._prices, forced, fused, report).best()
+        grouping = PartitionSearch(flow, self._prices, forced, fused, report).best()
         _require_fit(grouping, fused)
         report(1)
         self._finished += self._sizes[computation]

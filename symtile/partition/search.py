@@ -24,7 +24,7 @@ _HOPE = 0.5
 """How much of a kernel's time beyond its rough time a move is hoped to save."""
 
 
-class Search:
+class PartitionSearch:
     """`forced` values are stored, and `fused` ones are not. `report` is told the share done."""
 
     def __init__(
