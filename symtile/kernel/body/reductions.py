@@ -12,6 +12,7 @@ from symtile.kernel.body.axes import KernelAxis
 from symtile.kernel.body.builder import (
     OpBuilder,
     integer_range,
+    is_integer,
     is_narrow_float,
     joined_lanes,
     number_of,
@@ -83,6 +84,11 @@ class Reductions:
     def sum_of_products(self, terms: Sequence[Operand], element: str, over: ReducedAxes) -> Op:
         """The sum of the product of `terms`, as `element`s."""
         b = self._b
+        if is_narrow_float(element):  # as in XLA, integers are rounded to the result's type first
+            terms = [
+                x._replace(op=b.convert(x.op, element)) if is_integer(x.op.element) else x
+                for x in terms
+            ]
         operand_type, sum_type = _product_types([term.op.element for term in terms], element)
         operand_type = operand_type if len(terms) == 2 else sum_type
         converted = [Operand(b.convert(op, operand_type), bounds) for op, bounds in terms]

@@ -26,7 +26,7 @@ MOST_STAGES = 16
 _WARPS = (4, 8, 2, 16)  # of equally fast ones, the first is chosen
 _STAGES = (2, 3, 4, 5, 1)
 _SMALLEST_TILE, _LARGEST_TILE = 256, 1 << 16
-_DOT_SIDE = 16
+_DOT_SIDE, _LONGEST_HEAD = 16, 256
 
 
 class GpuModel(DeviceModel):
@@ -57,6 +57,9 @@ class GpuModel(DeviceModel):
         tiles |= {first.tuned_axes(x.lanes) for x in first.accesses}
         ranges = [VolumeRange(axes, 1, _LARGEST_TILE) for axes in tiles]
         ranges.append(VolumeRange(frozenset().union(*tiles), _SMALLEST_TILE, math.inf))
+        # A short dot within another loop, as that of attention's scores, is best taken whole.
+        loops = [x for x in first.statements if isinstance(x, ir.ForLoop)]
+        nested = {op for x in loops for y in x.body if y in loops for op in ir.all_statements([y])}
         for op in first.statements:
             if isinstance(op, ir.DotLanes):
                 batch, *sides = map(first.tuned_axes, (*matrix_lanes(op), op.reduced))
@@ -65,6 +68,8 @@ class GpuModel(DeviceModel):
                     ranges.append(VolumeRange(batch, 1, 1))
                 if min(lengths) > 1:
                     ranges += [VolumeRange(axes, _DOT_SIDE, math.inf) for axes in sides]
+                if op in nested and lengths[-1] <= _LONGEST_HEAD:
+                    ranges.append(VolumeRange(sides[-1], lengths[-1], math.inf))
         return ranges
 
     def estimate(self, family: KernelFamily, warps: int | None, stages: int | None) -> Estimates:

@@ -1,7 +1,12 @@
-"""Turns a kernel's work on a GPU into time, with the constants that were fitted for it."""
+"""Turns a kernel's work on a GPU into time, with the constants that were fitted for it.
 
-import functools
+Three things limit a kernel. The units of its busiest core have work to do, the device's memory has
+bytes to move, and each wave of programs takes as long as one program would alone. They overlap only
+in part, so the time is a soft maximum of them.
+"""
+
 from collections import defaultdict
+from collections.abc import Iterable
 
 import numpy as np
 
@@ -11,56 +16,72 @@ from symtile.tuning.devices.gpus import Gpu
 
 _SCHEDULERS = 4  # each has a quarter of a core's units, and a warp stays with one
 _SPECIAL_LANES = 16
+_SHARED_BYTES_PER_CYCLE = 128
+_BARRIER_CYCLES = 20
+_LOADS_IN_FLIGHT = 16  # for each thread
 
 
 def gpu_time(gpu: Gpu, work: GpuWork) -> tuple[Figures, dict[str, Figures]]:
-    """The seconds, and what each limit would take alone."""
+    """The seconds, and the seconds that each limit would take alone."""
     c = gpu.constants
-    turns = np.ceil(work.programs / gpu.cores)  # programs on the busiest core
+    turns = np.ceil(work.programs / gpu.cores)  # the programs of the busiest core
     together = np.minimum(work.programs_per_core, turns)
-    waves, rest = np.floor(turns / together), turns % together
-    l2_rate = np.minimum(c.core_bytes_per_cycle, c.l2_bytes_per_cycle * turns / work.programs)
-    cycles = (waves + (rest > 0)) * c.program_cycles
+    waves = np.ceil(turns / together)
+    l2_rate = c.l2_bytes_per_cycle * turns / work.programs  # for each core that has work
+
+    busy: Figures = 0.0
+    alone: Figures = c.program_cycles
     limits: dict[str, Figures] = defaultdict(float)
     for step in work.steps:
         units = _unit_cycles(gpu, step, l2_rate)
-        busy = _soft_maximum(list(units.values()), c.overlap)
-        alone = _cycles_alone(gpu, step, units, work.warps)
-        full, last = (_soft_maximum([n * busy, alone], c.overlap) for n in (together, rest))
-        cycles = cycles + step.repeats * (waves * full + (rest > 0) * last)
-        for name, spent in units.items():
-            limits[name] = limits[name] + step.repeats * turns * spent / gpu.clock_hertz
+        busy = busy + step.repeats * _soft_maximum(units.values(), c.unit_overlap)
+        alone = alone + step.repeats * _cycles_alone(gpu, step, units, work.warps)
+        for name, cycles in units.items():
+            limits[name] = limits[name] + step.repeats * cycles * (turns / gpu.clock_hertz)
+
+    # Programs drift apart from wave to wave, which fills part of the last wave's idle time.
+    drift, even_turns = c.drift_share * (1 - 1 / waves), work.programs / gpu.cores
+    busy = busy * (turns + drift * (even_turns - turns)) / gpu.clock_hertz
+    latency = alone * (waves + drift * (even_turns / together - waves)) / gpu.clock_hertz
     moved = work.memory_bytes + c.run_overhead_bytes * work.memory_runs
-    limits["memory bandwidth"] = moved / (gpu.memory_bandwidth * c.memory_share)
-    seconds = _soft_maximum([cycles / gpu.clock_hertz, limits["memory bandwidth"]], c.overlap)
-    limits["launch"] = gpu.launch_seconds
-    return seconds + gpu.launch_seconds, limits
+    memory = moved / (gpu.memory_bandwidth * c.memory_share)
+    throughput = _soft_maximum([busy, memory], c.memory_overlap)
+    seconds = _soft_maximum([throughput, latency], c.latency_overlap) + gpu.launch_seconds
+
+    # A program alone also waits for its own work, which is named for the unit that does it.
+    is_waiting = latency > 1.5 * busy
+    limits |= {"memory bandwidth": memory, "launch": gpu.launch_seconds}
+    return seconds, limits | {"latency": np.where(is_waiting, latency, latency - busy).clip(0)}
 
 
 def _unit_cycles(gpu: Gpu, step: StepWork, l2_rate: Figures) -> dict[str, Figures]:
+    """How long one step of one program keeps each unit of a core busy."""
     c = gpu.constants
     peak = gpu.matrix_flops / (2 * gpu.cores * gpu.clock_hertz)
-    products = step.group_products / c.tensor_share + step.warp_products / c.warp_tensor_share
+    products = step.group_products / c.group_tensor_share + step.warp_products / c.warp_tensor_share
     arithmetic = np.maximum(
         step.instructions / gpu.vector_lanes, step.special_instructions / _SPECIAL_LANES
     )
     return {
         "tensor cores": products / peak,
-        "arithmetic": arithmetic + step.memory_instructions * c.memory_instruction_cycles,
-        "shared memory": step.shared_bytes / c.shared_bytes_per_cycle,
+        "arithmetic": arithmetic + step.memory_instructions,
+        "shared memory": step.shared_bytes / _SHARED_BYTES_PER_CYCLE,
         "L2 bandwidth": step.sector_bytes / l2_rate + step.lines * c.line_cycles,
     }
 
 
 def _cycles_alone(gpu: Gpu, step: StepWork, units: dict[str, Figures], warps: Figures) -> Figures:
-    c = gpu.constants
+    """How long one step takes if its program has a core to itself."""
+    c, transfer = gpu.constants, units["L2 bandwidth"]
     working = np.maximum(units["tensor cores"], units["shared memory"]) + units["arithmetic"]
-    working = working * np.maximum(_SCHEDULERS / warps, 1) + step.barriers * c.barrier_cycles
-    latency = step.waits * c.latency_cycles + units["L2 bandwidth"]
-    return np.maximum(
-        working + latency * (step.prefetched == 0), (working + latency) / (step.prefetched + 1)
-    )
+    working = working * np.maximum(_SCHEDULERS / warps, 1) + step.barriers * _BARRIER_CYCLES
+    waits = np.maximum(step.waits, step.blocking_loads / _LOADS_IN_FLIGHT)
+    working = working + waits * c.load_cycles
+    # A buffer is filled, used and freed in turn, and the prefetched buffers do so side by side.
+    cycle = (working + c.copy_cycles + transfer) / (step.prefetched + c.early_copy_share)
+    return np.where(step.prefetched > 0, np.maximum(working, cycle), working + transfer)
 
 
-def _soft_maximum(terms: list[Figures], power: float) -> Figures:
-    return functools.reduce(np.add, [x**power for x in terms]) ** (1 / power)
+def _soft_maximum(terms: Iterable[Figures], overlap: float) -> Figures:
+    """The sum of `terms` at an `overlap` of 1. It tends to their maximum as that grows."""
+    return sum(x**overlap for x in terms) ** (1 / overlap)

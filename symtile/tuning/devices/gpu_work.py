@@ -53,8 +53,9 @@ class StepWork(NamedTuple):
     Tensor cores do `warp_products` multiply-adds in instructions of one warp, and `group_products`
     in those of four, both scaled to 16-bit operands. `instructions` and `special_instructions`
     count each thread. Loads and stores take `memory_instructions` of a warp, and move
-    `sector_bytes` in `lines` requests to L2. The step `waits` for memory, unless its tiles were
-    `prefetched` some steps ahead. It has `barriers`, at which all of its warps meet.
+    `sector_bytes` in `lines` requests to L2. Some tiles are `prefetched` that many steps ahead.
+    For the others, each thread has `blocking_loads`, and `waits` once, or twice for a gather. All
+    warps meet at its `barriers`.
     """
 
     repeats: Figures
@@ -67,6 +68,7 @@ class StepWork(NamedTuple):
     memory_instructions: Figures = 0.0
     sector_bytes: Figures = 0.0
     lines: Figures = 0.0
+    blocking_loads: Figures = 0.0
     waits: Figures = 0.0
     prefetched: Figures = 0.0
     barriers: Figures = 0.0
@@ -122,7 +124,7 @@ class _StepCounter:
         self._threads = warps * gpu.threads_per_warp
         self._counts: dict[str, Figures] = defaultdict(float)
         self._computed: dict[ir.Lanes, list[float]] = defaultdict(lambda: [0.0, 0.0])
-        self._is_matmul: Figures = False
+        self._is_matmul: Figures = np.False_
         self._spilled_bytes = 2 * 4 * spilled_registers  # each is written and read back
 
     def work(self) -> StepWork:
@@ -143,16 +145,8 @@ class _StepCounter:
         loads = [op for op in scope.statements if isinstance(op, ir.Load)]
         self._transposes(loads)
         self._add(sector_bytes=self._spilled_bytes)
-        if loads:
-            counts["waits"] = 1 + any(load.operands for load in loads)  # a gather waits twice
-        if loads and scope.loop:
-            is_async = self._is_matmul
-            for load in loads:
-                if len(load.lanes) > 1:
-                    is_async = is_async & (
-                        self._family.runs(load).vector_bytes >= _LEAST_ASYNC_BYTES
-                    )
-            counts["prefetched"] = is_async * (self._stages - 1)
+        for load in loads:
+            self._wait_for(load)
         return StepWork(scope.repeats, scope.steps, **counts)
 
     def _add(self, **amounts: Figures) -> None:
@@ -177,6 +171,16 @@ class _StepCounter:
             lines=runs * lines,
             memory_instructions=np.maximum(vectors, self._threads) / self._gpu.threads_per_warp,
         )
+
+    def _wait_for(self, load: ir.Load) -> None:
+        """Triton copies a dot's operands ahead of their step, if it can copy four bytes at once."""
+        counts, vector_bytes = self._counts, self._family.runs(load).vector_bytes
+        vectors = self._family.volume(load.lanes) * element_bytes(load) / vector_bytes
+        is_async = self._is_matmul & (vector_bytes >= _LEAST_ASYNC_BYTES) & (self._stages > 1)
+        is_async = is_async & (self._scope.loop is not None)
+        self._add(blocking_loads=np.maximum(vectors / self._threads, 1) * ~is_async)
+        counts["prefetched"] = np.maximum(counts["prefetched"], is_async * (self._stages - 1))
+        counts["waits"] = np.maximum(counts["waits"], ~is_async * (2 if load.operands else 1))
 
     def _compute(self, op: ir.Compute) -> None:
         plain, special = _INSTRUCTIONS.get(op.function, (1, 0))

@@ -14,19 +14,20 @@ class GpuConstants(NamedTuple):
     """What data sheets do not say. `python -m benchmarks.gpu_fit` fits these to measured times."""
 
     fitted_on: str
-    tensor_share: float = 0.8
-    warp_tensor_share: float = 0.65
-    memory_share: float = 0.85
-    run_overhead_bytes: float = 16
-    l2_bytes_per_cycle: float = 3000
-    core_bytes_per_cycle: float = 48
-    line_cycles: float = 1.0
-    shared_bytes_per_cycle: float = 128
-    memory_instruction_cycles: float = 2.0
-    latency_cycles: float = 600
-    barrier_cycles: float = 60
-    program_cycles: float = 500
-    overlap: float = 3.0
+    group_tensor_share: float  # of the peak, for tensor core instructions of four warps
+    warp_tensor_share: float  # the same for those of one warp
+    memory_share: float  # of the peak bandwidth
+    run_overhead_bytes: float  # what starting a contiguous run in memory costs
+    l2_bytes_per_cycle: float  # for the whole device
+    line_cycles: float  # for a core to ask L2 for one line
+    copy_cycles: float  # the latency of an asynchronous copy into shared memory
+    load_cycles: float  # the latency of a load into registers
+    program_cycles: float  # to start a program, fill its pipeline and drain its stores
+    early_copy_share: float  # of a step, by which a buffer's next copy starts before it ends
+    drift_share: float  # of the last wave's idle time, which programs fill by drifting apart
+    unit_overlap: float  # how well a core's units work at once; 1 is not at all
+    memory_overlap: float  # the same for the cores and the memory
+    latency_overlap: float  # the same for one program's waits and the work of the others
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)
@@ -64,8 +65,40 @@ class Gpu(Device):
         return f"constants are borrowed from the {self.constants.fitted_on}"
 
 
-_A100_CONSTANTS = GpuConstants("a100")
-_H100_CONSTANTS = GpuConstants("h100")
+_A100_CONSTANTS = GpuConstants(
+    fitted_on="a100",
+    group_tensor_share=1.0,
+    warp_tensor_share=1.0,
+    memory_share=0.89,
+    run_overhead_bytes=13,
+    l2_bytes_per_cycle=7000,
+    line_cycles=1.25,
+    copy_cycles=840,
+    load_cycles=400,
+    program_cycles=2000,
+    early_copy_share=0.04,
+    drift_share=0.27,
+    unit_overlap=3,
+    memory_overlap=2.2,
+    latency_overlap=4,
+)
+_H100_CONSTANTS = GpuConstants(
+    fitted_on="h100",
+    group_tensor_share=1.0,
+    warp_tensor_share=0.42,
+    memory_share=0.79,
+    run_overhead_bytes=11,
+    l2_bytes_per_cycle=20000,
+    line_cycles=1.1,
+    copy_cycles=1300,
+    load_cycles=1000,
+    program_cycles=2000,
+    early_copy_share=0.35,
+    drift_share=0.12,
+    unit_overlap=8,
+    memory_overlap=1.46,
+    latency_overlap=2.1,
+)
 
 A100 = Gpu(
     name="a100",
@@ -79,7 +112,7 @@ A100 = Gpu(
     l2_bytes=40 * MIB,
     shared_bytes=163 * KIB,
     shared_bytes_per_core=164 * KIB,
-    launch_seconds=4e-6,
+    launch_seconds=6.7e-6,
     constants=_A100_CONSTANTS,
 )
 H100 = Gpu(
@@ -94,7 +127,7 @@ H100 = Gpu(
     l2_bytes=50 * MIB,
     shared_bytes=227 * KIB,
     shared_bytes_per_core=228 * KIB,
-    launch_seconds=4e-6,
+    launch_seconds=4.5e-6,
     constants=_H100_CONSTANTS,
 )
 B200 = Gpu(

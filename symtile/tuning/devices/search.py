@@ -4,7 +4,6 @@ It estimates all the sizes that the model thinks worth trying, a family at a tim
 too many it takes a fixed sample, and then the neighbours of the best ones until none is new.
 """
 
-import functools
 import itertools
 import math
 from collections.abc import Callable, Iterator, Sequence
@@ -23,7 +22,8 @@ _Rows = np.ndarray[Any, Any]
 
 _SAMPLE, _WIDEST_PRODUCT = 600, 8192
 _LEADERS, _ROUNDS = 6, 8
-_MOST_TEMPLATES = 24
+_MOST_STATEMENTS, _FEW_TEMPLATES = 1500, 4  # in all templates; allowed whatever their size
+_MOST_PAIRED_AXES = 12
 
 
 class Options(NamedTuple):
@@ -60,12 +60,13 @@ class Search:
         self.templates = templates
 
     def families(self, sizes: _Rows) -> Iterator[KernelFamily]:
-        """`sizes` in families. Past a limit on their number, the smallest are left out."""
+        """`sizes` in families. If those are too many, the ones that cut the fewest loops."""
         members: dict[Shape, list[int]] = {}
         for number, row in enumerate(self.templates.template_sizes(sizes).tolist()):
             members.setdefault(tuple(row), []).append(number)
-        largest = sorted(members, key=lambda key: -len(members[key]))[:_MOST_TEMPLATES]
-        for key in timed(largest):
+        most = max(_MOST_STATEMENTS // max(len(self.templates.first.statements), 1), _FEW_TEMPLATES)
+        extents = self.templates.extents
+        for key in timed(sorted(members, key=lambda key: np.sum(extents != key))[:most]):
             yield KernelFamily(self.templates.at(key), sizes[members[key]])
 
     def candidates(self, sizes: _Rows, options: Options) -> Iterator[Candidate]:
@@ -90,14 +91,15 @@ class Search:
         is_allowed: Callable[[Shape], bool] | None = None,
     ) -> list[Candidate]:
         """Combinations of `choices`, those that fit first, and then by their time."""
-        ranges, found = self.model.volume_ranges(self.templates), list[Candidate]()
-        without_least = [x._replace(least=1) for x in ranges]
-        for limits, ties in ((ranges, self._ties(choices)), (without_least, []), ([], [])):
-            grid = _SizeGrid(choices, limits, ties)
-            found = sorted([*found, *self._explore(grid, options, is_allowed)])
-            if found and not found[0].overflow:
-                break
-        return found
+        ranges, ties = self.model.volume_ranges(self.templates), self._ties(choices)
+
+        def explored(limits: Sequence[VolumeRange]) -> list[Candidate]:
+            return self._explore(_SizeGrid(choices, limits, ties), options, is_allowed)
+
+        found = explored(ranges)
+        if not found or found[0].overflow:
+            found = sorted({*found, *explored([x._replace(least=1) for x in ranges])})
+        return found or explored([])
 
     def _explore(
         self, grid: "_SizeGrid", options: Options, is_allowed: Callable[[Shape], bool] | None
@@ -175,16 +177,16 @@ class _SizeGrid:
 
     def neighbours(self, points: Sequence[Shape]) -> _Rows:
         """Those with the next size up on one axis, or down on one, or both."""
+        rank = len(self._choices)
+        free = [n for n in range(rank) if n not in self._leader and len(self._choices[n]) > 1]
+        steps = np.eye(rank, dtype=np.int64)[free]
+        moves = [*steps, *-steps]
+        if len(free) <= _MOST_PAIRED_AXES:
+            moves += [up - down for up, down in itertools.permutations(steps, 2)]
         places = np.array([list(map(np.searchsorted, self._choices, x)) for x in points])
-        moved = (places[:, None] + _moves(len(self._choices))).reshape(-1, places.shape[1])
+        moved = (places[:, None] + np.array(moves)).reshape(-1, rank)
         columns = [
             choices[np.clip(moved[:, self._leader.get(n, n)], 0, len(choices) - 1)]
             for n, choices in enumerate(self._choices)
         ]
         return self._within(np.column_stack(columns))
-
-
-@functools.cache
-def _moves(rank: int) -> _Rows:
-    steps = [np.zeros(rank, np.int64), *np.eye(rank, dtype=np.int64)]
-    return np.array([up - down for up, down in itertools.permutations(steps, 2)])

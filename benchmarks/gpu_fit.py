@@ -1,0 +1,117 @@
+"""Fits a GPU's constants to measured matmul times, and prints them for `tuning/devices/gpus.py`.
+
+    SYMTILE_MATMUL_TIMES=folder python -m benchmarks.gpu_fit h100
+
+It sees only the problems that are not held out. `benchmarks.gpu_ranking` scores the others.
+"""
+
+import argparse
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+from scipy.optimize import minimize
+
+import symtile
+from benchmarks.measured_matmuls import Config, Problem, measured
+from symtile.tuning.devices.family import KernelFamily
+from symtile.tuning.devices.gpu_memory import gpu_memory
+from symtile.tuning.devices.gpu_time import gpu_time
+from symtile.tuning.devices.gpu_work import GpuWork, StepWork, gpu_work
+
+TEMPERATURE = 0.02
+"""Configs whose estimates are this close, as a share, count as almost equally likely picks."""
+
+
+class Table(NamedTuple):
+    """The work and the measured seconds of all configs. Each problem begins at one of `starts`."""
+
+    work: GpuWork
+    seconds: np.ndarray
+    starts: np.ndarray
+
+
+def work_of(gpu: symtile.Gpu, problem: Problem, configs: Sequence[Config]) -> Iterator[tuple]:
+    """The work of each family of the configs, with the configs in it."""
+    tilings = problem.analysis().tilings(gpu)
+    sizes = np.array([tilings.analysis.clamp(config.sizes) for config in configs])
+    members = defaultdict(list)
+    for number, row in enumerate(tilings.templates.template_sizes(sizes).tolist()):
+        members[tuple(row)].append(number)
+    for key, numbers in members.items():
+        family = KernelFamily(tilings.templates.at(key), sizes[numbers])
+        warps, stages = np.array([configs[n][1:] for n in numbers]).T
+        work = gpu_work(gpu, family, warps, stages, gpu_memory(gpu, family, warps, stages))
+        yield work, [configs[n] for n in numbers]
+
+
+def table_of(gpu: symtile.Gpu, times: dict[Problem, dict[Config, float]]) -> Table:
+    works, seconds, starts = [], [], []
+    for problem, configs in times.items():
+        starts.append(len(seconds))
+        for work, members in work_of(gpu, problem, list(configs)):
+            works.append(work)
+            seconds += [configs[config] for config in members]
+
+    def joined(rows: Sequence[tuple]) -> list[np.ndarray]:
+        shapes = [work.programs.shape for work in works]
+        columns = zip(*rows, strict=True)
+        return [np.concatenate(list(map(np.broadcast_to, x, shapes))) for x in columns]
+
+    no_loop = StepWork(repeats=0.0, steps=1.0)
+    scopes = zip(*([*work.steps, no_loop][:2] for work in works), strict=True)
+    steps = [StepWork(*joined(scope)) for scope in scopes]
+    whole = GpuWork(*joined([work[:-1] for work in works]), steps)
+    return Table(whole, np.array(seconds), np.array(starts))
+
+
+def loss(estimated: np.ndarray, table: Table) -> float:
+    """What the first pick loses, smoothed, plus the errors of the times of the good configs."""
+    counts = np.diff([*table.starts, len(estimated)])
+
+    def over_best(x: np.ndarray) -> np.ndarray:
+        return x - np.minimum.reduceat(x, table.starts).repeat(counts)
+
+    def mean(x: np.ndarray, weights: np.ndarray) -> np.ndarray:
+        return np.add.reduceat(x * weights, table.starts) / np.add.reduceat(weights, table.starts)
+
+    model, truth = np.log(estimated), np.log(table.seconds)
+    regret = mean(over_best(truth), np.exp(-over_best(model) / TEMPERATURE))
+    weights = np.exp(-2 * over_best(truth))
+    bias = mean(model - truth, weights)
+    spread = mean(np.hypot(model - truth - bias.repeat(counts), 0.02), weights)
+    return regret.mean() + 0.3 * spread.mean() + 0.1 * np.hypot(bias, 0.02).mean()
+
+
+def fitted(gpu: symtile.Gpu, table: Table) -> symtile.Gpu:
+    """`gpu` with the constants and the launch time of least loss, starting from its own."""
+    names = gpu.constants._fields[1:]
+
+    def with_constants(logs: np.ndarray) -> symtile.Gpu:
+        launch, *values = np.exp(logs).tolist()
+        constants = gpu.constants._replace(**dict(zip(names, values, strict=True)))
+        return gpu.replace(launch_seconds=launch, constants=constants)
+
+    def objective(logs: np.ndarray) -> float:
+        return loss(gpu_time(with_constants(logs), table.work)[0], table)
+
+    start = np.log([gpu.launch_seconds, *gpu.constants[1:]])
+    bounds = [(None, None), *((None, 0 if name.endswith("_share") else None) for name in names)]
+    return with_constants(minimize(objective, start, bounds=bounds, options={"maxiter": 80}).x)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("device", choices=["a100", "h100"])
+    name = parser.parse_args().device
+    gpu = symtile.DEVICES[name]
+    table = table_of(gpu, {x: times for x, times in measured(name).items() if not x.is_held_out})
+    gpu = fitted(gpu, table)
+    print(f"launch_seconds={gpu.launch_seconds:.3g},")
+    for field, value in list(gpu.constants._asdict().items())[1:]:
+        print(f"{field}={value:.3g},")
+
+
+if __name__ == "__main__":
+    main()
