@@ -4,7 +4,7 @@ import itertools
 import math
 from collections.abc import Callable, Iterator, Sequence, Set
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple, TypeVar, cast
 
 from symtile.affine import (
     Expr,
@@ -28,9 +28,10 @@ from symtile.backends.pallas.rounding import (
     alignments,
     packing,
     round_axis,
-    rounded_up,
 )
-from symtile.integers import ceil_div
+from symtile.integers import ceil_div, round_up
+
+_Size = TypeVar("_Size", bound=Any)
 
 LARGEST_INDEX = 2**31 - 1
 WORTH_PADDING = 1 << 21
@@ -87,12 +88,16 @@ def is_squeezed(sizes: Shape, axis: int) -> bool:
     return sizes[axis] == 1 and axis < len(sizes) - 1
 
 
-def vmem_bytes(sizes: Shape, element: str) -> int:
-    """The memory of one buffer, whose last two axes are padded to whole vector registers."""
+def vmem_bytes(sizes: Sequence[_Size], element: str) -> _Size:
+    """The memory of one buffer, whose last two axes are padded to whole vector registers.
+
+    A few rows take 1, 2 or 4 sublanes. Each size may be an array, for many buffers at once.
+    """
     *outer, rows, columns = 1, 1, *sizes
     words = ceil_div(rows, packing(element))
-    sublanes = min(rounded_up(words, SUBLANES), 1 << (words - 1).bit_length())
-    return math.prod(outer) * sublanes * rounded_up(columns, LANES) * WORD_BITS // 8
+    sublanes = round_up(words, 1 + 3 * (words > 2) + 4 * (words > 4))
+    size: Any = math.prod(outer) * sublanes * round_up(columns, LANES) * (WORD_BITS // 8)
+    return cast(_Size, size)
 
 
 def flat_index(view: ArrayView) -> Expr:
@@ -188,7 +193,7 @@ def choose_block(
 
     def priced(view: ArrayView, padded: Shape) -> tuple[int, ArrayView, FetchedBlock]:
         block = _rounded(view, padded, element, known)
-        is_copied = padded != view.shape or not _has_same_layout(stored, padded, element)
+        is_copied = padded != view.shape or not has_same_layout(stored, padded, element)
         copied = vmem_bytes(stored, element) + vmem_bytes(padded, element) if is_copied else 0
         return _cost(block, element, varying) * fetches + copied, view, block
 
@@ -197,7 +202,7 @@ def choose_block(
         choices = [priced(other, other.shape) for other in _reshapes(view)]
         if vmem_bytes(block.sizes, element) > WORTH_PADDING:
             # A halo takes the whole of a ragged axis, as no aligned block within it has its end.
-            padded = map(rounded_up, view.shape, alignments(len(view.shape), element))
+            padded = map(round_up, view.shape, alignments(len(view.shape), element))
             choices.append(priced(view, tuple(padded)))
         best = min(choices, key=lambda choice: choice[0], default=None)
         if best is None or best[0] > cost * _LEAST_GAIN:
@@ -205,7 +210,7 @@ def choose_block(
         cost, view, block = best
 
 
-def _has_same_layout(shape: Shape, other: Shape, element: str) -> bool:
+def has_same_layout(shape: Shape, other: Shape, element: str) -> bool:
     """Whether a reshape is free on a TPU, whose arrays are tiled along their last two axes."""
     (rows, columns), (other_rows, other_columns) = (1, *shape)[-2:], (1, *other)[-2:]
     is_whole_tiles = math.gcd(rows, other_rows) % (SUBLANES * packing(element)) == 0
@@ -226,7 +231,7 @@ def _rounded(view: ArrayView, padded: Shape, element: str, known: Set[Var]) -> F
         for axis, (reach, extent, multiple) in enumerate(wanted):
             is_looped = any(v.kind is Kind.DIM for v in view.index[axis].variables)
             if is_looped and reach.start == 0 and extent < reach.span < 2 * extent:
-                size = rounded_up(reach.span, multiple)
+                size = round_up(reach.span, multiple)
                 axes[axis] = RoundedAxis(size, size, as_expr(0), as_expr(0))
     positions = (
         simplify(e - reach.start + axis.offset)

@@ -11,19 +11,11 @@ from symtile.backends.pallas.functions import element_text, jax_type
 from symtile.backends.pallas.grid import PallasGrid, Phase
 from symtile.backends.pallas.loads import BlockSpec, LoadWriter
 from symtile.backends.pallas.rounding import LANES, SUBLANES, short_rows
+from symtile.backends.pallas.stages import Stage, stages_of
 from symtile.graph.inline import Value
 from symtile.kernel.body import ir
 from symtile.kernel.body.build import Body
 from symtile.kernel.writing import tuple_text, wrapped
-
-_REDUCTIONS = ir.DotLanes | ir.ReduceLanes | ir.Extract | ir.Total
-
-
-class Stage(NamedTuple):
-    """Statements that run together, and the tiles that they read from scratch memory."""
-
-    statements: list[ir.Statement]
-    saved: list[ir.Op]
 
 
 class ScratchTile(NamedTuple):
@@ -68,7 +60,7 @@ class PallasWriter(LoadWriter):
         if not grid.phases:
             self.write(self.body.statements)
             return
-        between, within, kept = _stages(self.body.statements, grid.phases)
+        between, within, kept = stages_of(self.body.statements, grid.phases)
         for phase, before, steps, results in zip(grid.phases, between, within, kept, strict=False):
             accumulators = phase.loop.accumulators
             if before.statements or accumulators:
@@ -206,65 +198,3 @@ def suits_tpu(spec: BlockSpec, *, with_short_rows: bool) -> bool:
     (rows, columns), (height, width) = (1, *spec.shape)[-2:], (1, *spec.sizes)[-2:]
     is_short = with_short_rows and height in short_rows(spec.array.type.element)
     return _is_tiled(columns, width, LANES) and (is_short or _is_tiled(rows, height, SUBLANES))
-
-
-def _stages(
-    statements: Sequence[ir.Statement], phases: Sequence[Phase]
-) -> tuple[list[Stage], list[Stage], list[list[ir.Op]]]:
-    """The stages around and between the phases, those within them, and what the former save."""
-    ends = [statements.index(phase.loop) for phase in phases]
-    firsts = [0, *(end + 1 for end in ends)]
-    parts = [statements[a:b] for a, b in zip(firsts, [*ends, None], strict=True)]
-    totals = {x for phase in phases for x in phase.totals}
-    saved: list[ir.Op] = []
-
-    def stage(count: int, own: Sequence[ir.Statement], results: Iterable[ir.Op]) -> Stage:
-        earlier = [x for part in parts[:count] for x in part if isinstance(x, ir.Op)]
-        held: set[ir.Op] = {x for x in earlier if isinstance(x, _REDUCTIONS)}
-        held |= totals
-        needed = _needed([*earlier, *own], results, held)
-        read = [x for x in needed if x in held and isinstance(x, ir.Op)]
-        saved.extend(x for x in read if x not in totals)
-        return Stage([x for x in needed if x not in held], read)
-
-    between, within, kept = [stage(len(phases), parts[-1], ())], [], []
-    for number, phase in reversed(list(enumerate(phases))):
-        accumulators = phase.loop.accumulators
-        within.append(stage(number + 1, phase.loop.body, [x.update for x in accumulators]))
-        kept.append([x for x in dict.fromkeys(saved) if x in parts[number]])
-        results = [*kept[-1], *(x.initial for x in accumulators)]
-        between.append(stage(number, parts[number], results))
-    return between[::-1], within[::-1], kept[::-1]
-
-
-def _needed(
-    statements: Sequence[ir.Statement], results: Iterable[ir.Op], held: set[ir.Op]
-) -> list[ir.Statement]:
-    """The stores among `statements`, and what they and `results` need. `held` needs nothing."""
-    live: set[ir.Op] = set()
-
-    def use(operations: Iterable[ir.Op]) -> None:
-        for op in operations:
-            live.update([op, *op.operands] if isinstance(op, ir.Index | ir.Mask) else [op])
-
-    use(results)
-    needed: list[ir.Statement] = []
-    for statement in reversed(statements):
-        if isinstance(statement, ir.Op) and statement not in live:
-            continue
-        if isinstance(statement, ir.ForLoop) and live.isdisjoint(statement.accumulators):
-            continue
-        needed.append(statement)
-        for x in () if statement in held else ir.all_statements([statement]):
-            match x:
-                case ir.Store():
-                    use([x.value])
-                case ir.ForLoop():
-                    use(
-                        op for carried in x.accumulators for op in (carried.initial, carried.update)
-                    )
-                case ir.Total():
-                    use([x.accumulator])
-                case _:
-                    use(x.operands)
-    return needed[::-1]

@@ -16,7 +16,7 @@ from symtile.backends.pallas.blocks import (
     within,
 )
 from symtile.backends.pallas.functions import cast, is_word
-from symtile.backends.pallas.takes import TileTaker
+from symtile.backends.pallas.takes import TakeCost, TileTaker
 from symtile.backends.pallas.tiles import JaxWriter
 from symtile.graph.inline import Value
 from symtile.kernel.body import ir
@@ -26,8 +26,8 @@ MOST_PREFETCHED = 1 << 16
 """The most elements of an array that goes into scalar memory."""
 LONGEST_GATHERED = 1024
 """A gather from a table with more rows than this fetches each row by itself."""
-
-_MOST_ROW_BLOCKS = 512
+MOST_ROW_BLOCKS = 512
+"""The most rows of a tile that are fetched so, each with a block spec of its own."""
 
 
 @dataclass(frozen=True)
@@ -62,8 +62,8 @@ class OffsetCall(NamedTuple):
 class LoadWriter(JaxWriter):
     """Collects the `blocks` and the `prefetched` arrays that it reads, with their refs' names.
 
-    `offsets` are the runtime offsets that an index map can compute too. `gather_bytes` is the
-    memory that a load needs to take its tile from its block.
+    `offsets` are the runtime offsets that an index map can compute too. `takes` has the cost of
+    taking each load's tile from its block, and `first_loads` a load that reads each block.
     """
 
     def __init__(self, body: Body, reserved: Sequence[str], arrays: Mapping[Value, str]) -> None:
@@ -71,9 +71,14 @@ class LoadWriter(JaxWriter):
         self.blocks: dict[BlockSpec, str] = {}
         self.prefetched: dict[Value, str] = {}
         self.offsets: dict[Var, OffsetCall] = {}
-        self.gather_bytes: dict[ir.Op, int] = {}
+        self.takes: dict[ir.Op, TakeCost] = {}
+        self.first_loads: dict[BlockSpec, ir.Load] = {}
         self._arrays = arrays
         self._neighbours = _neighbours(body)
+
+    @property
+    def gather_bytes(self) -> dict[ir.Op, int]:
+        return {op: cost.one_hot_bytes for op, cost in self.takes.items()}
 
     # Runtime offsets
 
@@ -139,13 +144,13 @@ class LoadWriter(JaxWriter):
         known = {*self.on_grid, *(x.variable for x in mapped if not x.lanes)}
         varying = {*op.lanes, *(x.variable for x in offsets if x.lanes)}
         is_separable = all(x in gathers or set(rows).isdisjoint(x.lanes) for x in offsets)
-        if gathers and is_separable and math.prod(v.extent for v in rows) <= _MOST_ROW_BLOCKS:
+        if gathers and is_separable and math.prod(v.extent for v in rows) <= MOST_ROW_BLOCKS:
             return self._row_by_row(op, view, gathers, rows, known, varying)
         view, shifts = self._with_neighbours(op)
         block = choose_block(view, op.element, known, varying, self._fetches(op))
         taker = TileTaker(self, self._arrays[op.array], op.element, op.lanes, varying)
-        text = taker.text(self._ref(op.array, block), block, shifts)
-        self.gather_bytes[op] = taker.gather_bytes
+        text = taker.text(self._ref(op, block), block, shifts)
+        self.takes[op] = taker.cost
         return text
 
     def _fetches(self, op: ir.Load) -> int:
@@ -190,7 +195,7 @@ class LoadWriter(JaxWriter):
         view = ArrayView(view.shape, tuple(simplify(e.substitute(at_row)) for e in view.index))
         fetches = self._fetches(op) * row.extent
         block = choose_block(view, op.element, {*known, row, *starts}, varying, fetches)
-        refs, others = self._ref(op.array, block, row), tuple(v for v in op.lanes if v not in rows)
+        refs, others = self._ref(op, block, row), tuple(v for v in op.lanes if v not in rows)
         pieces, number, ref = self.assign("rows", "[]"), *map(self.names.fresh, ("row", "row_ref"))
         with self.nested() as scope:
             scope.known[row], margin = number, " " * self.scopes[-2].indent
@@ -203,16 +208,22 @@ class LoadWriter(JaxWriter):
                 scope.known[offset] = scope.known[start] = name
             taker = TileTaker(self, self._arrays[op.array], op.element, others, varying)
             self.line("", f"{pieces}.append({taker.text(ref, block, {})})")
+        volume = math.prod(v.extent for v in op.lanes)
+        self.takes[op] = TakeCost(
+            volume, taker.cost.products * row.extent, taker.cost.one_hot_bytes
+        )
         text = f"jnp.stack({pieces})"
         text += f".reshape({', '.join(self.shape(rows + others))})" if rows[1:] else ""
         return self.aligned(text, rows + others, op.lanes)
 
-    def _ref(self, array: Value, block: FetchedBlock, row: Var | None = None) -> str:
+    def _ref(self, op: ir.Load, block: FetchedBlock, row: Var | None = None) -> str:
+        array = op.array
         index = tuple(axis.index if block.is_blocked else axis.start for axis in block.axes)
         spec = BlockSpec(
             array, block.shape, block.padded, block.sizes, index, block.is_blocked, row
         )
         if spec not in self.blocks:
+            self.first_loads[spec] = op
             self.blocks[spec] = self.names.fresh(
                 f"{self._arrays[array]}_{'refs' if row else 'ref'}"
             )

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from symtile.affine import Expr, Interval, as_expr, maximum, minimum, simplify
 from symtile.dtypes import ELEMENTS
-from symtile.integers import ceil_div
+from symtile.integers import round_up
 
 SUBLANES, LANES = 8, 128
 WORD_BITS = 32
@@ -83,7 +83,7 @@ def _blocked(start: Expr, span: int, extent: int, alignment: int) -> RoundedAxis
         size = min((math.lcm(n, alignment) for n in fitting), default=extent)
     else:
         first, last = max(start.constant, 0), min(start.constant + span, extent) - 1
-        sizes = range(rounded_up(max(last - first, 0) + 1, alignment), extent, alignment)
+        sizes = range(round_up(max(last - first, 0) + 1, alignment), extent, alignment)
         size = next((n for n in sizes if first // n >= last // n), extent)
         number = min(first, extent - 1) // size
         return RoundedAxis(size, size, as_expr(number), start - number * size)
@@ -94,7 +94,7 @@ def _blocked(start: Expr, span: int, extent: int, alignment: int) -> RoundedAxis
 
 def _by_element(start: Expr, span: int, extent: int, alignment: int) -> RoundedAxis | None:
     step = math.gcd(_period(start), alignment)
-    size = rounded_up(alignment - step + start.constant % step + span, alignment)
+    size = round_up(alignment - step + start.constant % step + span, alignment)
     below, last = simplify(start // alignment), (extent - size) // alignment
     # No aligned block within the array reaches a ragged end.
     if last < 0 or (extent % alignment and start.upper + span > extent - extent % alignment):
@@ -107,10 +107,6 @@ def _by_element(start: Expr, span: int, extent: int, alignment: int) -> RoundedA
 def _period(start: Expr) -> int:
     """All values of `start` differ by multiples of this."""
     return math.gcd(*(k for _, k in start.terms))
-
-
-def rounded_up(size: int, multiple: int) -> int:
-    return ceil_div(size, multiple) * multiple
 
 
 def _clamped(e: Expr, allowed: Interval) -> Expr:

@@ -2,7 +2,8 @@
 
 import math
 from collections.abc import Mapping, Sequence, Set
-from typing import NamedTuple
+from dataclasses import dataclass
+from typing import Any, NamedTuple
 
 from symtile.affine import Expr, Kind, Var, as_expr, simplify
 from symtile.backends.pallas.blocks import (
@@ -15,12 +16,31 @@ from symtile.backends.pallas.blocks import (
     within,
 )
 from symtile.backends.pallas.functions import element_text, is_word
-from symtile.backends.pallas.rounding import LANES, WORD_BITS, alignments
+from symtile.backends.pallas.rounding import LANES, SUBLANES, WORD_BITS, alignments
 from symtile.backends.pallas.tiles import JaxWriter
 from symtile.kernel.body import ir
 from symtile.kernel.writing import tuple_text
 
 _LONGEST_CHAIN = 48
+_WORD_BYTES = WORD_BITS // 8
+
+
+@dataclass
+class TakeCost:
+    """What it takes to get a tile from its block, beyond an index of the ref.
+
+    `shuffled` elements cross lanes or sublanes. A gather is `products` multiply-adds with a one-hot
+    matrix of `one_hot_bytes`. A model may give each figure as an array, for many kernels at once.
+    """
+
+    shuffled: Any = 0
+    products: Any = 0
+    one_hot_bytes: Any = 0
+
+    @property
+    def is_a_copy(self) -> Any:
+        """Whether the tile needs memory of its own."""
+        return self.shuffled + self.products > 0
 
 
 class _AxisCut(NamedTuple):
@@ -48,7 +68,8 @@ class TileTaker:
         self._element = element
         self._lanes = lanes
         self._varying = varying
-        self.gather_bytes = 0
+        self._volume = math.prod(v.extent for v in lanes)
+        self.cost = TakeCost()
 
     def text(self, ref: str, block: FetchedBlock, shifts: Mapping[Var, Expr]) -> str:
         """`shifts` are the values of the variables by which loads that share the block differ."""
@@ -56,6 +77,9 @@ class TileTaker:
         axes = [n for n in range(len(block.shape)) if not is_squeezed(block.sizes, n)]
         own = block._replace(positions=_substituted(block.positions, shifts))
         cuts = [self._cut(own, axis) for axis in axes]
+        tiled = zip(cuts[::-1], (LANES, SUBLANES), strict=False)
+        moves = sum(_is_shuffled(cut, multiple) for cut, multiple in tiled)
+        self.cost.shuffled += moves * self._volume
         is_rolled = any(x.shift is not None and not writer.is_static(x.shift) for x in cuts)
         if is_rolled and (halo := self._halo(ref, block, axes, shifts)):
             ref, cuts = halo
@@ -202,11 +226,13 @@ class TileTaker:
         is_own_axis = own and set(own).isdisjoint(rest)
         if is_own_axis and _is_long_progression(cut.positions):
             stride, size = cut.positions.coefficient(own[0]), writer.lane_size(own[0])
+            self.cost.products += _WORD_BYTES * LANES * abs(stride) * self._volume
             return f"strided({text}, {stride}, {size}, {labels.index(label)})", rest + own
         positions = writer.index(cut.positions, own)
         compared = own if is_own_axis else {*rest, *own}
         volume = cut.length * math.prod(v.extent for v in compared)
-        self.gather_bytes = max(self.gather_bytes, volume * WORD_BITS // 8)
+        self.cost.one_hot_bytes = max(self.cost.one_hot_bytes, volume * _WORD_BYTES)
+        self.cost.products += _WORD_BYTES * cut.length * self._volume
         if is_own_axis:
             return f"take({text}, {positions}, {labels.index(label)})", rest + own
         # The positions vary along other axes of the block too.
@@ -216,6 +242,15 @@ class TileTaker:
             writer.aligned(writer.assign("positions", positions), own, joined),
         ]
         return f"take_along({', '.join(operands)})", joined
+
+
+def _is_shuffled(cut: _AxisCut, multiple: int) -> bool:
+    """Whether a cut of an axis that is tiled by `multiple` moves elements within registers."""
+    if cut.digits is None or not cut.length:
+        return cut.shift is not None
+    *outer, last, gap = 1, *cut.digits.radices
+    is_split = gap > 1 or (math.prod(outer) > 1 and (multiple == LANES or last % multiple > 0))
+    return is_split or not is_multiple(cut.digits.start, multiple)
 
 
 def _is_long_progression(e: Expr) -> bool:

@@ -166,10 +166,9 @@ class JaxWriter(BodyWriter):
 
     def dot(self, op: ir.DotLanes) -> str:
         x, y, *addend = op.operands
-        batch = tuple(v for v in op.lanes if v in x.lanes and v in y.lanes)
-        rows, columns = (tuple(v for v in op.lanes if v not in side.lanes) for side in (y, x))
-        if rows and columns and (op.element == "f32" or x.element == "s8"):
-            text = self._matrix_product(op, batch, rows, columns)
+        batch, rows, columns = dot_lanes(op)
+        if rows and columns and (element := matrix_element(op)):
+            text = self._matrix_product(op, element, batch, rows, columns)
         else:
             lanes = op.lanes + op.reduced
             for side in (x, y):  # a matrix that meets a vector needs no transposing
@@ -181,14 +180,13 @@ class JaxWriter(BodyWriter):
         return " + ".join([*(self.tile(z, op.lanes) for z in addend), text])
 
     def _matrix_product(
-        self, op: ir.DotLanes, batch: ir.Lanes, rows: ir.Lanes, columns: ir.Lanes
+        self, op: ir.DotLanes, element: str, batch: ir.Lanes, rows: ir.Lanes, columns: ir.Lanes
     ) -> str:
         """The matrix unit takes one leading batch axis, and the right side either way round."""
         x, y = op.operands[:2]
         reduced = tuple(v for v in x.lanes if v in op.reduced)
         is_by_rows = y.lanes[-1] in reduced
         right = (columns, reduced) if is_by_rows else (reduced, columns)
-        element = x.element if x.element in _MATRIX_UNIT else "f32"
         arguments = [
             cast(self._matrices(x, batch, rows, reduced), x.element, element),
             cast(self._matrices(y, batch, *right), y.element, element),
@@ -254,6 +252,21 @@ class JaxWriter(BodyWriter):
         if not is_unrolled:
             arguments = ", ".join([*(limits or ["0", str(counter.extent)]), function, f"({state})"])
             self.line(f"{state} = " if carried else "", f"lax.fori_loop({arguments})")
+
+
+def dot_lanes(op: ir.DotLanes) -> tuple[ir.Lanes, ir.Lanes, ir.Lanes]:
+    """The lanes of a dot's batch, of its rows and of its columns."""
+    x, y = op.operands[:2]
+    rows, columns = (tuple(v for v in op.lanes if v not in side.lanes) for side in (y, x))
+    return tuple(v for v in op.lanes if v in x.lanes and v in y.lanes), rows, columns
+
+
+def matrix_element(op: ir.DotLanes) -> str | None:
+    """The type in which the matrix unit takes a dot's operands, if it can compute the dot."""
+    element = op.operands[0].element
+    if element != "s8" and op.element != "f32":
+        return None
+    return element if element in _MATRIX_UNIT else "f32"
 
 
 def _unrolled_steps(statements: Iterable[ir.Statement]) -> float:
