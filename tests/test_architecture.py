@@ -26,7 +26,9 @@ FACADES = {
     "plan.plan",
     "kernel.kernel",
     "tuning.tilings",
+    "tuning.devices.ranking",
     "program.analysis",
+    "partition.partition",
     "program.program",
 }
 """The classes that users hold. Their methods may import any layer, when they are called."""

@@ -13,7 +13,7 @@ import numpy as np
 from symtile.affine import Expr, Var
 from symtile.kernel.body import ir
 from symtile.kernel.body.axes import KernelAxis
-from symtile.tuning.devices.strides import Stride
+from symtile.tuning.devices.strides import AxisStride
 from symtile.tuning.devices.templates import Template
 
 Figures: TypeAlias = Any
@@ -21,10 +21,11 @@ Figures: TypeAlias = Any
 
 VECTOR_BYTES = 16
 SECTOR_BYTES = 32
+LINE_BYTES = 128
 _SAMPLES = 61
 
 
-class Scope(NamedTuple):
+class FamilyScope(NamedTuple):
     """The statements of a program, or of one step of `loop`. Those of inner loops are left out.
 
     The loop takes `steps` steps on average, and one program runs these statements `repeats` times.
@@ -119,7 +120,7 @@ class KernelFamily:
         return total * self.programs
 
     @cached_property
-    def scopes(self) -> list[Scope]:
+    def scopes(self) -> list[FamilyScope]:
         """The program's own scope, and then that of each loop, before those within it."""
         once = self.volume(())
         return list(self._scopes(None, self.body.statements, once, once))
@@ -130,8 +131,10 @@ class KernelFamily:
         statements: Sequence[ir.Statement],
         steps: Figures,
         repeats: Figures,
-    ) -> Iterator[Scope]:
-        yield Scope(loop, [x for x in statements if not isinstance(x, ir.ForLoop)], steps, repeats)
+    ) -> Iterator[FamilyScope]:
+        yield FamilyScope(
+            loop, [x for x in statements if not isinstance(x, ir.ForLoop)], steps, repeats
+        )
         for inner in statements:
             if isinstance(inner, ir.ForLoop):
                 count = math.prod(self._mean_steps(inner, step) for step in inner.steps)
@@ -172,7 +175,7 @@ class KernelFamily:
             )
             alignment = np.gcd(self._sizes[axis] * (self.tiles(axis) > 1), alignment)
         vector = np.gcd(contiguous, max(int(VECTOR_BYTES / width), 1)) * width
-        aligned = np.gcd(alignment, max(int(4 * SECTOR_BYTES / width), 1)) * width
+        aligned = np.gcd(alignment, max(int(LINE_BYTES / width), 1)) * width
         return TileRuns(runs * self.volume(()), length * width, aligned, vector)
 
     def distinct_bytes(self, access: ir.Load | ir.Store) -> float:
@@ -194,7 +197,7 @@ def element_bytes(access: ir.Load | ir.Store) -> float:
 
 
 def merged_runs(
-    strides: Sequence[Stride], counts: Sequence[Figures], width: float
+    strides: Sequence[AxisStride], counts: Sequence[Figures], width: float
 ) -> tuple[Figures, Figures]:
     """The number of contiguous runs, and their length in elements, for `counts` of each stride.
 

@@ -7,14 +7,16 @@ from typing import NamedTuple
 
 import numpy as np
 
+from symtile.affine import Var
 from symtile.dtypes import ELEMENTS
 from symtile.graph.inline import Value
 from symtile.kernel.body import ir
 from symtile.tuning.devices.family import (
+    LINE_BYTES,
     SECTOR_BYTES,
+    FamilyScope,
     Figures,
     KernelFamily,
-    Scope,
     element_bytes,
 )
 from symtile.tuning.devices.gpu_dots import (
@@ -25,8 +27,6 @@ from symtile.tuning.devices.gpu_dots import (
 )
 from symtile.tuning.devices.gpus import Gpu
 from symtile.tuning.devices.model import MemoryUse
-
-LINE_BYTES = 128
 
 _MOST_PROGRAMS_PER_CORE = 32
 _RESERVED_SHARED_BYTES = 1024  # for each program, on NVIDIA
@@ -114,7 +114,7 @@ class _StepCounter:
         self,
         gpu: Gpu,
         family: KernelFamily,
-        scope: Scope,
+        scope: FamilyScope,
         warps: Figures,
         stages: Figures,
         spilled_registers: Figures,
@@ -166,7 +166,10 @@ class _StepCounter:
             for unit in (SECTOR_BYTES, LINE_BYTES)
         )
         vectors = self._family.volume(access.lanes) * element_bytes(access) / vector_bytes
+        atoms = {x for e in access.index for x in e.atoms() if not isinstance(x, Var)}
+        divisions = sum(not atom.variables.isdisjoint(access.lanes) for atom in atoms)
         self._add(
+            instructions=np.maximum(vectors, self._threads) * (2 + 4 * divisions),
             sector_bytes=runs * sectors * SECTOR_BYTES,
             lines=runs * lines,
             memory_instructions=np.maximum(vectors, self._threads) / self._gpu.threads_per_warp,
@@ -175,7 +178,8 @@ class _StepCounter:
     def _wait_for(self, load: ir.Load) -> None:
         """Triton copies a dot's operands ahead of their step, if it can copy four bytes at once."""
         counts, vector_bytes = self._counts, self._family.runs(load).vector_bytes
-        vectors = self._family.volume(load.lanes) * element_bytes(load) / vector_bytes
+        size = self._family.volume(load.lanes) * element_bytes(load)
+        vectors = size / np.minimum(vector_bytes, 8)  # a wider load counts as two
         is_async = self._is_matmul & (vector_bytes >= _LEAST_ASYNC_BYTES) & (self._stages > 1)
         is_async = is_async & (self._scope.loop is not None)
         self._add(blocking_loads=np.maximum(vectors / self._threads, 1) * ~is_async)
@@ -262,7 +266,7 @@ class _StepCounter:
             if isinstance(store, ir.Store) and patterns[store].strides:
                 along = patterns[store].strides[0].axis
                 is_crossed = any(
-                    strides[0].axis is not along and any(x.axis is along for x in strides)
+                    any(x.axis is along for x in strides) and strides[0].axis is not along
                     for strides in (patterns[load].strides for load in loads)
                 )
                 if is_crossed or self._template_dots():

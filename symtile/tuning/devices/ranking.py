@@ -21,10 +21,10 @@ from symtile.text import bytes_text, labelled, point_text, seconds_text
 from symtile.tiling import NEVER, Clause, Constraint, Requirement, time_limit
 from symtile.tuning.devices.catalog import model_of
 from symtile.tuning.devices.device import Device
-from symtile.tuning.devices.family import Figures, KernelFamily
-from symtile.tuning.devices.model import CompilerRule, Estimates, MemoryItem, MemoryUse
+from symtile.tuning.devices.family import Figures
+from symtile.tuning.devices.model import CompilerRule, MemoryItem, MemoryUse
 from symtile.tuning.devices.requirements import allowed_choices, requirements_of
-from symtile.tuning.devices.search import Candidate, Options, Search
+from symtile.tuning.devices.search import Candidate, DeviceSearch, Options
 from symtile.tuning.devices.templates import Templates
 from symtile.tuning.memory import Memory
 from symtile.tuning.minimum import minimum_bytes
@@ -56,7 +56,7 @@ class DeviceTilings(Iterator["DeviceTiling"]):
         self.constraint: Constraint = requirements_of(kernel, targets, require)
         """What other targets and the user ask of the sizes."""
         self.templates = Templates(kernel, self.model.dialect)
-        self.search = Search(self.model, self.templates)
+        self.search = DeviceSearch(self.model, self.templates)
         self._found: list[DeviceTiling] = []
         self._given = 0
 
@@ -118,10 +118,11 @@ class DeviceTilings(Iterator["DeviceTiling"]):
         for candidate in candidates:
             if candidate.overflow:
                 return
-            tiling = DeviceTiling(self, candidate)
-            if tiling.sizes not in seen and tiling.outline not in seen:
-                seen |= {tiling.sizes, tiling.outline}
-                yield tiling
+            sizes = self.templates.given_sizes(candidate.sizes)
+            outline = candidate.among.family.template, candidate.among.outlines[candidate.member]
+            if sizes not in seen and outline not in seen:
+                seen |= {sizes, outline}
+                yield DeviceTiling(self, candidate)
 
     @time_limit()
     def at(
@@ -204,23 +205,16 @@ class DeviceTiling:
         self.sizes = tilings.templates.given_sizes(candidate.sizes)
         self.seconds = candidate.seconds
         self.fits = not candidate.overflow
-        self.num_warps = candidate.warps or None
-        self.num_stages = candidate.stages or None
+        self._candidate = candidate
+        self._family, self._estimates = candidate.among.family, candidate.among.estimates
+        self.num_warps = self._whole(self._estimates.warps) or None
+        self.num_stages = self._whole(self._estimates.stages) or None
 
-    @cached_property
-    def _family(self) -> KernelFamily:
-        return next(self.tilings.search.families(np.array([self.tuned_sizes], np.int64)))
+    def _number(self, figures: Figures) -> float:
+        return self._candidate.among.figure(figures, self._candidate.member)
 
-    @cached_property
-    def _estimates(self) -> Estimates:
-        return self.tilings.model.estimate(self._family, self.num_warps, self.num_stages)
-
-    @cached_property
-    def outline(self) -> tuple[float, ...]:
-        """The number of programs, and the length and count of the runs in each load and store."""
-        family = self._family
-        runs = (x for access in family.template.accesses for x in family.runs(access)[:2])
-        return tuple(map(_number, (family.programs, *runs)))
+    def _whole(self, figures: Figures) -> int:
+        return math.ceil(self._number(figures))
 
     @property
     def grid(self) -> Shape:
@@ -230,17 +224,17 @@ class DeviceTiling:
     @property
     def programs(self) -> int:
         """How many programs are launched."""
-        return _whole(self._family.programs)
+        return self._whole(self._family.programs)
 
     @property
     def programs_per_core(self) -> int:
         """How many programs one core has room for at a time."""
-        return _whole(self._estimates.programs_per_core)
+        return self._whole(self._estimates.programs_per_core)
 
     @property
     def limits(self) -> dict[str, float]:
         """The seconds that each resource would take if nothing else took any, the longest first."""
-        seconds = ((name, _number(x)) for name, x in self._estimates.limits.items())
+        seconds = ((name, self._number(x)) for name, x in self._estimates.limits.items())
         return dict(sorted(seconds, key=lambda pair: -pair[1]))
 
     @property
@@ -251,12 +245,12 @@ class DeviceTiling:
     @property
     def flops(self) -> int:
         """What the kernel computes, its padding and recomputation included."""
-        return _whole(self._estimates.flops)
+        return self._whole(self._estimates.flops)
 
     @property
     def memory_bytes(self) -> int:
         """An estimate of the bytes that go to or from the device's memory, and not its cache."""
-        return _whole(self._estimates.memory_bytes)
+        return self._whole(self._estimates.memory_bytes)
 
     @property
     def bytes_read(self) -> int:
@@ -268,7 +262,7 @@ class DeviceTiling:
             for op in scope.statements
             if isinstance(op, ir.Load)
         )
-        return round(_number(loaded * family.programs))
+        return round(self._number(loaded * family.programs))
 
     @property
     def minimum_bytes(self) -> int | None:
@@ -280,9 +274,9 @@ class DeviceTiling:
         """Each kind of memory, with the items in it, the largest first."""
         uses = []
         for kind, amount, capacity, items in self._estimates.memory:
-            whole = [MemoryItem(x.value, x.what, _whole(x.amount)) for x in items]
+            whole = [MemoryItem(x.value, x.what, self._whole(x.amount)) for x in items]
             listed = sorted((x for x in whole if x.amount), key=lambda x: -x.amount)
-            uses.append(MemoryUse(kind, _whole(amount), _whole(capacity), listed))
+            uses.append(MemoryUse(kind, self._whole(amount), self._whole(capacity), listed))
         return uses
 
     def _amount(self, kind: str) -> int | None:
@@ -303,7 +297,7 @@ class DeviceTiling:
 
     @property
     def broken_rule(self) -> CompilerRule | None:
-        return next((rule for rule in self._estimates.rules if not _number(rule.holds)), None)
+        return next((rule for rule in self._estimates.rules if not self._number(rule.holds)), None)
 
     @property
     def overflow(self) -> MemoryUse | None:
@@ -369,12 +363,3 @@ class DeviceTiling:
         from symtile.render.report import Report
 
         return Report(self.tilings, self.sizes).fragment("tiles")
-
-
-def _number(figure: Figures) -> float:
-    """The figure of a family that has one kernel."""
-    return float(np.ravel(figure)[0])
-
-
-def _whole(figure: Figures) -> int:
-    return math.ceil(_number(figure))

@@ -6,7 +6,8 @@ too many it takes a fixed sample, and then the neighbours of the best ones until
 
 import itertools
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,7 +15,7 @@ import numpy as np
 from symtile.arguments import Shape
 from symtile.kernel.body import ir
 from symtile.tiling import timed
-from symtile.tuning.devices.family import Figures, KernelFamily
+from symtile.tuning.devices.family import LINE_BYTES, Figures, KernelFamily
 from symtile.tuning.devices.model import DeviceModel, Estimates, VolumeRange
 from symtile.tuning.devices.templates import Templates
 
@@ -33,8 +34,43 @@ class Options(NamedTuple):
     stages: int | None = None
 
 
+class EstimatedFamily:
+    """A family with its estimates, and the best warps and stages for each of its kernels."""
+
+    def __init__(self, family: KernelFamily, estimates: Estimates) -> None:
+        self.family = family
+        self.estimates = estimates
+        figures = _overflow(estimates), estimates.seconds, estimates.warps, estimates.stages
+        overflow, seconds, *_ = np.broadcast_arrays(*figures, family.programs)
+        self._shape = seconds.shape
+        overflow, seconds = (x.reshape(-1, len(family)) for x in (overflow, seconds))
+        options = np.where(overflow == overflow.min(axis=0), seconds, np.inf).argmin(axis=0)
+        self._places = options * len(family) + np.arange(len(family))
+        self._best = overflow.flat[self._places].tolist(), seconds.flat[self._places].tolist()
+
+    def candidates(self) -> Iterator["Candidate"]:
+        sizes, members = map(tuple, self.family.sizes.tolist()), range(len(self.family))
+        return map(Candidate, *self._best, sizes, members, itertools.repeat(self))
+
+    def figure(self, figures: Figures, member: int) -> float:
+        """The entry of `figures` for one kernel, at its best warps and stages."""
+        return float(np.broadcast_to(figures, self._shape).flat[self._places[member]])
+
+    @cached_property
+    def outlines(self) -> list[tuple[float, ...]]:
+        """For each kernel, the volume of each load and store, and its runs up to a cache line.
+
+        Kernels that agree in those differ only in which axes make up their tiles.
+        """
+        family, columns = self.family, [np.zeros(len(self.family))]
+        for access in family.template.accesses:
+            run = np.minimum(family.runs(access).run_bytes, LINE_BYTES)
+            columns += [family.volume(access.lanes), run * family.volume(())]
+        return list(map(tuple, np.column_stack(columns).tolist()))
+
+
 class Candidate(NamedTuple):
-    """Sizes for every tuned axis, at their best warps and stages.
+    """Sizes for every tuned axis, which are number `member` of `among`.
 
     `overflow` is 0 if they fit, and otherwise grows with the distance from fitting.
     """
@@ -42,24 +78,28 @@ class Candidate(NamedTuple):
     overflow: float
     seconds: float
     sizes: Shape
-    warps: int
-    stages: int
+    member: int
+    among: EstimatedFamily
 
 
-def overflow_of(estimates: Estimates) -> Figures:
+def _in_order(*candidates: Iterable[Candidate]) -> list[Candidate]:
+    return sorted(itertools.chain(*candidates), key=lambda x: x[:3])
+
+
+def _overflow(estimates: Estimates) -> Figures:
     """The shares by which memories overflow, added up, and 1 for each rule that is broken."""
     excess = sum(np.maximum(use.amount / use.capacity - 1, 0) for use in estimates.memory)
     return sum((np.logical_not(rule.holds) for rule in estimates.rules), excess)
 
 
-class Search:
+class DeviceSearch:
     """Estimates the kernels of one program on one device."""
 
     def __init__(self, model: DeviceModel, templates: Templates) -> None:
         self.model = model
         self.templates = templates
 
-    def families(self, sizes: _Rows) -> Iterator[KernelFamily]:
+    def _families(self, sizes: _Rows) -> Iterator[KernelFamily]:
         """`sizes` in families. If those are too many, the ones that cut the fewest loops."""
         members: dict[Shape, list[int]] = {}
         for number, row in enumerate(self.templates.template_sizes(sizes).tolist()):
@@ -70,19 +110,8 @@ class Search:
             yield KernelFamily(self.templates.at(key), sizes[members[key]])
 
     def candidates(self, sizes: _Rows, options: Options) -> Iterator[Candidate]:
-        for family in self.families(sizes):
-            estimates = self.model.estimate(family, *options)
-            figures = overflow_of(estimates), estimates.seconds, estimates.warps, estimates.stages
-            overflow, seconds, warps, stages = (
-                x.reshape(-1, len(family))
-                for x in np.broadcast_arrays(*figures, family.programs)[:4]
-            )
-            chosen = np.where(overflow == overflow.min(axis=0), seconds, np.inf).argmin(axis=0)
-            best = [
-                x[chosen, range(len(family))].tolist() for x in (overflow, seconds, warps, stages)
-            ]
-            rows = map(tuple, family.sizes.tolist())
-            yield from map(Candidate, best[0], best[1], rows, best[2], best[3])
+        for family in self._families(sizes):
+            yield from EstimatedFamily(family, self.model.estimate(family, *options)).candidates()
 
     def ranked(
         self,
@@ -98,7 +127,7 @@ class Search:
 
         found = explored(ranges)
         if not found or found[0].overflow:
-            found = sorted({*found, *explored([x._replace(least=1) for x in ranges])})
+            found = _in_order(found, explored([x._replace(least=1) for x in ranges]))
         return found or explored([])
 
     def _explore(
@@ -114,7 +143,7 @@ class Search:
                 break
             leaders = found[:_LEADERS]
             sizes = np.array(new, np.int64).reshape(len(new), -1 if new[0] else 0)
-            found = sorted([*found, *self.candidates(sizes, options)])
+            found = _in_order(found, self.candidates(sizes, options))
             if is_complete or found[:_LEADERS] == leaders:
                 break
             rows = grid.neighbours([x.sizes for x in found[:_LEADERS]])

@@ -17,7 +17,7 @@ _MOST_PROBES = 4096
 _SAMPLES = 512
 
 
-class Stride(NamedTuple):
+class AxisStride(NamedTuple):
     """Every `unit` positions along `axis`, the address moves by `elements`, `count` times in a row.
 
     A reshape gives an axis several: `x[i // 80, j, i % 80]` has one of unit 1 and one of unit 80.
@@ -37,7 +37,7 @@ class AddressPattern(NamedTuple):
     part of the points that pass the mask of a pad or a concatenation.
     """
 
-    strides: tuple[Stride, ...]
+    strides: tuple[AxisStride, ...]
     alignment: int
     share: float
 
@@ -49,10 +49,10 @@ def address_pattern(
     address = _flat_address(access.index, access.array.type)
     runtime = [v for v in address.variables if v.kind is Kind.RUNTIME]
     gathered = {x for v in runtime for x in (*offsets[v].lanes, *offsets[v].counters)}
-    strides: list[Stride] = []
+    strides: list[AxisStride] = []
     for axis in axes:
         if not gathered.isdisjoint(axis.position.variables):
-            strides.append(Stride(axis, 1, axis.extent, math.inf))
+            strides.append(AxisStride(axis, 1, axis.extent, math.inf))
         elif not address.variables.isdisjoint(axis.position.variables):
             strides += [x for x in _strides_along(address, axis) if x.elements]
     strides.sort(key=lambda x: (x.elements, -x.count))
@@ -70,12 +70,12 @@ def _flat_address(index: Sequence[Expr], array: ArrayType) -> Expr:
     return weighted_sum(terms)
 
 
-def _strides_along(address: Expr, axis: KernelAxis) -> Iterator[Stride]:
+def _strides_along(address: Expr, axis: KernelAxis) -> Iterator[AxisStride]:
     own = axis.position.variables
     part = weighted_sum(term for term in address.terms if term[0].variables & own)
     fastest = axis.lanes[-1] if axis.lanes else axis.counter
     if fastest and part == axis.position * (step := part.coefficient(fastest)):
-        yield Stride(axis, 1, axis.extent, abs(step))
+        yield AxisStride(axis, 1, axis.extent, abs(step))
         return
     unit = 1
     while unit < axis.extent:
@@ -83,7 +83,7 @@ def _strides_along(address: Expr, axis: KernelAxis) -> Iterator[Stride]:
         values: dict[Any, Any] = {v: v.lower for v in part.variables}
         values |= _variables_at(axis, positions.astype(safe_dtype([part])))
         step, count = _regular_step(np.diff(part.evaluate(values)))
-        yield Stride(axis, unit, count, abs(step))
+        yield AxisStride(axis, unit, count, abs(step))
         unit *= count
 
 
