@@ -38,6 +38,7 @@ from .ops.packing import plan_interleave as plan_interleave
 from .ops.packing import plan_pack as plan_pack
 from .ops.packing import plan_unpack as plan_unpack
 from .ops.packing import unpack as unpack
+from .ops.rearrange import rearrange as rearrange
 from .ops.subbyte import deinterleave_packed as deinterleave_packed
 from .ops.subbyte import interleave_packed as interleave_packed
 from .ops.subbyte import pack_bits as pack_bits

@@ -22,13 +22,37 @@ def as_array(value: Any, name: str) -> Array:
             fix=f"pass {name}.data and {name}.mask in turn",
         )
     try:
-        return _from_torch(value) if _is_torch(value) else _from_protocols(value)
+        return _from_torch(value) if is_torch(value) else _from_protocols(value)
     except (TypeError, ValueError, RuntimeError, BufferError) as error:
         raise ArgumentTypeError(
             f"{name} cannot be read as an array",
             cause=str(error),
             fix="pass a numpy array, or a dense tensor on the CPU",
         ) from None
+
+
+def as_operand(value: Any, name: str) -> Array:
+    """`as_array` for a call whose result goes back to torch, where a gradient would be lost."""
+    if type(value) is np.ndarray:
+        return value
+    _refuse_grad(value, name)
+    return as_array(value, name)
+
+
+def like_operand(result: Any, operand: object, out: object) -> Any:
+    """`result` as a tensor that shares its memory, if `operand` is torch's and there is no `out`.
+
+    It stays in numpy if torch has no tensors of its dtype.
+    """
+    if type(operand) is np.ndarray or out is not None or not is_torch(operand):
+        return result
+    torch, array = sys.modules["torch"], np.asarray(result)
+    dtype = array.dtype
+    if dtype.kind in "biufc" and dtype.type.__module__ == "numpy" and dtype.char not in "gG":
+        return torch.from_numpy(array)
+    if "float" in dtype.name and hasattr(torch, dtype.name):
+        return torch.from_numpy(array.view(f"i{dtype.itemsize}")).view(getattr(torch, dtype.name))
+    return result
 
 
 def as_output(value: Any) -> Array:
@@ -38,18 +62,13 @@ def as_output(value: Any) -> Array:
     """
     array = value
     if type(value) is not np.ndarray:
-        array, is_torch = as_array(value, "out"), _is_torch(value)
-        if array.flags.owndata or (is_torch and (value.is_conj() or value.is_neg())):
+        array, is_tensor = as_operand(value, "out"), is_torch(value)
+        if array.flags.owndata or (is_tensor and (value.is_conj() or value.is_neg())):
             raise ArgumentTypeError(
                 f"out must be an array that can be written in place, not {value!r:.60}",
                 fix="pass a numpy array or a CPU tensor of torch",
             )
-        if is_torch and value.requires_grad and sys.modules["torch"].is_grad_enabled():
-            raise ArgumentError(
-                "out requires grad, but autograd cannot follow what symtile writes",
-                fix="pass out.detach(), or call under torch.no_grad()",
-            )
-        if is_torch and not array.flags.writeable:
+        if is_tensor and not array.flags.writeable:
             array = _writable(array)
     flags = array.flags
     if not flags.writeable:
@@ -64,7 +83,7 @@ def as_output(value: Any) -> Array:
 
 def mark_written(value: object) -> None:
     """Tells torch that a tensor changes, so that `backward` refuses to use its saved values."""
-    if type(value) is not np.ndarray and _is_torch(value):
+    if type(value) is not np.ndarray and is_torch(value):
         sys.modules["torch"].autograd.graph.increment_version(value)
 
 
@@ -94,9 +113,17 @@ def _from_protocols(value: Any) -> Array:
     return array
 
 
-def _is_torch(value: object) -> bool:
+def is_torch(value: object) -> bool:
     torch = sys.modules.get("torch")
     return torch is not None and isinstance(value, torch.Tensor)
+
+
+def _refuse_grad(value: Any, name: str) -> None:
+    if is_torch(value) and value.requires_grad and sys.modules["torch"].is_grad_enabled():
+        raise ArgumentError(
+            f"{name} requires grad, but autograd cannot follow what symtile does",
+            fix="detach it, or call under torch.no_grad()",
+        )
 
 
 def _from_torch(tensor: Any) -> Array:

@@ -28,6 +28,8 @@ _DECLARATIONS = """
 declare void @llvm.prefetch.p0(ptr, i32, i32, i32)
 declare void @llvm.x86.sse2.pause()
 declare void @llvm.aarch64.hint(i32)
+declare <64 x i8> @llvm.x86.avx512.vpermi2var.qi.512(<64 x i8>, <64 x i8>, <64 x i8>)
+declare void @llvm.masked.store.v64i8.p0(<64 x i8>, ptr, i32, <64 x i1>)
 !0 = !{i32 1}
 """
 
@@ -267,6 +269,12 @@ class IrValue:
         """A shuffle of this vector alone."""
         return self.shuffle(self, picks)
 
+    def permute(self, other: IrValue, picks: IrValue) -> IrValue:
+        """A `shuffle` of two vectors of 64 bytes, by picks that are known only at run time."""
+        operands = f"{self.typed}, {picks.typed}, {other.typed}"
+        instruction = f"call {self.type} @llvm.x86.avx512.vpermi2var.qi.512({operands})"
+        return self.function.define(instruction, self.type)
+
     def element(self, index: IntLike) -> IrValue:
         """One integer of a vector, with its sign extended."""
         instruction = f"extractelement {self.typed}, i64 {index}"
@@ -302,6 +310,11 @@ class IrValue:
         value = value if isinstance(value, IrValue) else self.function.constant(value)
         manner = f"align {value.size}, !nontemporal !0" if streaming else "align 1"
         self.function.statement(f"store {value.typed}, ptr {self.pointer()}, {manner}")
+
+    def store_where(self, mask: IrValue, value: IrValue) -> None:
+        """Stores those of 64 bytes for which a comparison holds, and touches no others."""
+        operands = f"{value.typed}, ptr {self.pointer()}, i32 1, {mask.typed}"
+        self.function.statement(f"call void @llvm.masked.store.v64i8.p0({operands})")
 
     def atomic_load(self) -> IrValue:
         return self.function.define(f"load atomic i64, ptr {self.pointer()} acquire, align 8")

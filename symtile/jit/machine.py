@@ -34,8 +34,16 @@ class Cpu:
 
     @property
     def vector(self) -> int:
-        """The bytes of a vector for copies. AVX-512 gets 32 too, since memory is the limit."""
-        return 32 if self.has("avx2") else 16
+        """The bytes of a vector for copies.
+
+        The first processors with AVX-512 get 32, as they cannot permute the bytes of 64.
+        """
+        return 64 if self.has("avx512vbmi") else 32 if self.has("avx2") else 16
+
+    @property
+    def registers(self) -> int:
+        """How many vectors it holds."""
+        return 32 if self.is_aarch64 or self.has("avx512f") else 16
 
 
 @dataclass(frozen=True)

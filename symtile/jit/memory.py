@@ -3,6 +3,7 @@
 import contextlib
 import math
 import mmap
+import sys
 import weakref
 from collections import deque
 from typing import Any
@@ -23,6 +24,9 @@ _ALIGNED_FROM = 1 << 17
 _HUGE_PAGE = 1 << 21
 _RECYCLED = range(32 << 20, 1 << 30)
 """Sizes whose pages are kept for the next output. Below them, malloc does so itself."""
+
+_MADV_FREE = 8 if sys.platform == "linux" else mmap.MADV_FREE
+"""A Python that was built for an old Linux, as conda-forge's is, lacks the name."""
 
 _spare: deque[mmap.mmap] = deque(maxlen=1)
 """The pages of the last large output to be dropped. The system may take them when it needs to."""
@@ -85,6 +89,6 @@ def _map(size: int) -> mmap.mmap:
 
 def _keep(pages: mmap.mmap) -> None:
     # Pages that the system could not take back are not kept.
-    with contextlib.suppress(AttributeError, OSError):
-        pages.madvise(mmap.MADV_FREE)
+    with contextlib.suppress(OSError):
+        pages.madvise(_MADV_FREE)
         _spare.append(pages)

@@ -4,8 +4,12 @@ import functools
 from collections.abc import Callable
 from typing import Any, TypeVar
 
+import numpy as np
+import numpy.typing as npt
+
 from symtile.arguments import Ints, Shape, as_int, as_ints
 from symtile.caches import bounded_cache
+from symtile.dtypes import as_dtype
 
 MAX_CACHED_PLANS = 512
 
@@ -39,6 +43,10 @@ def clear_plan_cache() -> None:
 
 def optional_int(value: int | None, name: str) -> int | None:
     return None if value is None else as_int(value, name)
+
+
+def optional_dtype(value: npt.DTypeLike | None, name: str) -> np.dtype[Any] | None:
+    return None if value is None else as_dtype(value, name)
 
 
 def optional_ints(values: Ints | None, name: str) -> Shape | None:

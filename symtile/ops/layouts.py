@@ -7,16 +7,23 @@ import numpy.typing as npt
 
 from symtile import indexing
 from symtile.arguments import Ints, Shape, as_shape
-from symtile.arrays import as_array
+from symtile.arrays import as_operand, like_operand
 from symtile.dtypes import as_dtype
 from symtile.errors import ArgumentError
 from symtile.indexing.layouts import Layout, LayoutLike, as_layout
-from symtile.ops.cache import cached, optional_int
+from symtile.ops.cache import cached, optional_dtype, optional_int
 from symtile.plan import Elements, Packed, Plan, plan_between
 from symtile.plan.storage import Storage, storage_for
 
 
-def to_layout(x: Any, layout: LayoutLike, *, out: Any = None, threads: int | None = None) -> Any:
+def to_layout(
+    x: Any,
+    layout: LayoutLike,
+    *,
+    out: Any = None,
+    out_dtype: npt.DTypeLike | None = None,
+    threads: int | None = None,
+) -> Any:
     """The flat buffer that holds `x` in `layout`, with zeros for padding.
 
     If the layout packs its elements, as with `E(4)`, the buffer is uint8. If it widens them,
@@ -25,9 +32,16 @@ def to_layout(x: Any, layout: LayoutLike, *, out: Any = None, threads: int | Non
     >>> to_layout([[1, 2, 3], [4, 5, 6]], "{1,0:T(2,2)}").tolist()
     [1, 2, 4, 5, 3, 0, 6, 0]
     """
-    x, threads = as_array(x, "x"), optional_int(threads, "threads")
-    layout = _as_key(layout, x.ndim)
-    return cached(plan_layout, x.shape, x.dtype, output_layout=layout, threads=threads)(x, out)
+    array = as_operand(x, "x")
+    plan = cached(
+        plan_layout,
+        array.shape,
+        array.dtype,
+        output_layout=_as_key(layout, array.ndim),
+        out_dtype=optional_dtype(out_dtype, "out_dtype"),
+        threads=optional_int(threads, "threads"),
+    )
+    return like_operand(plan(array, out), x, out)
 
 
 def from_layout(
@@ -37,6 +51,7 @@ def from_layout(
     dtype: npt.DTypeLike | None = None,
     *,
     out: Any = None,
+    out_dtype: npt.DTypeLike | None = None,
     threads: int | None = None,
 ) -> Any:
     """The array of `shape` that `data` holds in `layout`. Packed elements need their `dtype`.
@@ -44,10 +59,16 @@ def from_layout(
     >>> from_layout([1, 2, 4, 5, 3, 0, 6, 0], (2, 3), "{1,0:T(2,2)}").tolist()
     [[1, 2, 3], [4, 5, 6]]
     """
-    data, shape, threads = as_array(data, "data"), as_shape(shape), optional_int(threads, "threads")
-    dtype = data.dtype if dtype is None else as_dtype(dtype)
-    layout = _as_key(layout, len(shape))
-    return cached(plan_layout, shape, dtype, input_layout=layout, threads=threads)(data, out)
+    array, shape = as_operand(data, "data"), as_shape(shape)
+    plan = cached(
+        plan_layout,
+        shape,
+        array.dtype if dtype is None else as_dtype(dtype),
+        input_layout=_as_key(layout, len(shape)),
+        out_dtype=optional_dtype(out_dtype, "out_dtype"),
+        threads=optional_int(threads, "threads"),
+    )
+    return like_operand(plan(array, out), data, out)
 
 
 def plan_layout(
@@ -56,6 +77,7 @@ def plan_layout(
     *,
     input_layout: LayoutLike = None,
     output_layout: LayoutLike = None,
+    out_dtype: Elements | None = None,
     threads: int | None = None,
 ) -> Plan:
     """A plan from one layout to another. A side with no layout is an ordinary array of `shape`.
@@ -65,7 +87,8 @@ def plan_layout(
     (4000, 6144)
     """
     shape = as_shape(shape)
-    source, target = (_storage(shape, layout, dtype) for layout in (input_layout, output_layout))
+    source = _storage(shape, input_layout, dtype)
+    target = _storage(shape, output_layout, dtype if out_dtype is None else out_dtype)
     # A buffer, seen as a row-major array of its physical shape, is a bitcast of the array. If the
     # layout widens elements, the storage has one more axis: the element, and then its zeros.
     m = indexing.elementwise(shape)

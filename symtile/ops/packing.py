@@ -2,11 +2,13 @@
 
 from typing import Any
 
+import numpy.typing as npt
+
 from symtile import indexing
 from symtile.arguments import Ints, Shape, as_int, as_ints, as_shape
-from symtile.arrays import as_array
+from symtile.arrays import as_array, as_operand, like_operand
 from symtile.errors import ArgumentError
-from symtile.ops.cache import cached, optional_int, uncached
+from symtile.ops.cache import cached, optional_dtype, optional_int, uncached
 from symtile.plan import Elements, Packed, Plan, plan_between
 from symtile.plan.elements import as_element
 from symtile.plan.storage import Storage, storage_for
@@ -20,6 +22,7 @@ def pack(
     *,
     padding_value: object = 0,
     out: Any = None,
+    out_dtype: npt.DTypeLike | None = None,
     threads: int | None = None,
 ) -> Any:
     """`x` cut into tiles: the outer axes in the order of `outer_dims_perm`, then the tiles.
@@ -30,21 +33,23 @@ def pack(
     >>> pack([1, 2, 3, 4, 5], (2,), padding_value=-1).tolist()
     [[1, 2], [3, 4], [5, -1]]
     """
-    x = as_array(x, "x")
+    array, dtype = as_operand(x, "x"), optional_dtype(out_dtype, "out_dtype")
+    stored = array.dtype if dtype is None else dtype
     tiles, positions, perm = as_tiling(inner_tiles, inner_dims_pos, outer_dims_perm)
     # The padding may be any Python object, which a cache should neither compare nor keep.
-    plan = (uncached if x.dtype.hasobject else cached)(
+    plan = (uncached if stored.hasobject else cached)(
         plan_pack,
-        x.shape,
+        array.shape,
         tiles,
-        x.dtype,
+        array.dtype,
         positions,
         perm,
-        padding_value=as_element(padding_value, x.dtype, "padding_value"),
+        padding_value=as_element(padding_value, stored, "padding_value"),
         out_shape=None if out is None else as_array(out, "out").shape,
+        out_dtype=dtype,
         threads=optional_int(threads, "threads"),
     )
-    return plan(x, out)
+    return like_operand(plan(array, out), x, out)
 
 
 def unpack(
@@ -55,6 +60,7 @@ def unpack(
     outer_dims_perm: Ints | None = None,
     *,
     out: Any = None,
+    out_dtype: npt.DTypeLike | None = None,
     threads: int | None = None,
 ) -> Any:
     """The array of `shape` that `pack` turned into `y`, without the padding or extra tiles.
@@ -62,12 +68,20 @@ def unpack(
     >>> unpack([[1, 2], [3, 4], [5, -1]], (5,), (2,)).tolist()
     [1, 2, 3, 4, 5]
     """
-    y, shape, threads = as_array(y, "y"), as_ints(shape, "shape"), optional_int(threads, "threads")
+    array = as_operand(y, "y")
     tiles, positions, perm = as_tiling(inner_tiles, inner_dims_pos, outer_dims_perm)
     plan = cached(
-        plan_unpack, shape, tiles, y.dtype, positions, perm, packed_shape=y.shape, threads=threads
+        plan_unpack,
+        as_ints(shape, "shape"),
+        tiles,
+        array.dtype,
+        positions,
+        perm,
+        packed_shape=array.shape,
+        out_dtype=optional_dtype(out_dtype, "out_dtype"),
+        threads=optional_int(threads, "threads"),
     )
-    return plan(y, out)
+    return like_operand(plan(array, out), y, out)
 
 
 def plan_pack(
@@ -138,34 +152,51 @@ def as_tiling(
     )
 
 
-def interleave(x: Any, factor: int, *, out: Any = None, threads: int | None = None) -> Any:
+def interleave(
+    x: Any,
+    factor: int,
+    *,
+    out: Any = None,
+    out_dtype: npt.DTypeLike | None = None,
+    threads: int | None = None,
+) -> Any:
     """The flat `y[j * factor + i] = x[i, j]`, with zeros in place of the rows that `x` lacks.
 
     >>> interleave([[1, 2], [3, 4]], 3).tolist()
     [1, 3, 0, 2, 4, 0]
     """
-    x, factor = as_array(x, "x"), as_int(factor, "factor")
-    threads = optional_int(threads, "threads")
-    return cached(plan_interleave, x.shape, factor, x.dtype, threads=threads)(x, out)
+    array, factor = as_operand(x, "x"), as_int(factor, "factor")
+    dtype, threads = optional_dtype(out_dtype, "out_dtype"), optional_int(threads, "threads")
+    plan = cached(
+        plan_interleave, array.shape, factor, array.dtype, out_dtype=dtype, threads=threads
+    )
+    return like_operand(plan(array, out), x, out)
 
 
 def deinterleave(
-    y: Any, factor: int, rows: int | None = None, *, out: Any = None, threads: int | None = None
+    y: Any,
+    factor: int,
+    rows: int | None = None,
+    *,
+    out: Any = None,
+    out_dtype: npt.DTypeLike | None = None,
+    threads: int | None = None,
 ) -> Any:
     """The first `rows` rows, by default all `factor`, that `interleave` turned into `y`.
 
     >>> deinterleave([1, 3, 0, 2, 4, 0], 3, rows=2).tolist()
     [[1, 2], [3, 4]]
     """
-    y, factor = as_array(y, "y"), as_int(factor, "factor", minimum=1)
-    if y.ndim != 1 or y.size % factor:
+    array, factor = as_operand(y, "y"), as_int(factor, "factor", minimum=1)
+    if array.ndim != 1 or array.size % factor:
         raise ArgumentError(
-            f"y has shape {y.shape}, which is not {factor} interleaved rows",
+            f"y has shape {array.shape}, which is not {factor} interleaved rows",
             fix=f"pass a flat array whose length is a multiple of {factor}",
         )
-    shape = (factor if rows is None else as_int(rows, "rows", minimum=0), y.size // factor)
-    threads = optional_int(threads, "threads")
-    return cached(plan_deinterleave, shape, factor, y.dtype, threads=threads)(y, out)
+    shape = (factor if rows is None else as_int(rows, "rows", minimum=0), array.size // factor)
+    dtype, threads = optional_dtype(out_dtype, "out_dtype"), optional_int(threads, "threads")
+    plan = cached(plan_deinterleave, shape, factor, array.dtype, out_dtype=dtype, threads=threads)
+    return like_operand(plan(array, out), y, out)
 
 
 def plan_interleave(

@@ -1,4 +1,4 @@
-"""One-call functions on elements of 1, 2 and 4 bits, packed into flat uint8 buffers.
+"""One-call functions on elements of 1 to 7 bits, packed into flat buffers of uint8 or of words.
 
 Element 0 sits in the low bits. Rows follow each other densely, as in XLA, unless `row_aligned`
 starts each on a byte, as in YNNPACK. Bits that belong to no element are written as zeros.
@@ -11,7 +11,7 @@ import numpy as np
 import numpy.typing as npt
 
 from symtile.arguments import Ints, as_int, as_ints
-from symtile.arrays import as_array
+from symtile.arrays import as_operand, like_operand
 from symtile.dtypes import Array, as_dtype
 from symtile.errors import ArgumentError, ArgumentTypeError
 from symtile.ops.cache import cached, optional_ints
@@ -35,10 +35,11 @@ def pack_bits(
     >>> pack_bits([1, 2, 3], 4).tobytes().hex()
     '2103'
     """
-    x = as_array(x, "x")
-    return transpose_to_bits(
-        x, range(x.ndim), bits, row_aligned=row_aligned, out=out, threads=threads
+    array = as_operand(x, "x")
+    data = transpose_to_bits(
+        array, range(array.ndim), bits, row_aligned=row_aligned, out=out, threads=threads
     )
+    return like_operand(data, x, out)
 
 
 def unpack_bits(
@@ -51,11 +52,11 @@ def unpack_bits(
     out: Any = None,
     threads: int | None = None,
 ) -> Any:
-    """An array of `shape` with one element a byte, whose high bits are zero.
+    """An array of `shape` and `dtype`: any integer, or a type of ml_dtypes with that width.
 
-    For signed values use a signed type of that width, such as `ml_dtypes.int4`.
+    A signed integer takes each element's highest bit for its sign.
 
-    >>> unpack_bits(b"\\x21\\x0f", (3,), 4, "int4").tolist()
+    >>> unpack_bits(b"\\x21\\x0f", (3,), 4, "int8").tolist()
     [1, 2, -1]
     """
     shape, packed = as_ints(shape, "shape"), _packed(bits, row_aligned)
@@ -77,9 +78,10 @@ def transpose_to_bits(
     >>> transpose_to_bits([[1, 2], [3, 4]], (1, 0), 4).tobytes().hex()
     '3142'
     """
-    x = _low_bytes(as_array(x, "x"))
-    arguments = x.shape, optional_ints(perm, "perm"), x.dtype
-    return _run(plan_transpose, arguments, _packed(bits, row_aligned), x, out, threads)
+    array = _low_bytes(as_operand(x, "x"))
+    arguments = array.shape, optional_ints(perm, "perm"), array.dtype
+    data = _run(plan_transpose, arguments, _packed(bits, row_aligned), array, out, threads)
+    return like_operand(data, x, out)
 
 
 def transpose_packed(
@@ -214,7 +216,7 @@ def _plan(
 
 
 _FORMATS = {
-    (bits, aligned): Packed(bits, aligned) for bits in (1, 2, 4) for aligned in (False, True)
+    (bits, aligned): Packed(bits, aligned) for bits in range(1, 8) for aligned in (False, True)
 }
 
 
@@ -224,7 +226,7 @@ def _packed(bits: int, row_aligned: bool = False) -> Packed:
     packed = _FORMATS.get((as_int(bits, "bits"), row_aligned))
     if packed is None:
         raise ArgumentError(
-            f"bits must be 1, 2 or 4, not {bits}", fix="view wider elements as an ordinary array"
+            f"bits must be 1 to 7, not {bits}", fix="view wider elements as an ordinary array"
         )
     return packed
 

@@ -4,35 +4,50 @@ from dataclasses import replace
 from typing import Any, Literal
 
 import numpy as np
+import numpy.typing as npt
 
 from symtile import indexing
 from symtile.affine import IndexingMap, dims_of
 from symtile.arguments import Ints, Shape, as_int, as_ints, as_permutation, as_shape
-from symtile.arrays import as_array, row_major
+from symtile.arrays import as_operand, like_operand, row_major
 from symtile.dtypes import as_dtype
 from symtile.errors import ArgumentError, ArgumentTypeError
-from symtile.ops.cache import cached, optional_int, optional_ints
+from symtile.ops.cache import cached, optional_dtype, optional_int, optional_ints
 from symtile.plan import Elements, Packed, Plan, plan_between
 from symtile.plan.storage import Storage, Strided, storage_for
 from symtile.runtime import Conversion
 
 
 def transpose(
-    x: Any, perm: Ints | None = None, *, out: Any = None, threads: int | None = None
+    x: Any,
+    perm: Ints | None = None,
+    *,
+    axes: Ints | None = None,
+    out: Any = None,
+    out_dtype: npt.DTypeLike | None = None,
+    threads: int | None = None,
 ) -> Any:
     """A C-contiguous copy of `x.transpose(perm)`, or `out` with those values.
+
+    `axes` is numpy's name for `perm`. `out_dtype` casts floats in the same pass.
 
     >>> transpose(np.arange(6).reshape(2, 3)).tolist()
     [[0, 3], [1, 4], [2, 5]]
     """
     if type(x) is not np.ndarray:
-        x = as_array(x, "x")
+        array = as_operand(x, "x")
+        result = transpose(array, perm, axes=axes, out=out, out_dtype=out_dtype, threads=threads)
+        return like_operand(result, x, out)
+    if axes is not None:
+        if perm is not None:
+            raise ArgumentError("perm and axes are two names for one argument", fix="pass one")
+        perm = axes
     if perm is not None:
         perm = as_ints(perm, "perm")
-    if threads is None:
+    if threads is None and out_dtype is None:
         return cached(plan_transpose, x.shape, perm, x.dtype)(x, out)
-    threads = as_int(threads, "threads")
-    return cached(plan_transpose, x.shape, perm, x.dtype, threads=threads)(x, out)
+    dtype, threads = optional_dtype(out_dtype, "out_dtype"), optional_int(threads, "threads")
+    return cached(plan_transpose, x.shape, perm, x.dtype, out_dtype=dtype, threads=threads)(x, out)
 
 
 def plan_transpose(
@@ -90,7 +105,7 @@ def transpose_padded(
 ) -> Any:
     """The transpose of a matrix of `shape` in the flat uint8 `data`, zero-padded to `out_shape`.
 
-    Elements have 1, 2 or 4 `bits`, or any whole bytes. Rows start on bytes, by default with no gap,
+    Elements have 1 to 7 `bits`, or any whole bytes. Rows start on bytes, by default with no gap,
     or else the strides apart. Only the first `n_bytes_a` bytes of each input row are read, even
     if they end within an element; the rest count as zero. Gaps in `out` are left as they are.
 
@@ -136,6 +151,11 @@ def plan_transpose_padded(
     if n_bytes_a is not None:
         valid_bits = min(valid_bits, 8 * as_int(n_bytes_a, "n_bytes_a", minimum=0))
     unit, tile = bits, list[int]()
+    if valid_bits % bits and bits < 8:
+        raise ArgumentError(
+            f"n_bytes_a is {n_bytes_a}, which ends within an element of {bits} bits",
+            fix=f"use a multiple of {bits}",
+        )
     if valid_bits % bits:
         # Rows end within an element, so each element moves as a tile of bytes, which `pack` pads.
         unit, tile = 8, [bits // 8]

@@ -5,13 +5,13 @@ import math
 from collections.abc import Callable
 from dataclasses import replace
 from functools import cached_property
-from typing import Any, TypeAlias
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 
 from symtile.affine import NEVER, IndexingMap, Kind, as_map
 from symtile.arguments import Ints, Shape, as_int, as_ints, as_shape
-from symtile.arrays import as_array, as_output, mark_written
+from symtile.arrays import as_operand, as_output, like_operand, mark_written
 from symtile.caches import BoundedDict
 from symtile.dtypes import Array, without_metadata
 from symtile.errors import ArgumentError
@@ -19,16 +19,16 @@ from symtile.plan.lowering import (
     ELEMENTS_PER_PIECE,
     ElementTransfer,
     check_reads,
-    choose_sizes,
     gather_steps,
     lower_steps,
     over_result,
-    tiled_map,
 )
 from symtile.plan.storage import Elements, Storage, conversion_between, storage_for
 from symtile.plan.verification import Verification, verify
-from symtile.runtime import Conversion, Engine, Gather, Schedule, Step
-from symtile.tiling import SymbolicTile
+from symtile.runtime import Cast, Conversion, Engine, Gather, Schedule, Step
+
+if TYPE_CHECKING:
+    from symtile.tiling import SymbolicTile
 
 MAX_SCHEDULES = 64
 """How many lowerings, for different strides or runtime values, one plan keeps."""
@@ -60,11 +60,11 @@ class Plan:
         target: Storage,
         fill: object,
         threads: int | None = None,
-        tile: SymbolicTile | None = None,
+        tile: "SymbolicTile | None" = None,
         sizes: Shape | None = None,
-        conversion: Conversion | None = None,
+        conversion: Conversion | Cast | None = None,
     ) -> None:
-        """Elements are packed or unpacked as the storages need. Only ef57 must be asked for.
+        """Elements are packed, unpacked or cast as the storages need. Only ef57 must be asked for.
 
         With ef57 the map has one more result, which picks the high or the low half.
         """
@@ -73,7 +73,11 @@ class Plan:
         self.out_shape = target.shape[: len(m.dims)]
         self.threads = None if threads is None else as_int(threads, "threads", minimum=1)
         self._tile, self._sizes = tile, sizes
-        rebuilt = tiled_map(tile, sizes) if tile and sizes else m
+        rebuilt = m
+        if tile and sizes:
+            from symtile.plan.tiles import tiled_map
+
+            rebuilt = tiled_map(tile, sizes)
         self._result_map = over_result(rebuilt, self.out_shape)
         self._least_runtime = tuple([r.lower for r in m.runtime])
         if conversion is None:
@@ -96,14 +100,23 @@ class Plan:
         return Plan, (*arguments, self._tile, self._sizes, self._transfer.conversion)
 
     @cached_property
-    def tile(self) -> SymbolicTile:
+    def tile(self) -> "SymbolicTile":
         """The symbolic tile of the plan's map."""
+        from symtile.tiling import SymbolicTile
+
         return self._tile or SymbolicTile.from_indexing_map(self.map, self.out_shape)
 
     @cached_property
     def sizes(self) -> Shape | None:
         """The given tile sizes, or else large valid ones. None if none were found."""
+        from symtile.plan.tiles import choose_sizes
+
         return choose_sizes(self.tile) if self._sizes is None else self._sizes
+
+    @property
+    def conversion(self) -> Conversion | Cast | None:
+        """What happens to each element on its way."""
+        return self._transfer.conversion
 
     @property
     def steps(self) -> tuple[Step, ...]:
@@ -122,7 +135,9 @@ class Plan:
 
     def __call__(self, x: Any, out: Any = None, runtime: Ints = _NO_RUNTIME) -> Any:
         """The result for `x`, written to `out` if one is given. Both may have any strides."""
-        if type(x) is np.ndarray and runtime is _NO_RUNTIME:
+        if type(x) is not np.ndarray:
+            return like_operand(self(as_operand(x, "x"), out, runtime), x, out)
+        if runtime is _NO_RUNTIME:
             if out is None:
                 call = self._find_call((x.shape, x.strides, x.dtype))
                 dtype = x.dtype if self._converted_dtype is None else self._converted_dtype
@@ -133,7 +148,7 @@ class Plan:
                 call = self._find_call(key)
                 if call and out.flags.writeable and call(x, out):
                     return out
-        return self._check_and_run(as_array(x, "x"), out, runtime)
+        return self._check_and_run(x, out, runtime)
 
     def verify(self) -> Verification:
         """Runs the generated kernels, and compares with a plain numpy gather.
@@ -201,7 +216,8 @@ class Plan:
             if source is x and target is result and not values and not x.dtype.hasobject:
                 self._remember_call(source, target, has_out=out is not None)
         if target is not result and not np.may_share_memory(target, result):
-            result[...] = target.reshape(result.shape)
+            words = target if target.dtype == result.dtype else target.view(result.dtype)
+            result[...] = words.reshape(result.shape)
         return result if out is None else out
 
     def _checked(self, runtime: Ints) -> Shape:
@@ -316,12 +332,15 @@ def lower(
 
     Range variables become the last axes of `y`. Invalid `sizes` raise `TilingError`; with none,
     large valid ones are picked. A map with no strided form runs as a gather. `dtype` and
-    `out_dtype` may be `Packed`.
+    `out_dtype` may be `Packed`, or two floats to cast between.
 
     >>> m = IndexingMap.parse("(i)[k] -> (i * 2 + k), domain: i in [0, 2], k in [0, 2]")
     >>> lower(m, (7,), np.int64, sizes=(2,))(np.arange(7)).tolist()
     [[0, 1, 2], [2, 3, 4], [4, 5, 6]]
     """
+    from symtile.plan.tiles import choose_sizes
+    from symtile.tiling import SymbolicTile
+
     m = as_map(m, "lower")
     source = storage_for(as_shape(shape), dtype)
     if m.is_known_empty:

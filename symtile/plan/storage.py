@@ -11,18 +11,24 @@ import numpy.typing as npt
 
 from symtile.arguments import Shape, as_int
 from symtile.arrays import as_array, row_major
-from symtile.dtypes import Array, as_dtype
+from symtile.dtypes import ELEMENTS, Array, as_dtype
 from symtile.errors import ArgumentError, ArgumentTypeError, LimitError
 from symtile.integers import ceil_div, round_up
 from symtile.jit import allocate
 from symtile.plan.elements import as_element, as_packed_element, bits_of
-from symtile.runtime import Conversion, Fill, Loop
+from symtile.runtime import Cast, Conversion, Fill, Loop
 
 MAX_RANK = 64
 MAX_BYTES = 1 << 56
 """Bit offsets within an array of this size stay well inside 64-bit integers."""
 
 BYTE = np.dtype(np.uint8)
+_CAST_FLOATS = {
+    element.dtype_name: name
+    for name, element in ELEMENTS.items()
+    if element.kind == "float" and 8 <= element.bits <= 32 and name != "f8e8m0fnu"
+}
+"""XLA's name for each float that a plan can cast, by numpy's."""
 _SMALL_BYTES = 1 << 14
 """Aligning a result of up to this size costs more than it saves."""
 
@@ -31,7 +37,7 @@ _SMALL_BYTES = 1 << 14
 class Packed:
     """Elements of `bits` bits in a flat uint8 buffer. Planners take it in place of a dtype.
 
-    `bits` is 1, 2, 4 or a multiple of 8, and element 0 sits in the low bits of byte 0. A row is
+    `bits` is 1 to 7 or a multiple of 8, and element 0 sits in the low bits of byte 0. A row is
     the last axis. Rows follow each other densely, or each starts on a byte (`row_aligned`), or
     they are `row_stride` bytes apart.
 
@@ -45,8 +51,8 @@ class Packed:
 
     def __post_init__(self) -> None:
         bits = as_int(self.bits, "bits")
-        if bits not in (1, 2, 4) and (bits <= 0 or bits % 8):
-            raise ArgumentError(f"bits must be 1, 2, 4 or a multiple of 8, not {bits}")
+        if bits <= 0 or (bits > 8 and bits % 8):
+            raise ArgumentError(f"bits must be 1 to 7 or a multiple of 8, not {bits}")
         if not isinstance(self.row_aligned, bool | np.bool_ | int):
             raise ArgumentTypeError(f"row_aligned must be a bool, not {self.row_aligned!r:.60}")
         self.__dict__["bits"] = bits
@@ -254,9 +260,15 @@ class Bits(Storage):
 
     def accept(self, value: object, name: str) -> Array:
         array, needed = as_array(value, name), self._least_size
-        if array.size < needed or array.dtype != BYTE:
-            raise self._mismatch(array, name, f"at least {needed} elements, for {self},")
-        return array if array.flags.c_contiguous else array.copy()
+        # numpy makes int64 of a list of bytes, whose meaning as words would be another.
+        is_word = array.dtype.kind in "iu" and array.dtype.isnative and array.dtype != np.int64
+        if array.nbytes < needed or not is_word:
+            raise ArgumentError(
+                f"{name} has shape {array.shape} and dtype {array.dtype}",
+                fix=f"pass at least {needed} bytes, for {self}, as uint8 or in words such as int32",
+            )
+        array = array if array.flags.c_contiguous else array.copy()
+        return array if array.dtype == BYTE else array.reshape(-1).view(BYTE)
 
     def bit_strides(self, byte_strides: Shape | None = None) -> Shape:
         return self.strides
@@ -265,9 +277,9 @@ class Bits(Storage):
         return as_packed_element(value, self.bits, name)
 
     def spare_bit_fills(self) -> list[Fill]:
-        spare_bits = round_up(self.row_bits, 8) - self.row_bits
-        spare = Loop(spare_bits // self.bits, 0, self.bits)
-        return [Fill((Loop(self.rows, 0, 8 * self.pitch), spare), self.bits, b"\0", self.row_bits)]
+        bits = math.gcd(self.bits, 8)
+        spare = Loop(-self.row_bits % 8 // bits, 0, bits)
+        return [Fill((Loop(self.rows, 0, 8 * self.pitch), spare), bits, b"\0", self.row_bits)]
 
     def __str__(self) -> str:
         return f"packed{self.bits}{list(self.shape)}"
@@ -280,18 +292,27 @@ def storage_for(shape: Shape, elements: Elements, *, flat: bool = False) -> Stor
     return (Flat if flat else Storage)(shape, as_dtype(elements))
 
 
-def conversion_between(source: Storage, target: Storage) -> Conversion | None:
+def conversion_between(source: Storage, target: Storage) -> Conversion | Cast | None:
     """What turns an element of `source` into one of `target`. Refuses what nothing does."""
     if (source.bits, source.dtype) == (target.bits, target.dtype):
         return None
     if target.bits < 8 and _holds(source, target.bits):
         return Conversion.NARROW
-    if source.bits < 8 and _holds(target, source.bits):
-        return Conversion.WIDEN
-    raise ArgumentTypeError(
-        f"cannot turn {source} into {target}",
-        fix="with packed elements, use uint8 or a type of the same width, such as ml_dtypes.int4",
-    )
+    is_native = source.dtype.isnative and target.dtype.isnative
+    if source.bits < 8 and is_native:
+        if target.dtype.kind == "i":
+            return Cast(f"s{source.bits}", f"s{target.bits}")
+        if _holds(target, source.bits):
+            return Conversion.WIDEN
+        if target.dtype.kind == "u" and not isinstance(target, Bits):
+            return Cast(f"u{source.bits}", f"u{target.bits}")
+    names = source.dtype.name, target.dtype.name
+    if is_native and all(name in _CAST_FLOATS for name in names):
+        return Cast(*(_CAST_FLOATS[name] for name in names))
+    fix = "cast between float32, bfloat16, float16 and float8, or else call astype on the result"
+    if isinstance(source, Bits) or isinstance(target, Bits):
+        fix = "with packed elements, use uint8 or a type of the same width, such as ml_dtypes.int4"
+    raise ArgumentTypeError(f"cannot turn {source} into {target}", fix=fix)
 
 
 def _holds(storage: Storage, bits: int) -> bool:

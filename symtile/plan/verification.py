@@ -14,7 +14,7 @@ from symtile.dtypes import Array
 from symtile.errors import LimitError, MismatchError
 from symtile.integers import ceil_div
 from symtile.plan.storage import BYTE, Bits, Storage, Strided
-from symtile.runtime import Conversion
+from symtile.runtime import Cast, Conversion
 from symtile.text import counted
 
 MAX_VERIFY_BYTES = 1 << 30
@@ -42,7 +42,7 @@ def verify(
     source: Storage,
     target: Storage,
     fill: object,
-    conversion: Conversion | None,
+    conversion: Conversion | Cast | None,
     run: Callable[[Array, Array, Shape], None],
 ) -> Verification:
     """Checks that `run(x, y, runtime)` makes `y[d] == x[m(d)]` in the domain, and fills the rest.
@@ -132,7 +132,8 @@ class _CheckedBuffer:
         at_each_byte = np.ndarray(data.size - size + 1, f"V{size}", data, strides=(1,))
         rows = at_each_byte[position // 8].view(BYTE).reshape(count, size)
         if self.bits < 8:
-            rows[:, 0] = (rows[:, 0] >> position % 8) & ((1 << self.bits) - 1)
+            words = rows[:, 0] + 256 * data[(position + self.bits - 1) // 8].astype(int)
+            rows[:, 0] = (words >> position % 8) & ((1 << self.bits) - 1)
         return np.asarray(rows)
 
 
@@ -142,7 +143,7 @@ class _ExpectedResult:
     x: _CheckedBuffer
     y: _CheckedBuffer
     fill: Any
-    conversion: Conversion | None
+    conversion: Conversion | Cast | None
 
     def compare(self, runtime: Shape) -> None:
         shape = self.y.storage.shape
@@ -186,6 +187,8 @@ class _ExpectedResult:
         elements = self.x.read(index[:rank], int(inside.sum()))
         if self.y.bits < 8:
             return elements & ((1 << self.y.bits) - 1)
+        if isinstance(self.conversion, Cast):
+            return self._cast(elements, self.conversion).view(BYTE)
         if self.conversion is not Conversion.EF57:
             return elements
         whole = elements.view(np.float64)[:, 0]
@@ -194,3 +197,12 @@ class _ExpectedResult:
             low = np.where(np.isfinite(high), whole - high, 0).astype(np.float32)
         halves: Array = np.where(index[rank] == 0, high, low)
         return halves[:, None].view(BYTE)
+
+    @np.errstate(all="ignore")
+    def _cast(self, elements: Array, cast: Cast) -> Array:
+        if cast.is_float:
+            values = elements.view(self.x.storage.dtype).astype(np.float32)
+        else:
+            is_negative = cast.is_signed & (elements >= 1 << (self.x.bits - 1))
+            values = elements - is_negative * (1 << self.x.bits)
+        return values.astype(self.y.storage.dtype)

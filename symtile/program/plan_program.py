@@ -17,6 +17,7 @@ from symtile.plan import Plan
 from symtile.plan.lowering import over_result
 from symtile.plan.storage import Bits, Storage, Strided
 from symtile.program.program import Program
+from symtile.runtime import Cast
 
 _INT32 = np.iinfo(np.int32)
 
@@ -53,6 +54,13 @@ def plan_program(plan: Plan, widest: int) -> Program:
     ]
     if _is_ef57(plan):
         x = _ef57_halves(builder, x)
+    elif isinstance(cast := plan.conversion, Cast):
+        for operation in (
+            ops.BitcastConvert(cast.source),
+            ops.Convert(cast.target),
+            ops.BitcastConvert(want.element),
+        ):
+            x = builder.add(operation, (x,), name="cast")
     elif have.bits != want.bits:  # packing keeps the low bits, and unpacking adds zeros
         x = builder.add(ops.Convert(want.element), (x,), name="converted")
     fill = _fill(builder, plan, want)
@@ -74,12 +82,22 @@ def _require_movable(plan: Plan, widest: int) -> None:
     if _is_ef57(plan) and _parts(plan.input_storage, plan, widest).number > 1:
         cause = "ef57 computes in float64, which a TPU lacks and a GPU loads only if it is aligned"
         raise UnsupportedError(subject, cause=cause, fix=fix)
+    sides = plan.input_storage, plan.output_storage
+    if any(side.bits in (3, 5, 6, 7) for side in sides):
+        cause = "a program packs only elements of 1, 2 or 4 bits"
+        raise UnsupportedError(subject, cause=cause, fix=fix)
+    if isinstance(plan.conversion, Cast) and any(_parts(x, plan, widest).number > 1 for x in sides):
+        cause = f"a cast needs elements that are aligned, and have at most {widest} bits"
+        raise UnsupportedError(subject, cause=cause, fix=fix)
 
 
 def _parts(storage: Storage, plan: Plan, widest: int) -> _Parts:
     """The widest parts that both of the plan's buffers are made of."""
     if storage.bits < 8:
         return _Parts(storage.bits, 1)
+    if isinstance(plan.conversion, Cast):
+        bits = math.gcd(widest, storage.bits, *storage.bit_strides())
+        return _Parts(bits, storage.bits // bits)
     if isinstance(plan.input_storage, Bits) or isinstance(plan.output_storage, Bits):
         return _Parts(8, storage.bits // 8)
     bits = math.gcd(widest, storage.bits, *plan.input_storage.bit_strides())

@@ -1,7 +1,7 @@
 """Runs strided copies, fills and gathers, given as plain data, on generated vector code."""
 
 from symtile.runtime.schedule import Schedule
-from symtile.runtime.steps import Conversion, Copy, Fill, Gather, Loop, Step
+from symtile.runtime.steps import Cast, Conversion, Copy, Fill, Gather, Loop, Step
 from symtile.runtime.task import Engine
 
-__all__ = ["Conversion", "Copy", "Engine", "Fill", "Gather", "Loop", "Schedule", "Step"]
+__all__ = ["Cast", "Conversion", "Copy", "Engine", "Fill", "Gather", "Loop", "Schedule", "Step"]

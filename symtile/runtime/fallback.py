@@ -8,11 +8,12 @@ from typing import Any
 
 import numpy as np
 
-from symtile.dtypes import Array
+from symtile.dtypes import Array, dtype_of
 from symtile.errors import ArgumentError
 from symtile.integers import ceil_div
 from symtile.jit import address
 from symtile.runtime.steps import (
+    Cast,
     Conversion,
     Copy,
     Loop,
@@ -92,6 +93,9 @@ def run_copy(step: Copy, source: ArraySide, target: ArraySide) -> None:
     if step.conversion is Conversion.EF57:
         for piece in pieces(step):
             _split_floats(piece, source, target)
+    elif isinstance(step.conversion, Cast):
+        for piece in pieces(step, 8 * _PIECE):
+            _cast(piece, step.conversion, source, target)
     elif step.bits < 8 and extent_of(step.loops) <= _PIECE:
         _copy_few_packed(step, source, target)
     elif step.bits < 8:
@@ -179,13 +183,21 @@ def _written(step: Step, target: ArraySide, dtype: np.dtype[Any]) -> Array:
 
 
 def _copy_packed(step: Copy, source: ArraySide, target: ArraySide) -> None:
-    byte = _element_type(8)
-    mask = (1 << min(source_bits(step), step.bits)) - 1
-    values = (_read(step, source, byte) >> (step.source_offset % 8)) & mask
-    shift = step.target_offset % 8
+    """Moves one phase: elements that all start at the same place in their bytes."""
+    byte, shift = _element_type(8), step.source_offset % 8
+    values = _read(step, source, byte) >> shift
+    if shift + source_bits(step) > 8:
+        following = replace(step, source_offset=step.source_offset + 8)
+        values |= _read(following, source, byte) << (8 - shift)
+    values &= (1 << step.bits) - 1
+    shift, mask = step.target_offset % 8, (1 << target_bits(step)) - 1
     written = _written(step, target, byte)
-    written &= 0xFF ^ (((1 << target_bits(step)) - 1) << shift)
+    written &= ~(mask << shift) & 0xFF
     written |= values << shift
+    if shift + target_bits(step) > 8:
+        written = _written(replace(step, target_offset=step.target_offset + 8), target, byte)
+        written &= ~(mask >> (8 - shift)) & 0xFF
+        written |= values >> (8 - shift)
 
 
 def _copy_few_packed(step: Copy, source: ArraySide, target: ArraySide) -> None:
@@ -195,14 +207,40 @@ def _copy_few_packed(step: Copy, source: ArraySide, target: ArraySide) -> None:
         reads = np.add.outer(reads, np.arange(loop.extent) * loop.source_stride).ravel()
         writes = np.add.outer(writes, np.arange(loop.extent) * loop.target_stride).ravel()
     (read_from, read_to), (written_from, written_to) = source_reach(step), target_reach(step)
-    byte = _element_type(8)
+    byte, bits = _element_type(8), target_bits(step)
     old = source.elements(8 * read_from, [read_to - read_from], [8], byte)
     new = target.elements(8 * written_from, [written_to - written_from], [8], byte)
-    values = (old[(reads >> 3) - read_from] >> (reads & 7)) & ((1 << step.bits) - 1)
-    places, shifts = (writes >> 3) - written_from, writes & 7
-    replaced = (new[places] >> shifts) & ((1 << target_bits(step)) - 1)
-    # The fields of a byte do not overlap, so their changes add up.
-    np.add.at(new, places, ((values - replaced) << shifts).astype(byte))
+    writes -= 8 * written_from
+    values = read_fields(old, reads - 8 * read_from, step.bits)
+    changes = (values ^ read_fields(new, writes, bits)) << (writes & 7)
+    np.bitwise_xor.at(new, writes >> 3, changes.astype(byte))
+    if 8 % bits:
+        np.bitwise_xor.at(new, (writes + bits - 1) >> 3, (changes >> 8).astype(byte))
+
+
+def read_fields(data: Array, positions: Array, bits: int) -> Array:
+    """The fields of up to 8 `bits` at bit `positions` of an array of bytes."""
+    words = data[positions >> 3]
+    if 8 % bits:  # A field may end in the next byte.
+        words = words | data[(positions + bits - 1) >> 3].astype(np.uint16) << 8
+    fields: Array = (words >> (positions & 7)) & ((1 << bits) - 1)
+    return fields
+
+
+def _cast(step: Copy, cast: Cast, source: ArraySide, target: ArraySide) -> None:
+    written = _written(step, target, dtype_of(cast.target))
+    if cast.is_float:
+        with np.errstate(all="ignore"):
+            floats = _read(step, source, dtype_of(cast.source)).astype(np.float32, copy=False)
+            np.copyto(written, floats, casting="unsafe")
+        return
+    values = np.zeros(written.shape, np.int8)
+    moves = zip(step.loops, values.strides, strict=True)
+    loops = tuple(replace(loop, target_stride=8 * stride) for loop, stride in moves)
+    widening = Copy(loops, step.bits, step.source_offset, 0, Conversion.WIDEN)
+    run_copy(widening, source, ArraySide(values, 0))
+    spare = (8 - step.bits) * cast.is_signed
+    written[...] = values << spare >> spare
 
 
 def _split_floats(step: Copy, source: ArraySide, target: ArraySide) -> None:

@@ -330,12 +330,15 @@ class GatherTask(Task):
         )
 
     def _read(self, source: ArraySide, positions: Array, dtype: np.dtype[Any]) -> Array:
-        starts = positions if self.unit == 8 else positions >> 3
-        first = int(starts.min())
+        scale = 8 // self.unit
+        first, last = int(positions.min()) // scale, int(positions.max())
+        if self.unit == 1:
+            last = (last + self.step.bits - 1) // 8
         # An element at every byte, of which only those that were asked for are touched.
-        everywhere = source.elements(8 * first, [int(starts.max()) - first + 1], [8], dtype)
-        found = everywhere[starts - first]
-        return found if self.unit == 8 else found >> (positions & 7).astype(np.uint8)
+        everywhere = source.elements(8 * first, [last - first + 1], [8], dtype)
+        if self.unit == 1:
+            return fallback.read_fields(everywhere, positions - 8 * first, self.step.bits)
+        return np.asarray(everywhere[positions - first])
 
     def _outside_source(self) -> ArgumentError:
         return ArgumentError(

@@ -6,6 +6,7 @@ start at an array's first element, `array[0, ..., 0]`. Bit 0 of a byte is its lo
 
 import enum
 import math
+import re
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import TypeAlias
@@ -39,18 +40,51 @@ class Conversion(enum.Enum):
 
 
 @dataclass(frozen=True, slots=True)
+class Cast:
+    """A conversion between two element types, named as in XLA.
+
+    Either both are floats, such as "f32" and "f8e4m3fn", or a packed integer of any width, such
+    as "s3" or "u4", becomes an integer of whole bytes.
+    """
+
+    source: str
+    target: str
+
+    @property
+    def value(self) -> str:
+        return f"{self.source} to {self.target}"
+
+    @property
+    def source_bits(self) -> int:
+        return int(re.findall(r"\d+", self.source)[0])
+
+    @property
+    def target_bits(self) -> int:
+        return int(re.findall(r"\d+", self.target)[0])
+
+    @property
+    def is_float(self) -> bool:
+        return self.source_bits >= 8
+
+    @property
+    def is_signed(self) -> bool:
+        """Whether the source is a signed integer."""
+        return self.source.startswith("s")
+
+
+@dataclass(frozen=True, slots=True)
 class Copy:
     """Copies one element at each point of `loops`, which may come in any order.
 
-    `bits` is 1, 2, 4 or a multiple of 8. With ef57 it is 64, and the low float32 is stored
-    `pair_stride` after the high one.
+    `bits` is 1 to 7 or a multiple of 8. With a cast it is the source's width. With ef57 it is 64,
+    and the low float32 is stored `pair_stride` after the high one.
     """
 
     loops: tuple[Loop, ...]
     bits: int
     source_offset: int = 0
     target_offset: int = 0
-    conversion: Conversion | None = None
+    conversion: Conversion | Cast | None = None
     pair_stride: int = 32
 
 
@@ -101,6 +135,8 @@ def target_bits(step: Step) -> int:
     conversion = step.conversion if isinstance(step, Copy) else None
     if conversion is Conversion.EF57:
         return 32
+    if isinstance(conversion, Cast):
+        return conversion.target_bits
     return 8 if conversion is Conversion.WIDEN else step.bits
 
 
@@ -180,10 +216,11 @@ def fill_as_copy(step: Fill) -> tuple[Copy, bytes]:
         return Copy(step.loops, step.bits, 0, step.target_offset), step.value
     *others, inner = step.loops or (Loop(1, 0, 0),)
     starts = [step.target_offset, inner.extent * step.bits, *(x.target_stride for x in others)]
-    if inner.target_stride != step.bits or any(start % 8 for start in starts):
+    mask = (1 << step.bits) - 1
+    fits_byte = 8 % step.bits == 0 or not step.value[0] & mask
+    if inner.target_stride != step.bits or any(start % 8 for start in starts) or not fits_byte:
         return Copy(step.loops, step.bits, 0, step.target_offset, Conversion.NARROW), step.value
     # The runs are whole bytes, so fill them with a byte that repeats the element.
-    mask = (1 << step.bits) - 1
     loops = _coalesce([*others, Loop(inner.extent * step.bits // 8, 0, 8)])
     return Copy(loops, 8, 0, step.target_offset), bytes([(step.value[0] & mask) * (255 // mask)])
 
@@ -265,8 +302,8 @@ def _continues(outer: Loop, inner: Loop) -> bool:
 
 
 def _check(step: Step) -> None:
-    if step.bits <= 0 or (step.bits % 8 and 8 % step.bits):
-        raise ArgumentError(f"elements must be 1, 2 or 4 bits or whole bytes, not {step.bits} bits")
+    if step.bits <= 0 or (step.bits > 8 and step.bits % 8):
+        raise ArgumentError(f"elements must be 1 to 7 bits or whole bytes, not {step.bits} bits")
     if any(loop.extent < 0 for loop in step.loops):
         raise ArgumentError(f"a loop has a negative extent in {step.loops}")
     targets = [step.target_offset, *(loop.target_stride for loop in step.loops)]
@@ -274,7 +311,9 @@ def _check(step: Step) -> None:
         case Copy():
             sources = [step.source_offset, *(loop.source_stride for loop in step.loops)]
             _check_alignment("source", sources, source_bits(step))
-            widths = (64,) if step.conversion is Conversion.EF57 else (1, 2, 4)
+            widths = (64,) if step.conversion is Conversion.EF57 else tuple(range(1, 8))
+            if isinstance(step.conversion, Cast):
+                widths = (step.conversion.source_bits,)
             if step.conversion and step.bits not in widths:
                 raise ArgumentError(f"{step.conversion.value} takes {widths} bits, not {step.bits}")
             targets.append(step.pair_stride)
@@ -295,11 +334,11 @@ def _check_gather(step: Gather) -> None:
 
 
 def _check_alignment(side: str, positions: list[int], bits: int) -> None:
-    unit = min(bits, 8)
+    unit = math.gcd(bits, 8)
     if any(position % unit for position in positions):
         raise ArgumentError(
             f"the {side} offset and strides {positions} must be multiples of {unit} bits",
-            cause="an element may not straddle two bytes unless it is whole bytes",
+            cause=f"that is where elements of {bits} bits start if they follow each other",
         )
 
 

@@ -1,17 +1,11 @@
 """Addresses, bounds and the memory of outputs."""
 
-import mmap
 import weakref
 
 import numpy as np
-import pytest
 
 from symtile import clear_caches
 from symtile.jit import address, allocate, bounds
-
-keeps_pages = pytest.mark.skipif(
-    not hasattr(mmap, "MADV_FREE"), reason="this Python keeps no pages"
-)
 
 
 def test_addresses_and_bounds_agree_with_numpy():
@@ -27,7 +21,6 @@ def test_large_outputs_start_on_a_line():
     assert all(address(array) % 64 == 0 and array.flags.c_contiguous for array in arrays)
 
 
-@keeps_pages
 def test_the_pages_of_a_large_output_are_reused_only_once_no_view_is_left():
     shape, dtype = (33 << 20,), np.dtype("u1")
     view = allocate(shape, dtype)[5:9].view(np.int16)
@@ -41,7 +34,6 @@ def test_the_pages_of_a_large_output_are_reused_only_once_no_view_is_left():
     assert address(allocate(shape, dtype)) == first
 
 
-@keeps_pages
 def test_clearing_the_caches_frees_the_spare_pages():
     output = allocate((33 << 20,), np.dtype("u1"))
     pages = weakref.ref(output.base.base.obj)

@@ -109,7 +109,7 @@ def read_only(x):
         (lambda: symtile.interleave(BYTES, 3), "must have 2"),
         (lambda: symtile.deinterleave(BYTES, 5), "multiple of 5"),
         (lambda: symtile.to_layout(X, "{1,0:T(2,2)E(4)}"), "cannot turn float32"),
-        (lambda: symtile.pack_bits(BYTES, 3), "bits must be 1, 2 or 4"),
+        (lambda: symtile.pack_bits(BYTES, 8), "bits must be 1 to 7"),
         (lambda: symtile.pack_bits(X, 4), "cannot turn float32"),
         (lambda: symtile.unpack_bits(BYTES, (4,), 2, "int4"), "cannot turn"),
         (lambda: symtile.unpack_bits(BYTES, (4,), 2, bool), "cannot turn"),

@@ -173,8 +173,15 @@ def test_torch_tensors(call, oracle, name):
     view = as_array(x, "x")
     assert (view.ctypes.data, view.dtype.name) == (x.data_ptr(), name)
     out = torch.empty(oracle(view).shape, dtype=x.dtype)
-    assert call(x, out) is out
+    with torch.no_grad():
+        assert call(x, out) is out
+        result = call(x, None)
     assert_same(as_array(out, "out"), oracle(view))
+    assert (type(result), result.dtype) == (torch.Tensor, x.dtype)
+    assert_same(as_array(result, "result"), oracle(view))
+    if x.requires_grad:
+        with pytest.raises(symtile.ArgumentError, match="requires grad"):
+            call(x, None)
 
 
 def test_a_lazily_conjugated_tensor_is_read_but_not_written():

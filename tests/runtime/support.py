@@ -6,8 +6,9 @@ import mmap
 
 import numpy as np
 
+from symtile.dtypes import dtype_of
 from symtile.jit import Cpu, Machine
-from symtile.runtime import Conversion, Copy, Fill, Loop, Schedule
+from symtile.runtime import Cast, Conversion, Copy, Fill, Loop, Schedule
 from symtile.runtime.copy.launch import plan_launch
 from symtile.runtime.copy.select import choose_view
 from symtile.runtime.steps import normalize, widen_elements
@@ -15,7 +16,7 @@ from symtile.runtime.steps import normalize, widen_elements
 X86 = "x86_64-unknown-linux-gnu"
 SSE2 = Cpu(X86, "x86-64", "+sse2")
 AVX2 = Cpu(X86, "haswell", "+avx2")
-AVX512 = Cpu(X86, "skylake-avx512", "+avx2,+avx512f,+avx512bw,+avx512vl")
+AVX512 = Cpu(X86, "icelake-server", "+avx2,+avx512f,+avx512bw,+avx512vl,+avx512vbmi")
 AARCH64 = Cpu("aarch64-unknown-linux-gnu", "generic", "+neon")
 HOST = Machine()
 
@@ -40,8 +41,10 @@ def tiny_machine(cpu=None, cache=1):
     return Machine(cpu, caches, cpu_count=8, thread_bytes=16, waking_bytes=256)
 
 
-def random_machine(rng):
-    cpu = SSE2 if runs_here(SSE2) and rng.random() < 0.15 else None
+def random_machine(rng, cpu=None):
+    """A tiny machine with `cpu`, or else mostly with the host's processor."""
+    drawn = [SSE2, AVX2, None][rng.choice(3, p=[0.15, 0.25, 0.6])]
+    cpu = cpu or (drawn if drawn and runs_here(drawn) else None)
     return tiny_machine(cpu, cache=1 if rng.random() < 0.6 else 1 << 30)
 
 
@@ -54,6 +57,8 @@ def positions(extents, strides, offset):
 def widths(step):
     """The bits of an element in the source and in the target."""
     conversion = getattr(step, "conversion", None)
+    if isinstance(conversion, Cast):
+        return step.bits, 8 * dtype_of(conversion.target).itemsize
     return {
         Conversion.NARROW: (8, step.bits),
         Conversion.WIDEN: (step.bits, 8),
@@ -65,7 +70,8 @@ def widths(step):
 def read_fields(data, places, bits):
     if bits >= 8:
         return data[places[:, None] // 8 + np.arange(bits // 8)]
-    return (data[places // 8] >> (places % 8).astype(np.uint8) & (1 << bits) - 1)[:, None]
+    flags = (data[(places + bit) // 8] >> (places + bit) % 8 & 1 for bit in range(bits))
+    return sum(flag << bit for bit, flag in enumerate(flags)).astype(np.uint8)[:, None]
 
 
 def write_fields(data, places, bits, values):
@@ -96,8 +102,20 @@ def expected(step, source, target):
         low[~np.isfinite(high)] = 0
         write_fields(result, places + step.pair_stride, 32, low.view(np.uint8))
         values = high.view(np.uint8)
+    if isinstance(getattr(step, "conversion", None), Cast):
+        values = cast(values, step.bits, step.conversion).view(np.uint8)
     write_fields(result, places, written_bits, values)
     return result
+
+
+@np.errstate(all="ignore")
+def cast(values, bits, conversion):
+    if bits >= 8:
+        numbers = values.view(dtype_of(conversion.source)).astype(np.float32)
+    else:
+        numbers = values.astype(int)
+        numbers[numbers >= 2 ** (bits - conversion.source.startswith("s"))] -= 2**bits
+    return numbers.astype(dtype_of(conversion.target))
 
 
 def random_layout(rng, extents, bits, *, source):
@@ -106,7 +124,9 @@ def random_layout(rng, extents, bits, *, source):
     strides, stride = [0] * len(extents), bits
     for axis in rng.permutation(len(extents)):
         if not plain and rng.random() < 0.25:
-            gap = rng.choice([stride, 2 * stride, min(bits, 8) * rng.integers(1, 9), -stride % 8])
+            gap = rng.choice(
+                [stride, 2 * stride, math.gcd(bits, 8) * rng.integers(1, 9), -stride % 8]
+            )
             stride += int(gap)
         strides[axis], stride = stride, stride * extents[axis]
         if not plain and rng.random() < 0.2:
@@ -114,7 +134,7 @@ def random_layout(rng, extents, bits, *, source):
         if not plain and source and rng.random() < 0.08:
             strides[axis] = 0
     moves = [(extent - 1) * stride for extent, stride in zip(extents, strides, strict=True)]
-    start = 0 if plain or bits >= 8 else int(rng.integers(8 // bits)) * bits
+    start = 0 if plain or bits >= 8 else int(rng.integers(8)) * bits % 8
     offset = start - sum(move for move in moves if move < 0)
     return strides, offset, -(-(start + sum(map(abs, moves)) + bits) // 8)
 
@@ -203,10 +223,28 @@ KINDS = [
     *((bits, None) for bits in (1, 2, 4, 8, 8, 16, 24, 32, 32, 40, 64, 96, 128, 512, 520, 1024)),
     *((bits, way) for bits in (1, 2, 4) for way in (Conversion.NARROW, Conversion.WIDEN)),
     *[(64, Conversion.EF57)] * 2,
+    *((bits, way) for bits in (3, 6) for way in (None, Conversion.NARROW, Conversion.WIDEN)),
+    (5, Conversion.WIDEN),
+    (7, Conversion.NARROW),
+    *(
+        (bits, Cast(source, target))
+        for bits, source, target in [
+            (32, "f32", "bf16"),
+            (32, "f32", "f8e4m3fn"),
+            (16, "bf16", "f32"),
+            (16, "f16", "bf16"),
+            (8, "f8e5m2", "f16"),
+            (8, "f8e4m3fnuz", "f32"),
+            (4, "s4", "s8"),
+            (3, "s3", "s16"),
+            (2, "u2", "u32"),
+            (1, "s1", "s64"),
+        ]
+    ),
 ]
 
 
-def check_random(seed, engine="native"):
+def check_random(seed, engine="native", cpu=None):
     """One random copy, fill or padded copy, on a machine with a tiny or a huge cache."""
     rng = np.random.default_rng(seed)
     bits, conversion = KINDS[rng.integers(len(KINDS))]
@@ -214,10 +252,10 @@ def check_random(seed, engine="native"):
         case = random_padded(rng, bits, conversion)
     else:
         case = random_step(rng, bits, conversion, fill=conversion is None and rng.random() < 0.1)
-    check(*case, rng, engine, machine=random_machine(rng))
+    check(*case, rng, engine, machine=random_machine(rng, cpu))
 
 
-def check_random_matrix(seed):
+def check_random_matrix(seed, cpu=None):
     """A few matrices of many blocks, whose rows and runs may be whole bytes or lines apart."""
     rng = np.random.default_rng(seed)
     kinds = [kind for kind in KINDS if kind[0] <= 64 and kind[1] is not Conversion.EF57]
@@ -242,7 +280,7 @@ def check_random_matrix(seed):
         steps.append(Fill(gaps, written_bits, zero, rows * written_bits))
     last_row = (count - 1) * batch.source_stride + (rows - 1) * pitch
     sizes = (last_row + columns * read_bits, (count - 1) * batch.target_stride + columns * run)
-    machine, slack = random_machine(rng), int(rng.choice([0, 0, 16, 37]))
+    machine, slack = random_machine(rng, cpu), int(rng.choice([0, 0, 16, 37]))
     check(steps, *(-(-size // 8) for size in sizes), rng, slack=slack, machine=machine)
 
 

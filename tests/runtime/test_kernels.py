@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from symtile.jit import NativeJob, address, compiler
-from symtile.runtime import Conversion, Copy, Fill, Loop, Schedule
+from symtile.runtime import Cast, Conversion, Copy, Fill, Loop, Schedule
 from symtile.runtime.copy.candidates import Candidates
 from symtile.runtime.copy.launch import plan_launch
 from symtile.runtime.copy.micro.base import ElementForm, MicroKernel
@@ -105,6 +105,28 @@ def test_kernels_at_every_alignment(name, cpu, cache):
     check(step, source_size, target_size, rng, machine=machine)
 
 
+@pytest.mark.parametrize(
+    ("bits", "conversion", "shape", "micro"),
+    [
+        (8, None, (4480, 251), "line shuffle 128x64"),
+        (16, None, (2501, 90), "line shuffle 64x32"),
+        (32, Cast("f32", "bf16"), (2500, 60), "line shuffle 64x32"),
+        (16, Cast("bf16", "f32"), (1312, 700), "line shuffle 32x16"),
+        (64, None, (777, 23), "line shuffle 16x8"),
+        (8, None, (300, 7, 9), "shuffle 63x1"),
+    ],
+)
+def test_kernels_of_64_byte_vectors(bits, conversion, shape, micro):
+    perm = (1, 0) if len(shape) == 2 else (0, 2, 1)
+    step, source_size, target_size = transposition(bits, shape, perm, conversion)
+    rng, machine = np.random.default_rng(0), tiny_machine(AVX512)
+    assert f"kernel: {micro}," in str(Schedule([step], machine=machine))
+    if not support.runs_here(AVX512):
+        pytest.skip("this processor cannot run AVX-512")
+    for slack in (0, 64, 48, 63):
+        check(step, source_size, target_size, rng, slack=slack, machine=machine)
+
+
 @pytest.mark.parametrize("name", CASES)
 def test_numpy_agrees(name):
     check(*CASES[name][0], np.random.default_rng(0), engine="numpy", machine=tiny_machine())
@@ -172,7 +194,7 @@ def test_ef57_of_special_values():
     ("cpu", "names", "shuffle", "stream"),
     [
         (AARCH64, ["float32", "bytes", "channels first", "odd crumbs", "ef57"], "zip1", "stnp"),
-        (AVX512, ["float32", "channels last"], "unpck", "vmovnt"),
+        (AVX512, ["float32", "channels last"], "zmm", "vmovnt"),
     ],
     ids=["aarch64", "avx512"],
 )

@@ -98,7 +98,7 @@ def test_a_step_that_leaves_an_array_is_refused_before_any_write(step, starts, s
 @pytest.mark.parametrize(
     "step",
     [
-        Copy((), 3),
+        Copy((), 9),
         Copy((), 0),
         Copy((Loop(-1, 8, 8),), 8),
         Copy((Loop(2, 4, 8),), 8),

@@ -9,7 +9,7 @@ from numpy.typing import DTypeLike
 
 from symtile.affine import IndexingMap, Kind
 from symtile.arguments import Ints, Shape, as_int, as_shape
-from symtile.arrays import as_array, as_output, mark_written, row_major
+from symtile.arrays import as_operand, as_output, is_torch, like_operand, mark_written, row_major
 from symtile.caches import BoundedDict
 from symtile.dtypes import Array, as_dtype, without_metadata
 from symtile.errors import ArgumentError, ArgumentTypeError, LimitError
@@ -102,9 +102,12 @@ class EinsumPlan:
                 f"not {len(operands)}",
                 fix="pass an output as out=",
             )
-        arrays = list(map(Storage.accept, self._inputs, operands, _OPERAND_NAMES))
+        arrays = list(map(as_operand, operands, _OPERAND_NAMES))
+        arrays = list(map(Storage.accept, self._inputs, arrays, _OPERAND_NAMES))
         if out is None:
-            return self._run(arrays, None)
+            return like_operand(
+                self._run(arrays, None), next(filter(is_torch, operands), None), out
+            )
         target = self._output.accept(as_output(out), "out")
         mark_written(out)
         self._run(arrays, target)
@@ -163,8 +166,17 @@ class EinsumPlan:
         return f"{self.equation}: {', '.join(map(str, self._inputs))} -> {self._output}"
 
 
-def einsum(equation: Any, *operands: Any, out: Any = None, threads: int | None = None) -> Any:
+def einsum(
+    equation: Any,
+    *operands: Any,
+    out: Any = None,
+    dtype: DTypeLike | None = None,
+    optimize: object = False,
+    threads: int | None = None,
+) -> Any:
     """`numpy.einsum`, with a C-contiguous result. An output label may repeat, for a diagonal.
+
+    `optimize` changes nothing, since the order of the products is always optimized.
 
     >>> einsum("ij,jk->ik", [[1, 2], [3, 4]], [[1], [10]]).tolist()
     [[21], [43]]
@@ -176,21 +188,30 @@ def einsum(equation: Any, *operands: Any, out: Any = None, threads: int | None =
         equation, given = split_arguments((equation, *operands))
     key: list[Any] = []
     arrays: list[Array] = []
+    tensor = None
     for x in given:
         if type(x) is not np.ndarray:
-            x = as_array(x, f"operand {len(arrays)}")
+            tensor = x if is_torch(x) else tensor
+            x = as_operand(x, f"operand {len(arrays)}")
         arrays.append(x)
         key += x.shape, x.dtype
     if threads is not None:
         threads = as_int(threads, "threads", minimum=1)
+    if dtype is not None:
+        dtype = _safe_dtype(as_dtype(dtype), key[1::2], "dtype")
     if out is None:
-        return cached(_plan, equation, None, threads, *key)._run(arrays, None)
+        result = cached(_plan, equation, dtype, threads, *key)._run(arrays, None)
+        return result if tensor is None else like_operand(result, tensor, out)
     target = as_output(out)
-    plan = cached(_plan, equation, target.dtype, threads, *key)
+    plan = cached(_plan, equation, target.dtype if dtype is None else dtype, threads, *key)
     if target.shape != plan.out_shape:
         _check_broadcast(plan.out_shape, target.shape)
-    mark_written(out)
-    plan._run(arrays, target)
+    if dtype is None or dtype == _safe_dtype(target.dtype, [dtype], "out"):
+        mark_written(out)
+        plan._run(arrays, target)
+    else:
+        target[...] = plan._run(arrays, None)
+        mark_written(out)
     return out
 
 
@@ -231,6 +252,17 @@ def _plan(equation: str, out: DType | None, threads: int | None, *key: Any) -> E
     computes = len(dtypes) > 1 or bool(signature.summed)
     dtype = without_metadata(result_dtype(dtypes, out, computes=computes))
     return EinsumPlan(signature, dtypes, dtype, threads)
+
+
+def _safe_dtype(dtype: DType, given: Sequence[DType], name: str) -> DType:
+    """`dtype`, if it holds every value of those `given`: numpy's rule "safe"."""
+    for other in given:
+        if not np.can_cast(other, dtype):
+            raise ArgumentTypeError(
+                f"{name} asks for {dtype}, which does not hold every value of {other}",
+                fix="ask for a wider dtype, or cast the operands first",
+            )
+    return dtype
 
 
 def _check_broadcast(result: Shape, out: Shape) -> None:

@@ -50,6 +50,8 @@ class _BlockGoal:
 def choose_blocks(view: MatrixView, kernel: CopyKernel) -> BlockShape:
     if view.micro.is_buffered:
         return _buffered_blocks(view, kernel)
+    if view.micro.is_streaming:
+        return _line_blocks(view)
     micro, element, goal = view.micro, _element_bits(view), _goal(view, kernel)
     step = abs(view.column_step) or element
     room = 8 * (view.machine.cache_bytes(1) // 2) // element
@@ -94,12 +96,30 @@ def _buffered_blocks(view: MatrixView, kernel: CopyKernel) -> BlockShape:
     )
 
 
+def _line_blocks(view: MatrixView) -> BlockShape:
+    """Blocks a page wide, since their tiles follow the source, but several for each thread.
+
+    Unless runs can be aligned, blocks are tall too, so that few of their lines are partial.
+    """
+    micro, peels = view.micro, view.peels_rows
+    line = LINE_BITS // view.element_bits
+    room = 8 * view.target_bytes // (view.element_bits * 4 * view.machine.usable_threads())
+    most_columns = min(view.column_count, 64 * line)
+    most_rows = micro.rows if peels else min(max(room // most_columns, 32 * line), 128 * line)
+    rows = _even_block(view.row_count, most_rows, micro.rows)
+    most_columns = min(max(room // rows, 16 * line), most_columns)
+    columns = _even_block(view.column_count, most_columns, micro.columns)
+    return BlockShape(rows, columns, 1, columns, 1, 0, peels)
+
+
 def _cut_rows(view: MatrixView, kernel: CopyKernel, wanted: int, limit: int | None) -> BlockShape:
     """Blocks of one column, with about `wanted` rows or else the `limit`."""
     element, granule = _element_bits(view), _granule(view, kernel)
     if view.runs_adjoin and view.row_count <= 2 * wanted:
         wanted = view.row_count
     overlap = ceil_div(granule, element) if granule > 1 else 0
+    if view.micro.form.is_packed and not view.micro.is_buffered:
+        overlap = round_up(overlap, 8)  # Each block then starts at the same place in a byte.
     wanted = max(min(wanted, limit or wanted), 4 * overlap, 1)
     rows = _even_block(view.row_count, wanted, _line_multiple(view.micro.rows, element), overlap)
     if rows == view.row_count:

@@ -9,6 +9,7 @@ from symtile.integers import ceil_div
 from symtile.jit import LINE, LINE_BITS, Machine
 from symtile.runtime.copy.micro.base import ElementForm
 from symtile.runtime.copy.micro.buffered import BufferedShuffle
+from symtile.runtime.copy.micro.lines import LineShuffle
 from symtile.runtime.copy.micro.network import LANE
 from symtile.runtime.copy.micro.shuffle import MOST_VECTORS, Cell, Pick, Shuffle
 from symtile.runtime.copy.view import ONCE, MatrixView, grow, offsets_of
@@ -39,7 +40,8 @@ class Candidates:
         padding: RunPadding | None = None,
     ) -> None:
         self.form, self.loops, self.machine, self.padding = form, loops, machine, padding
-        self.lanes, self.length = machine.cpu.vector // LANE, form.lane_length
+        self.length = form.lane_length
+        self.lane_counts = [n for n in (4, 2, 1) if n * form.lane <= machine.cpu.vector]
         self.chain = self._target_chain()
         self.near = self._near_loops()
         self.moving = [loop for loop in self.near if loop.source_stride]
@@ -58,8 +60,18 @@ class Candidates:
             self._cells(overfill=True),
             self._square(least=2),
             self._cells(overfill=False),
+            self._wide_lanes(),
         )
         return (x for x in candidates if x.micro.fits(x.row_count, x.column_count))
+
+    def _wide_lanes(self) -> Iterator[MatrixView]:
+        """Tiles of short loops again, permuted across whole vectors, where that is cheap."""
+        form = self.form
+        if self.machine.cpu.vector == LINE and not (form.is_packed or form.ef57):
+            wide = Candidates(replace(form, lane=LINE), self.loops, self.machine, self.padding)
+            yield from wide._pitched(least_run=0)
+            yield from wide._cells(overfill=True)
+            yield from wide._cells(overfill=False)
 
     def _target_chain(self) -> list[Loop]:
         """The loops that together cover a contiguous run of the target."""
@@ -96,10 +108,15 @@ class Candidates:
             return
         step = column.source_stride // form.source_bits
         cell = tuple((Pick(0, i * step),) for i in range(min(width, max(self.length, _NARROWEST))))
-        for micro in self._shuffles(cell, None, min(height, self.length)):
-            view = MatrixView(
+        views = [
+            MatrixView(
                 self.machine, micro, rows, columns, others, form.target_bits, column.source_stride
             )
+            for micro in self._shuffles(cell, None, min(height, self.length))
+        ]
+        if not self.padding and _suits_lines(views[0]):
+            yield replace(views[0], micro=LineShuffle(form))
+        for view in views:
             if _needs_buffer(view):
                 yield from self._buffered(view)
             yield view
@@ -114,7 +131,7 @@ class Candidates:
         form = self.form
         in_phase = len(view.rows) == 1 and form.source_bits == form.target_bits < 8
         span = view.column_count * view.column_step // 8
-        for lanes, chunk in itertools.product((self.lanes, 1), (LINE, 2 * LANE, LANE)):
+        for lanes, chunk in itertools.product(self.lane_counts, (LINE, 2 * LANE, LANE)):
             # A last chunk moves back over columns that are done: at most a quarter of them.
             if chunk <= span and (-span % chunk <= span // 4 or chunk == LANE):
                 yield replace(
@@ -227,13 +244,26 @@ class Candidates:
     def _shuffles(self, cell: Cell, pitch: int | None, lane_rows: int) -> Iterator[Shuffle]:
         """One network as a tile that fills lines if it can, and then as smaller ones."""
         fill = self.padding.value if self.padding else b""
-        micro = Shuffle(self.form, cell, pitch, lane_rows, self.lanes, 1, fill)
-        stored = micro.lane_run * self.lanes * self.form.target_bits
+        micro = Shuffle(self.form, cell, pitch, lane_rows, self.lane_counts[0], 1, fill)
+        stored = micro.lane_run * micro.lanes * self.form.target_bits
         groups = LINE_BITS // math.gcd(LINE_BITS, stored)
-        if 1 < groups <= LINE // LANE and groups * micro.vectors <= MOST_VECTORS:
+        if 1 < groups <= LINE // self.form.lane and groups * micro.vectors <= MOST_VECTORS:
             yield replace(micro, groups=groups)
-        yield micro
-        yield replace(micro, lanes=1)
+        for lanes in self.lane_counts:
+            yield replace(micro, lanes=lanes)
+
+
+def _suits_lines(view: MatrixView) -> bool:
+    """Whether a transpose does best in tiles of whole lines, streamed from registers."""
+    form = view.micro.form
+    if view.machine.cpu.vector < LINE or form.ef57 or view.column_step != form.source_bits:
+        return False
+    if form.is_packed or form.target_bits != 8 * form.slot:
+        return False
+    is_wasteful = -view.column_count % (LINE // form.slot) > view.column_count // 4
+    # Each end of a run is part of a line, which cannot stream.
+    least_run = (16 if _needs_buffer(view) or form.cast else 64) * LINE_BITS
+    return view.is_large and view.run_bits >= least_run and not is_wasteful
 
 
 def _needs_buffer(view: MatrixView) -> bool:
@@ -242,8 +272,12 @@ def _needs_buffer(view: MatrixView) -> bool:
     if form.ef57 or view.column_step != form.source_bits:
         return False
     if form.is_packed:
-        return True
-    if form.source_bits != 8 * form.slot or view.column_step * view.column_count < LINE_BITS:
+        return form.slot == 1 and not form.straddles_bytes
+    if (
+        form.cast
+        or form.source_bits != 8 * form.slot
+        or view.column_step * view.column_count < LINE_BITS
+    ):
         return False
     # Rows that compete for the cache evict each other's lines before those are used up.
     if view.is_large:

@@ -2,10 +2,10 @@
 
 from collections.abc import Callable
 from contextlib import ExitStack
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from symtile.jit import Function, IntLike, IrValue, claimed_items
-from symtile.runtime.copy.micro.base import MicroKernel, TilePlace
+from symtile.runtime.copy.micro.base import TILES_AHEAD, MicroKernel, TilePlace
 from symtile.runtime.copy.parameters import (
     BlockRange,
     CopyBlock,
@@ -38,7 +38,10 @@ class CopyKernel:
     @property
     def combines_writes(self) -> bool:
         """Whether strips are put together in the write buffer, and then flushed to the target."""
-        return self.streaming or (self.micro.form.splits_target_bytes and not self.micro.is_scalar)
+        micro = self.micro
+        if self.streaming:
+            return not micro.is_streaming
+        return micro.form.splits_target_bytes and not micro.is_scalar
 
     def __str__(self) -> str:
         stores = "streaming" if self.streaming else "cached"
@@ -145,12 +148,31 @@ class _CopyEmitter:
                 parameters=p,
                 row=row,
                 column=column,
+                block_rows=rows,
                 buffer=self.buffer,
-                ahead=self.rows_of(ahead, item, row, column) if ahead else None,
+                ahead=self.rows_ahead(block, ahead, item, row, column) if ahead else None,
                 streaming=destination.streaming,
                 stream_width=self.kernel.stream_width,
             )
             micro.emit(place)
+
+    def rows_ahead(
+        self, block: CopyBlock, later: CopyBlock, item: IrValue, row: IrValue, column: IrValue
+    ) -> Callable[[IntLike], IrValue]:
+        """The rows to prefetch during the tile at `row` and `column`."""
+        micro = self.micro
+        if not micro.is_streaming:
+            return self.rows_of(later, item, row, column)
+        column += TILES_AHEAD * micro.columns
+        row += column // block.columns.size * micro.rows
+        is_past = row >= block.rows.size
+        holder = replace(
+            block,
+            source=is_past.choose(later.source, block.source),
+            row_table=is_past.choose(later.row_table, block.row_table),
+        )
+        row = is_past.choose(row - block.rows.size, row).at_most(block.rows.size - micro.rows)
+        return self.rows_of(holder, item, row, column % block.columns.size)
 
     def rows_of(
         self, block: CopyBlock, item: IrValue, row: IrValue, column: IrValue

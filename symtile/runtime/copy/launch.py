@@ -43,7 +43,9 @@ def plan_launch(step: Copy, view: MatrixView, threads: int) -> CopyLaunch:
     """How to run `view`, a view of `step`, on at most `threads`."""
     kernel, micro = choose_kernel(view), view.micro
     blocks = choose_blocks(view, kernel)
-    digits = number_blocks(view, blocks, bands=1 if kernel.streaming else threads)
+    digits = number_blocks(
+        view, blocks, bands=1 if kernel.combines_writes and kernel.streaming else threads
+    )
     count = math.prod(digit.extent for digit in digits)
     claims_a_thread = min(_MOST_CLAIMS, 1 + view.target_bytes // (threads * _CLAIM_BYTES))
 
@@ -108,6 +110,7 @@ def _block_fields(view: MatrixView, blocks: BlockShape) -> dict[str, int]:
     block_bits = max(1, blocks.rows * blocks.columns * blocks.batch * view.element_bits)
     row_bits = min(blocks.columns * view.micro.form.source_bits, 16 * LINE_BITS)
     runs_adjoin = view.runs_adjoin and blocks.rows == view.row_count
+    needs_next = view.micro.is_buffered or view.micro.is_streaming
     return {
         "column_block": blocks.columns,
         "peels_columns": blocks.peels_columns,
@@ -119,7 +122,7 @@ def _block_fields(view: MatrixView, blocks: BlockShape) -> dict[str, int]:
         "granule": blocks.granule,
         "stretch": view.columns[0].extent if runs_adjoin else 1,
         "run_phase": any(loop.target_stride % LINE_BITS for loop in _within(view, blocks)),
-        "lookahead": 1 if view.micro.is_buffered else max(2, 8 * _PREFETCH_BYTES // block_bits),
+        "lookahead": 1 if needs_next else max(2, 8 * _PREFETCH_BYTES // block_bits),
         "rows_ahead": 4 * _PREFETCH_BYTES // row_bits,
     }
 

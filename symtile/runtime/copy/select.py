@@ -6,10 +6,12 @@ from dataclasses import replace
 from symtile.integers import ceil_div
 from symtile.jit import LINE_BITS, Machine
 from symtile.runtime.copy.candidates import Candidates, bit_field_candidates
+from symtile.runtime.copy.costs import Work, cost_of
 from symtile.runtime.copy.micro.base import ElementForm
 from symtile.runtime.copy.micro.scalar import ScalarMove
 from symtile.runtime.copy.view import ONCE, MatrixView, grow
 from symtile.runtime.steps import (
+    Cast,
     Conversion,
     Copy,
     Loop,
@@ -22,33 +24,38 @@ from symtile.runtime.steps import (
 _SMALL_BYTES = 1 << 17
 _CLEARLY_LESS = 0.8
 """Estimates of cost are rough, and know little of memory."""
-_MATRIX_COST = 64
-"""What it costs to start on a matrix, in the unit of `MicroKernel.cost`."""
 
 
 def choose_view(step: Copy, machine: Machine) -> MatrixView:
     """The fastest view of a normalised copy."""
     loops, is_ef57 = list(reversed(step.loops)), step.conversion is Conversion.EF57
-    form = ElementForm(source_bits(step), 64 if is_ef57 else target_bits(step), ef57=is_ef57)
+    form = _form(step)
     if is_ef57 and step.pair_stride != 32:
         # Once loaded and converted, the source is float32 with one more axis.
         halves = sorted([*loops, Loop(2, 32, step.pair_stride)], key=lambda x: x.target_stride)
         candidates = Candidates(ElementForm(32, 32, ef57=True), halves, machine)
         return _best(candidates) or replace(_scalar_view(form, loops, machine), element_bits=0)
     view = _best(Candidates(form, loops, machine)) or _scalar_view(form, loops, machine)
-    if form.source_bits == form.target_bits < 8 and not view.micro.is_buffered:
+    if form.source_bits == form.target_bits in (1, 2, 4) and not view.micro.is_buffered:
         view = _best(bit_field_candidates(step, machine)) or view
     return _with_split_bytes(step, view)
 
 
 def choose_padded_view(step: Copy, padding: RunPadding, machine: Machine) -> MatrixView | None:
     """A view whose tile also stores `padding`, if there is one."""
-    loops, form = list(reversed(step.loops)), ElementForm(source_bits(step), target_bits(step))
+    loops, form = list(reversed(step.loops)), _form(step)
     stride = loops.pop(0).source_stride if padding.kept > 1 else 0
     run = Loop(padding.kept + padding.added, stride, form.target_bits)
     candidates = Candidates(form, [run, *loops], machine, padding)
     view = _best(view for view in candidates if run in view.cell or view.zero_rows)
     return view and _with_split_bytes(step, view)
+
+
+def _form(step: Copy) -> ElementForm:
+    if step.conversion is Conversion.EF57:
+        return ElementForm(64, 64, ef57=True)
+    cast = step.conversion if isinstance(step.conversion, Cast) else None
+    return ElementForm(source_bits(step), target_bits(step), cast=cast)
 
 
 def _best(candidates: Iterable[MatrixView]) -> MatrixView | None:
@@ -70,13 +77,18 @@ def _best(candidates: Iterable[MatrixView]) -> MatrixView | None:
     return best
 
 
-def _cost(view: MatrixView) -> float | None:
-    """The cost of each bit. Tiles that move back at an edge count in full."""
-    micro, tile_cost = view.micro, view.micro.cost()
-    if tile_cost is None:
-        return None
+def matrix_work(view: MatrixView) -> Work | None:
+    """The work of one matrix. Tiles that move back at an edge count in full."""
+    micro, tile = view.micro, view.micro.work(view.machine.cpu.registers)
     tiles = ceil_div(view.row_count, micro.rows) * ceil_div(view.column_count, micro.columns)
-    cost = _MATRIX_COST + tiles * tile_cost
+    return tile and Work(*(tiles * count for count in tile))._replace(matrices=1)
+
+
+def _cost(view: MatrixView) -> float | None:
+    """The cost of each bit."""
+    if (work := matrix_work(view)) is None:
+        return None
+    cost = cost_of(work, view.machine.cpu)
     if view.is_large and view.is_scattered:  # Stores that cannot stream take about twice as long.
         cost *= 2
     return cost / (view.run_bits * view.column_count)

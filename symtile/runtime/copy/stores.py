@@ -21,6 +21,8 @@ def choose_kernel(view: MatrixView) -> CopyKernel:
     prefetch = view.is_large
     if micro.is_scalar and (form.is_packed or not view.is_contiguous):
         return CopyKernel(micro, vector, prefetch, along_runs=True)
+    if micro.is_streaming:
+        return CopyKernel(micro, vector, prefetch, streaming=True)
     if micro.is_buffered:
         # Filling the buffer prefetches far enough for a source that is in the last cache.
         source_bytes = view.target_bytes * form.source_bits // form.target_bits

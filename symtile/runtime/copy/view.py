@@ -134,7 +134,7 @@ class MatrixView:
         return (
             self.runs_in_phase
             and self.is_contiguous
-            and self.run_bits >= (12 if is_buffered else 64) * LINE_BITS
+            and self.run_bits >= (12 if is_buffered or self.micro.is_streaming else 64) * LINE_BITS
             and LINE_BITS % self.element_bits == 0
             and (is_buffered or not form.is_packed)
             and not form.splits_target_bytes

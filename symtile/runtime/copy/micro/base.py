@@ -7,8 +7,13 @@ from typing import ClassVar
 
 from symtile.integers import ceil_div
 from symtile.jit import IntLike, IrValue
+from symtile.runtime.casts import emit_cast
+from symtile.runtime.copy.costs import Work
 from symtile.runtime.copy.micro.network import LANE
 from symtile.runtime.copy.parameters import CopyBlock, CopyParameters
+from symtile.runtime.steps import Cast
+
+TILES_AHEAD = 4
 
 
 @dataclass(frozen=True, slots=True)
@@ -25,17 +30,21 @@ class ElementForm:
     """Whether a row may start within a byte."""
     splits_target_bytes: bool = False
     """Whether a run may start or end within a byte."""
+    cast: Cast | None = None
+    """Elements are cast as they are loaded, so a slot holds one of the target."""
+    lane: int = LANE
+    """The bytes within which shuffles move elements: a whole vector where that is cheap."""
 
     @property
     def slot(self) -> int:
         """The bytes of an element in a register: a power of two."""
-        size = ceil_div(self.source_bits, 8)
+        size = ceil_div(self.target_bits if self.cast else self.source_bits, 8)
         return 1 << (size - 1).bit_length()
 
     @property
     def lane_length(self) -> int:
         """The elements in a lane."""
-        return LANE // self.slot
+        return self.lane // self.slot
 
     @property
     def source_unit(self) -> int:
@@ -52,9 +61,18 @@ class ElementForm:
         return min(self.source_bits, self.target_bits) < 8
 
     @property
+    def straddles_bytes(self) -> bool:
+        """Whether a packed element may lie in two bytes."""
+        return min(self.source_bits, self.target_bits) in (3, 5, 6, 7)
+
+    @property
     def splits_pairs(self) -> bool:
         """Whether the two float32 of each ef57 pair are moved as elements of their own."""
         return self.ef57 and self.source_bits == 32
+
+    def convert(self, vector: IrValue) -> IrValue:
+        """Loaded elements, after any cast."""
+        return emit_cast(vector, self.cast) if self.cast else vector
 
     def address(self, position: IrValue) -> IrValue:
         """The byte of the source that holds `position`."""
@@ -73,6 +91,7 @@ class TilePlace:
     row: IrValue
     column: IrValue
     """The tile's corner, within its block."""
+    block_rows: IrValue
     buffer: IrValue
     """The address of the thread's transpose buffer."""
     ahead: Callable[[IntLike], IrValue] | None = None
@@ -113,6 +132,11 @@ class MicroKernel(abc.ABC):
     """Whether it moves elements one by one. Then strides may be anything, and may split bytes."""
     is_buffered: ClassVar[bool] = False
     """Whether it reads a transpose buffer that `fill_buffer` fills, rather than the source."""
+    is_streaming: ClassVar[bool] = False
+    """Whether it stores past the cache at any alignment, and so needs no write buffer.
+
+    Its tiles follow the source's rows, and it prefetches `TILES_AHEAD` rather than a later block.
+    """
 
     @property
     @abc.abstractmethod
@@ -130,8 +154,8 @@ class MicroKernel(abc.ABC):
         """Whether it can move a matrix of this size."""
         return rows >= self.rows and columns >= self.columns
 
-    def cost(self) -> float | None:
-        """The work of one tile, in zips. With None it is never weighed against others."""
+    def work(self, registers: int) -> Work | None:
+        """The work of one tile. With None it is never weighed against others."""
         return None
 
     def can_stream(self, element_bits: int) -> bool:

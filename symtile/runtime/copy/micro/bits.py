@@ -1,14 +1,15 @@
 """Generates loads and stores of exact sizes, and operations on bit fields and ef57 pairs."""
 
 import functools
+import math
 from collections.abc import Callable, Sequence
 
 from symtile.jit import IntLike, IrValue, floor_power_of_two
 
 
 def load_shifted(position: IrValue, size: int, offset: IntLike = 0) -> IrValue:
-    """The `size` bytes, a power of two, that start `offset` bytes after a bit address."""
-    shift, bits = position & 7, min(64, 8 * size)
+    """The `size` bytes that start `offset` bytes after a bit address."""
+    shift, bits = position & 7, math.gcd(64, 8 * size)
     # The second load is one byte on, or the same again if there is no shift. The bits that both
     # hold land on each other, so no mask is needed.
     low = ((position >> 3) + offset).load_bytes(size).view(bits)
@@ -17,9 +18,15 @@ def load_shifted(position: IrValue, size: int, offset: IntLike = 0) -> IrValue:
 
 
 def join(parts: Sequence[IrValue]) -> IrValue:
-    """One or two vectors of one type, end to end."""
-    first, last = parts[0], parts[-1]
-    return first if len(parts) == 1 else first.shuffle(last, range(2 * first.count))
+    """Vectors of one type, end to end."""
+    if len(parts) == 1:
+        return parts[0]
+    half = floor_power_of_two(len(parts) - 1)
+    first, last = join(parts[:half]), join(parts[half:])
+    count = first.count + last.count
+    if last.count < first.count:
+        last = last.pick([*range(last.count), *[None] * (first.count - last.count)])
+    return first.shuffle(last, range(count))
 
 
 def cover(size: int, widest: int) -> tuple[int, list[int]]:
@@ -48,16 +55,22 @@ def move_bytes(
 
 
 def load_field(position: IrValue, bits: int) -> IrValue:
-    """A field of `bits` at a bit address. It lies within one byte."""
-    return ((position >> 3).load(8) >> (position & 7)) & ((1 << bits) - 1)
+    """A field of up to 8 `bits` at a bit address."""
+    word = (position >> 3).load(8)
+    if 8 % bits:  # It may end in the next byte.
+        word |= ((position + (bits - 1)) >> 3).load(8) << 8
+    return (word >> (position & 7)) & ((1 << bits) - 1)
 
 
 def store_field(position: IrValue, value: IrValue, bits: int) -> None:
-    """Stores such a field, in a byte that no other thread uses."""
+    """Stores such a field, in bytes that no other thread uses."""
     address, shift = position >> 3, position & 7
-    mask = position.function.constant((1 << bits) - 1) << shift
-    byte = value if bits == 8 else (address.load(8) & (mask ^ 255)) | (value << shift)
+    mask, moved = position.function.constant((1 << bits) - 1) << shift, value << shift
+    byte = value if bits == 8 else (address.load(8) & (mask ^ 255)) | moved
     address.store(byte.resize(8))
+    if 8 % bits:
+        last = (position + (bits - 1)) >> 3
+        last.store(((last.load(8) & ((mask >> 8) ^ 255)) | (moved >> 8)).resize(8))
 
 
 def field_mask(bits: int, period: int) -> int:
@@ -71,6 +84,8 @@ def widen(packed: IrValue, bits: int) -> IrValue:
         copies = packed.pick([i // 8 for i in range(8 * packed.count)])
         bit = packed.function.literal(bytes(1 << (i % 8) for i in range(copies.count)))
         return (copies & bit).equals(bit)
+    if 8 % bits:
+        return _widen_straddling(packed, bits)
     for half in (4,) if bits == 4 else (4, 2):
         words = packed.resize(16)
         packed = ((words | (words << (8 - half))) & field_mask(half, 8)).view(8)
@@ -81,10 +96,32 @@ def narrow(vector: IrValue, bits: int) -> IrValue:
     """The low bits of each byte, packed."""
     if bits == 1:
         return vector.view(8).resize(1).view(8)
+    if 8 % bits:
+        return _narrow_straddling(vector, bits)
     for half in (4,) if bits == 4 else (2, 4):
         words = vector.view(16) & field_mask(half, 8)
         vector = (words | words.lshr(8 - half)).resize(8)
     return vector
+
+
+def _widen_straddling(packed: IrValue, bits: int) -> IrValue:
+    """Eight elements are `bits` bytes. They get 64 bits, which are then halved three times."""
+    count = packed.count * 8 // bits
+    vector = packed.pick([i // 8 * bits + i % 8 if i % 8 < bits else None for i in range(count)])
+    for half in (32, 16, 8):
+        words, used = vector.view(2 * half), bits * half // 8
+        mask = (1 << used) - 1
+        vector = (words & mask) | ((words << (half - used)) & (mask << half))
+    return vector.view(8)
+
+
+def _narrow_straddling(vector: IrValue, bits: int) -> IrValue:
+    """The inverse of `_widen_straddling`."""
+    for half in (8, 16, 32):
+        words, used = vector.view(2 * half), bits * half // 8
+        mask = (1 << used) - 1
+        vector = (words & mask) | (words.lshr(half - used) & (mask << used))
+    return vector.view(8).pick([i for i in range(vector.size) if i % 8 < bits])
 
 
 def transpose_fields(

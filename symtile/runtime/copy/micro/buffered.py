@@ -120,7 +120,7 @@ class BufferedShuffle(MicroKernel):
             if form.source_bits < 8:
                 columns = transpose_fields(rows, form.source_bits, form.target_bits)
             for column, vector in enumerate(columns, number * len(columns)):
-                place.target(column).store(vector)
+                place.target(column).store(form.convert(vector))
 
     def _prefetch(self, ahead: Callable[[IntLike], IrValue], at: IrValue) -> None:
         """The tiles that cross a pair of lines take turns to ask for both, for a few rows each."""

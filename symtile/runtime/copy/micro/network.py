@@ -1,9 +1,9 @@
 """Finds shuffles that turn some vectors into others.
 
 Elements are known only by their labels, so one search serves square transposes, interleaving,
-reversal and broadcast, and whatever it finds is right by construction. It works on one 16-byte
-lane: every instruction set shuffles those cheaply, and a wider vector runs the same network on
-each of its lanes.
+reversal and broadcast, and whatever it finds is right by construction. It works on one lane, and a
+wider vector runs the same network on each of its lanes. Every instruction set shuffles lanes of 16
+bytes cheaply, and AVX-512 also a lane of 64.
 """
 
 from collections.abc import Callable, Hashable, Iterator, Sequence
@@ -38,8 +38,8 @@ class ShuffleNetwork:
         self._inputs = [_ShuffleNode(labels) for labels in inputs]
         self._outputs = min(self._candidates(outputs), key=_total_cost)
 
-    def emit(self, load: Callable[[int], IrValue]) -> list[IrValue]:
-        """The outputs, given a way to load each input."""
+    def emit(self, load: Callable[[int], IrValue], lane: int = LANE) -> list[IrValue]:
+        """The outputs, given a way to load each input, in lanes of `lane` bytes."""
         numbers = {node: number for number, node in enumerate(self._inputs)}
         vectors: dict[_ShuffleNode, IrValue] = {}
         for node in _register_order(self._outputs):
@@ -47,7 +47,7 @@ class ShuffleNetwork:
                 left, right = (vectors[operand] for operand in node.operands)
                 vectors[node] = left.shuffle(right, self._on_each_lane(node.picks, left.count))
             else:
-                vectors[node] = load(numbers[node]).view(8 * LANE // self._length)
+                vectors[node] = load(numbers[node]).view(8 * lane // self._length)
         return [vectors[node] for node in self._outputs]
 
     def _on_each_lane(self, picks: Picks, count: int) -> Picks:

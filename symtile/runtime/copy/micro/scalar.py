@@ -1,11 +1,12 @@
 """The micro-kernel that moves elements one by one: wide ones, or any that suit no vector."""
 
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 
 from symtile.jit import LINE, IrValue
 from symtile.runtime.copy.micro.base import MicroKernel, TilePlace
-from symtile.runtime.copy.micro.bits import cover, load_field, split_floats, store_field
+from symtile.runtime.copy.micro.bits import cover, join, load_field, split_floats, store_field
 from symtile.runtime.copy.micro.network import LANE
 
 
@@ -47,7 +48,12 @@ class ScalarMove(MicroKernel):
             bits = min(form.source_bits, form.target_bits)
             for source, target in self._elements(place):
                 value = load_field(source * form.source_unit, bits)
-                store_field(target * form.target_unit, value, form.target_bits)
+                if form.cast:
+                    target.store(form.convert(value.function.splat(value, 1, 8)))
+                else:
+                    store_field(target * form.target_unit, value, form.target_bits)
+        elif form.cast:
+            self._cast(place)
         elif form.ef57:
             for source, target in self._elements(place):
                 pair = split_floats(source.load_bytes(8))
@@ -66,9 +72,17 @@ class ScalarMove(MicroKernel):
             for row, source in enumerate(sources):
                 yield source + across * column, run + along * row
 
+    def _cast(self, place: TilePlace) -> None:
+        """Casts the whole tile as one vector."""
+        sources, targets = zip(*self._elements(place), strict=True)
+        loaded = [source.load_bytes(self.form.source_bits // 8) for source in sources]
+        vector = self.form.convert(join(loaded)).view(self.form.target_bits)
+        for number, target in enumerate(targets):
+            target.store(vector.pick([number]))
+
     def _vectors(self, place: TilePlace) -> Iterator[tuple[IrValue, IrValue]]:
         size = self.form.source_bits // 8
-        width, starts = cover(size, LANE if size % self.vector else self.vector)
+        width, starts = cover(size, max(LANE, math.gcd(size, self.vector)))
         for source, target in self._elements(place):
             for start in starts:
                 yield (source + start).load_bytes(width), target + start

@@ -1,12 +1,14 @@
 """The micro-kernel that permutes elements in registers."""
 
 import functools
+import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple, TypeAlias
 
 from symtile.integers import ceil_div
-from symtile.jit import LINE_BITS, IntLike, IrValue, floor_power_of_two
+from symtile.jit import LINE, LINE_BITS, IntLike, IrValue, floor_power_of_two
+from symtile.runtime.copy.costs import Work
 from symtile.runtime.copy.micro.base import ElementForm, MicroKernel, TilePlace
 from symtile.runtime.copy.micro.bits import (
     cover,
@@ -22,17 +24,9 @@ from symtile.runtime.copy.micro.network import LANE, Labels, ShuffleNetwork
 MOST_VECTORS = 48
 """The size of the largest shuffle network. Compile time grows with it."""
 
-# Costs count zips. They are a least-squares fit to the times of every candidate for 1,200 random
-# transposes with short axes, within the level 2 cache of a Zen 3.
-_TILE_COST = 8
-_LANE_COST = 9
-"""Loading a lane, and storing it."""
-_SPILL_COST = 12
-_ROW_COST = 5
-"""Finding a row in the table."""
-_REGISTERS = 16
+_MOST_LINES = 16
+"""The same, for vectors of 64 bytes. Larger ones spill, and lose to narrower vectors."""
 _LONG_NETWORK = 512
-"""Shuffles past this many count twice: the loop outgrows the cache of decoded instructions."""
 
 
 class Pick(NamedTuple):
@@ -126,8 +120,9 @@ class Shuffle(MicroKernel):
     def loads_whole_lanes(self) -> bool:
         """Whether each load is a lane of consecutive elements that starts on a byte."""
         n, starts = self.form.lane_length, [load.offsets[0] for load in self.loads]
-        return (self.pitch or 0) * self.lane_rows % 8 == 0 and all(
-            start % 8 == 0 and load.offsets == tuple(range(start, start + n))
+        period = 8 if self.form.straddles_bytes else 8 // self.form.source_bits
+        return math.gcd(n, (self.pitch or 0) * self.lane_rows, *starts) % period == 0 and all(
+            load.offsets == tuple(range(start, start + n))
             for start, load in zip(starts, self.loads, strict=True)
         )
 
@@ -172,28 +167,30 @@ class Shuffle(MicroKernel):
             super().fits(rows, columns)
             and not is_wasteful
             and self.vectors <= MOST_VECTORS + form.lane_length
+            and (self.lanes * form.lane < LINE or self.vectors <= _MOST_LINES)
             and (not form.splits_pairs or self.loads_pairs)
             and (form.source_bits >= 8 or self.loads_whole_lanes)
             and (form.target_bits >= 8 or self.stores_whole_lanes)
         )
 
-    def cost(self) -> float:
+    def work(self, registers: int) -> Work:
         """An estimate, which does without the search for the network."""
-        n = self.form.lane_length
-        per_vector = max(1, self.source_lanes - 1) * (2 if n <= 4 else 3)
+        n, vectors = self.form.lane_length, self.vectors * self.groups
+        zips, merges = 0, vectors * max(1, self.source_lanes - 1) * (2 if n <= 4 else 3)
         is_square = self.pitch is None and len(self.cell[0]) == 1
         is_even = self.stores_whole_lanes and self.lane_rows >= n and self.vectors % 2 == 0
-        if is_square or is_even:  # Then log2(n) rounds of zips will do, in place of merges.
-            per_vector = min(per_vector, n.bit_length() - 1)
-        vectors = self.vectors * self.groups
-        shuffles = vectors * per_vector
-        return (
-            _TILE_COST
-            + shuffles
-            + max(0, shuffles - _LONG_NETWORK)
-            + _LANE_COST * vectors * self.lanes
-            + _SPILL_COST * max(0, vectors - _REGISTERS)
-            + (0 if self.has_pitch else _ROW_COST * self.rows)
+        # Then log2(n) rounds of zips will do, in place of merges.
+        if (is_square or is_even) and vectors * (n.bit_length() - 1) < merges:
+            zips, merges = vectors * (n.bit_length() - 1), 0
+        return Work(
+            tiles=1,
+            zips=zips,
+            merges=merges,
+            late_shuffles=max(0, zips + merges - _LONG_NETWORK),
+            lanes=vectors * self.lanes,
+            wide_lanes=vectors * (self.form.lane > LANE),
+            spills=max(0, vectors - registers),
+            rows=0 if self.has_pitch else self.rows,
         )
 
     def __str__(self) -> str:
@@ -221,11 +218,11 @@ class Shuffle(MicroKernel):
     def _group(self, place: TilePlace, network: ShuffleNetwork, group: int) -> list[IrValue]:
         load = functools.partial(self._load, place, group)
         if not self.field_bits:
-            return network.emit(load)
+            return network.emit(load, self.form.lane)
         if self.columns > 1:
-            return self._transpose_fields(network.emit(load))
+            return self._transpose_fields(network.emit(load, self.form.lane))
         loaded = self._transpose_fields([load(number) for number in range(len(self.loads))])
-        return network.emit(lambda number: loaded[number])
+        return network.emit(lambda number: loaded[number], self.form.lane)
 
     def _transpose_fields(self, vectors: list[IrValue]) -> list[IrValue]:
         bits = self.field_bits
@@ -311,13 +308,7 @@ class Shuffle(MicroKernel):
             address = place.target(column)
             pieces = self._pieces(groups, column)
             for number in range(0, len(pieces), self.lanes):
-                joined = pieces[number : number + self.lanes]
-                picks = [
-                    operand * vector.count + lane * n + i
-                    for operand, (vector, lane, _) in enumerate(joined)
-                    for i in range(n)
-                ]
-                vector = joined[0].vector.shuffle(joined[-1].vector, picks)
+                vector = _join_lanes(pieces[number : number + self.lanes])
                 stored = narrow(vector, bits) if bits < 8 else vector
                 yield stored, address + number * n * bits // 8
 
@@ -329,6 +320,20 @@ class Shuffle(MicroKernel):
                 address += count * self.form.target_bits // 8
 
 
+def _join_lanes(pieces: Sequence[_RunPiece]) -> IrValue:
+    """Whole lanes of any vectors, end to end."""
+    vectors = list(dict.fromkeys(piece.vector for piece in pieces))
+    if len(vectors) > 2:
+        half = len(pieces) // 2
+        return join([_join_lanes(pieces[:half]), _join_lanes(pieces[half:])])
+    picks = [
+        vectors.index(vector) * vector.count + lane * length + i
+        for vector, lane, length in pieces
+        for i in range(length)
+    ]
+    return vectors[0].shuffle(vectors[-1], picks)
+
+
 def _load_lanes(form: ElementForm, origins: Sequence[IrValue], offsets: Sequence[int]) -> IrValue:
     """A lane for each origin, of the elements at `offsets` after it, which rise from 0.
 
@@ -336,16 +341,19 @@ def _load_lanes(form: ElementForm, origins: Sequence[IrValue], offsets: Sequence
     """
     if form.source_bits < 8:
         load_packed = load_shifted if form.splits_source_bytes else IrValue.load_bytes
-        packed = join([load_packed(origin, LANE * form.source_bits // 8) for origin in origins])
-        return widen(packed, form.source_bits)
+        size = form.lane_length * form.source_bits // 8
+        packed = join([load_packed(origin, size) for origin in origins])
+        return form.convert(widen(packed, form.source_bits))
     size = form.source_bits // 8
+    if form.cast:
+        return form.convert(join([_load_elements(form, origin, offsets) for origin in origins]))
     wanted = [
         offsets[i] * size + byte if i < len(offsets) and byte < size else None
         for i in range(form.lane_length)
         for byte in range(form.slot)
     ]
-    width, starts = cover((offsets[-1] + 1) * size, LANE)
-    padding = (None,) * (LANE - width)
+    width, starts = cover((offsets[-1] + 1) * size, form.lane)
+    padding = (None,) * (form.lane - width)
     addresses = [form.address(origin) for origin in origins]
 
     def load(number: int) -> IrValue:
@@ -353,8 +361,14 @@ def _load_lanes(form: ElementForm, origins: Sequence[IrValue], offsets: Sequence
         return join([piece.pick((*range(width), *padding)) for piece in pieces])
 
     held = [(*range(start, start + width), *padding) for start in starts]
-    (vector,) = ShuffleNetwork(held, [tuple(wanted)]).emit(load)
+    (vector,) = ShuffleNetwork(held, [tuple(wanted)]).emit(load, form.lane)
     return split_floats(vector) if form.ef57 else vector
+
+
+def _load_elements(form: ElementForm, origin: IrValue, offsets: Sequence[int]) -> IrValue:
+    """As many elements as a lane holds once they are cast. The last repeats if there are fewer."""
+    spanned = origin.load_bytes((offsets[-1] + 1) * form.source_bits // 8).view(form.source_bits)
+    return spanned.pick([*offsets, *[offsets[-1]] * (form.lane_length - len(offsets))])
 
 
 def _store_elements(
@@ -362,8 +376,8 @@ def _store_elements(
 ) -> None:
     """Stores the first `count` whole-byte elements of one lane."""
     size, as_bytes = form.target_bits // 8, vector.view(8)
-    picks = [lane * LANE + i * form.slot + byte for i in range(count) for byte in range(size)]
-    width, starts = cover(len(picks), LANE)
+    picks = [lane * form.lane + i * form.slot + byte for i in range(count) for byte in range(size)]
+    width, starts = cover(len(picks), form.lane)
     for start in starts:
         piece = as_bytes.pick(picks[start : start + width])
         (address + start).store(piece)
