@@ -25,7 +25,7 @@ from symtile.integers import round_up
 from symtile.kernel.body import ir
 from symtile.kernel.body.axes import KernelAxis
 from symtile.tuning.devices.family import Figures, KernelFamily
-from symtile.tuning.devices.strides import Stride, _strides_along
+from symtile.tuning.devices.strides import AxisStride, _strides_along
 
 
 class TpuBlock(NamedTuple):
@@ -217,7 +217,7 @@ class TpuCall:
         self.is_rough = self.is_rough | (extent > 1)
         return size, (multiple > 1) & (size != span)
 
-    def _digits_in_a_block(self, stride: Stride) -> tuple[Figures, Figures]:
+    def _digits_in_a_block(self, stride: AxisStride) -> tuple[Figures, Figures]:
         """How many steps of `stride` a block holds, and by how many it moves. 0 is not at all."""
         axis, unit = stride.axis, stride.unit
         length = np.where(self._is_on_grid(axis), self.family.size(axis), axis.extent)
