@@ -121,25 +121,24 @@ class Templates:
 
     def template_sizes(self, sizes: np.ndarray[Any, Any]) -> np.ndarray[Any, Any]:
         """For each row of `sizes`, the sizes of its template."""
-        least = np.empty_like(sizes)
-        for number in range(len(self.axes)):
-            distinct, places = np.unique(sizes[:, number], return_inverse=True)
-            least[:, number] = np.array([self._least_alike(number, n) for n in distinct.tolist()])[
-                places
-            ]
+        least, is_whole = np.empty_like(sizes), sizes == self.extents
+        for number, column in enumerate(sizes.T):
+            distinct, places = np.unique(column, return_inverse=True)
+            alike = [self._least_alike(number, size) for size in distinct.tolist()]
+            least[:, number] = np.array(alike)[places]
+        outputs = [number for number, axis in enumerate(self.axes) if axis.loop is None]
+        stays_whole = np.zeros_like(is_whole)
+        stays_whole[:, outputs] = self.extents[outputs] > LONGEST_ROW
+        stays_whole[:, self.symbolic.rows] = True
         for numbers in self.loops.values():
-            is_whole = (sizes[:, numbers] == self.extents[numbers]).all(axis=1)
-            least[np.ix_(is_whole, numbers)] = self.extents[numbers]
-        return least
+            # A loop that is taken whole runs along any whole axis of the output that is as long.
+            shared = [n for n in outputs if self.extents[n] in self.extents[numbers]]
+            stays_whole[:, numbers + shared] |= is_whole[:, numbers].all(axis=1, keepdims=True)
+        return np.where(stays_whole & is_whole, sizes, least)
 
     def _least_alike(self, number: int, size: int) -> int:
         """The least size with a lane and a counter that nests with each group as `size` does."""
         extent, lengths = self.axes[number].extent, self.group_lengths[number]
-        is_row = number in self.symbolic.rows or (
-            self.axes[number].loop is None and extent > LONGEST_ROW
-        )
-        if size == extent and is_row:
-            return size
 
         def nesting(n: int) -> list[tuple[bool, bool]]:
             return [(length % n == 0, n > length and n % length == 0) for length in lengths]
