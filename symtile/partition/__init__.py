@@ -1,5 +1,6 @@
 """Cuts a program into kernels for a device, and runs or emits them together."""
 
+from symtile.partition.least import LeastCuts, least_cuts
 from symtile.partition.partition import ControlStep, Partition
 from symtile.partition.steps import Buffer, Cut, KernelStep, LibraryStep, PartitionStep
 
@@ -8,7 +9,9 @@ __all__ = [
     "ControlStep",
     "Cut",
     "KernelStep",
+    "LeastCuts",
     "LibraryStep",
     "Partition",
     "PartitionStep",
+    "least_cuts",
 ]
