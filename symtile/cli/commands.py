@@ -7,7 +7,7 @@ from __future__ import annotations
 
 from argparse import Namespace
 from collections.abc import Callable, Sequence
-from contextlib import nullcontext, suppress
+from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -16,19 +16,17 @@ from symtile.cli.files import write_file
 from symtile.cli.inputs import Input
 from symtile.cli.outcome import Outcome, stacked
 from symtile.cli.progress import ProgressLine
-from symtile.cli.views.analyses import analysis_data, show_failing_instruction, show_reads
-from symtile.cli.views.tiles import show_constraint, show_middle_tile, show_tile, show_verdict
-from symtile.cli.views.tilings import show_pallas, show_ranking, show_tiling
-from symtile.errors import LimitError, UndecidedError, UnsupportedError
+from symtile.cli.views.tiles import show_constraint, show_tile, show_verdict
+from symtile.errors import LimitError, UnsupportedError
 
 if TYPE_CHECKING:
     from symtile.arguments import Shape
     from symtile.program import Analysis
-    from symtile.render.picture import Picture
-    from symtile.tiling import Verdict
 
 _DEFAULT_SIZE = 8
 _TILING_OPTIONS = ("--require", "--target", "--memory", "--dtype")
+_GPU_OPTIONS = ("--warps", "--stages")
+_TILINGS_SHOWN, _STEPS_SHOWN = 10, 20
 
 _Run = Callable[[Input, Namespace], Outcome]
 
@@ -67,64 +65,15 @@ def derive(source: Input, options: Namespace) -> Outcome:
 @command(
     "give the verdict on tile sizes, with cause, witness and fix",
     *_TILING_OPTIONS,
+    *_GPU_OPTIONS,
     "--pallas",
     "--svg",
     required=["--tile"],
 )
 def explain(source: Input, options: Namespace) -> Outcome:
-    from symtile.tiling import SymbolicTile, judge, time_limit
+    from symtile.cli.explanation import explain_sizes
 
-    sizes = options.tile
-    has_target = options.pallas or options.target is not None or options.memory is not None
-    with time_limit() if has_target else nullcontext():
-        subject: SymbolicTile | Analysis
-        verdict: Verdict
-        tilings = None
-        if has_target:
-            subject = inputs.load_analysis(source, options)
-            tilings = inputs.tilings_of(subject, options)
-            verdict = against_target = tilings.limits.check(sizes)
-        else:
-            load = inputs.load_tile if source.kind == "map" else inputs.load_analysis
-            subject = load(source, options)
-            verdict = judge(inputs.with_requirements(subject.constraints, options), sizes)
-
-        parts, picture = [show_verdict(verdict)], verdict.picture
-        tiling = tilings.at(sizes) if verdict and tilings is not None else None
-        if tiling is not None:
-            parts.append(show_tiling(tiling))
-        if not isinstance(subject, SymbolicTile):
-            checked = subject.check(sizes) if tilings is None else against_target
-            parts.append(show_failing_instruction(checked.instruction))
-            if verdict:
-                parts.append(show_reads(subject, sizes))
-            if options.svg and picture is None:
-                picture = _draw_first_input(subject, verdict.sizes)
-        elif verdict and 0 not in subject.out_shape:
-            box, picture = show_middle_tile(subject, sizes)
-            parts.append(box)
-        if options.svg:
-            parts.append(_write_svg(picture, options.svg))
-        if tiling is not None and options.pallas:
-            parts.append(show_pallas(tiling))
-    return stacked(*parts)
-
-
-def _draw_first_input(analysis: Analysis, sizes: Shape) -> Picture | None:
-    """What one tile reads of the first input that is not a scalar."""
-    from symtile.render.picture import draw_middle_tile
-
-    arrays = [node for nodes in analysis.input_nodes for node in nodes if node.value.type.shape]
-    with suppress(UndecidedError):
-        return draw_middle_tile(arrays[0].tile, sizes) if arrays else None
-    return None
-
-
-def _write_svg(picture: Picture | None, path: Path) -> Outcome:
-    if picture is None:
-        return Outcome(f"there is nothing to draw, so {path} was not written", {"svg": None})
-    write_file(path, picture.svg())
-    return Outcome("", {"svg": str(path)})
+    return explain_sizes(source, options)
 
 
 @command(
@@ -182,49 +131,43 @@ def _small_sizes(analysis: Analysis) -> Shape:
     return nearest[0] if nearest else sizes
 
 
-@command("rank valid tilings", *_TILING_OPTIONS, "--pallas", "--top")
+@command("rank tilings", *_TILING_OPTIONS, "--pallas", "--triton-configs", "--top")
 def tiles(source: Input, options: Namespace) -> Outcome:
-    from symtile.arguments import as_int
-    from symtile.tiling import time_limit
+    from symtile.cli.ranking import rank_tilings
 
-    count = as_int(options.top, "--top", minimum=1)
-    with time_limit():
-        tilings = inputs.tilings_of(inputs.load_analysis(source, options), options)
-        best = tilings.best(count)
-        parts = [show_ranking(tilings, best)]
-        if best and options.pallas:
-            parts.append(show_pallas(best[0]))
-    return stacked(*parts)
+    return rank_tilings(source, options, _top(options, _TILINGS_SHOWN))
+
+
+def _top(options: Namespace, default: int) -> int:
+    from symtile.arguments import as_int
+
+    return default if options.top is None else as_int(options.top, "--top", minimum=1)
 
 
 @command(
-    "write a kernel in Triton, Pallas or pseudocode",
+    "write kernels in Triton, Pallas or pseudocode",
     "--tile",
     *_TILING_OPTIONS,
+    *_GPU_OPTIONS,
     "-o",
     required=["--to"],
 )
 def emit(source: Input, options: Namespace) -> Outcome:
-    from symtile.cli.kernels import load_kernel
+    from symtile.cli.emission import emit_source
 
-    kernel = load_kernel(source, options)
-    text = f"{kernel}\n" if options.to == "pseudocode" else kernel.source(options.to)
-    data = {
-        "language": options.to,
-        "sizes": kernel.sizes,
-        "grid": kernel.grid,
-        "inputs": [value.name for value in kernel.inputs],
-        **analysis_data(kernel.analysis),
-        "source": text,
-    }
+    text, data, _ = emit_source(source, options)
+    data = {"language": options.to, **data, "source": text}
     if options.o is None:
         return Outcome(text.removesuffix("\n"), data)
     write_file(options.o, text)
     return Outcome(f"wrote {options.o}", data | {"file": str(options.o)})
 
 
-@command("write one self-contained HTML page", "--tile", *_TILING_OPTIONS, required=["-o"])
+@command(
+    "write one self-contained HTML page", "--tile", *_TILING_OPTIONS, *_GPU_OPTIONS, required=["-o"]
+)
 def report(source: Input, options: Namespace) -> Outcome:
+    from symtile.cli.targets import load_tilings, read_hardware
     from symtile.render.report import Report
     from symtile.tiling import time_limit
 
@@ -233,7 +176,8 @@ def report(source: Input, options: Namespace) -> Outcome:
     else:  # the equation, or the map as the user wrote it, without its long domain
         title = source.text.partition("domain:")[0].strip().rstrip(", \n")
     with time_limit():
-        tilings = inputs.tilings_of(inputs.load_analysis(source, options), options)
-        page = Report(tilings, options.tile, title=title).html()
+        tilings = load_tilings(source, read_hardware(options), options)
+        launch = {"num_warps": options.warps, "num_stages": options.stages}
+        page = Report(tilings, options.tile, title=title, **launch).html()
     write_file(options.o, page)
     return Outcome(f"wrote {options.o}", {"file": str(options.o)})

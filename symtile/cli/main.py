@@ -18,7 +18,7 @@ from symtile import __version__
 from symtile.cli.commands import COMMANDS
 from symtile.cli.files import refuse_to_overwrite_input
 from symtile.cli.inputs import read_input
-from symtile.cli.outcome import Exit, Outcome, show_error
+from symtile.cli.outcome import Exit, Outcome, show_error, stacked
 from symtile.errors import ArgumentError, LimitError, ParseError, SymtileError
 from symtile.text import escape_controls
 
@@ -81,14 +81,22 @@ _OPTIONS: dict[str, dict[str, Any]] = {
     "--require": _option(
         "RULE", "such as '8 divides t0', 't1 is a power of two' or 't0 <= 64'", action="append"
     ),
-    "--target": _option("TARGET", "triton, pallas-tpu or tma; several combine", action="append"),
-    "--memory": _option("BYTES", "for live tiles, such as 64KiB"),
+    "--target": _option(
+        "TARGET",
+        "a device (a100, h100, b200, mi300x, tpu-v5e, tpu-v5p, tpu-v6e, or your own in a .toml or "
+        ".json file), or a set of rules (triton, pallas-tpu, tma); several combine",
+        action="append",
+    ),
+    "--memory": _option("BYTES", "for live tiles, or less than a device has; such as 64KiB"),
+    "--warps": _option("N", "Triton's num_warps (default: the best)", type=int),
+    "--stages": _option("N", "Triton's num_stages (default: the best)", type=int),
+    "--triton-configs": {"action": "store_true", "help": "also print them for triton.autotune"},
     "--pallas": {"action": "store_true", "help": "also print the Pallas block specs"},
     "--dtype": _option("DTYPE", "the elements of a map or an einsum, such as bf16"),
     "--svg": _option("FILE", "also write the picture", type=Path),
     "--inputs": _option("NPZ", "a program's arguments", type=Path),
     "--seed": _option("SEED", "for a program's random arguments", type=int, default=0),
-    "--top": _option("N", "how many (default: 10)", type=int, default=10),
+    "--top": _option("N", "how many to list", type=int),
     "--full": {"action": "store_true", "help": "print everything, also of a large program"},
     "-o": _option("FILE", "the file to write", type=Path),
 }
@@ -108,7 +116,7 @@ def _build_parser() -> argparse.ArgumentParser:
     )
     parser.add_argument("--version", action="version", version=f"symtile {__version__}")
     # An option that a command does not take reads as None, like one that was not given.
-    parser.set_defaults(**{flag.lstrip("-"): None for flag in _OPTIONS})
+    parser.set_defaults(**{flag.lstrip("-").replace("-", "_"): None for flag in _OPTIONS})
     subparsers = parser.add_subparsers(required=True, metavar="COMMAND")
     for run, summary, flags, required in COMMANDS:
         subparser = subparsers.add_parser(
@@ -182,7 +190,13 @@ def _run(arguments: Sequence[str]) -> Outcome:
         if source.name and error.line:
             error.message = f"{source.name}: {error.message}"
         raise
-    return outcome
+    if not source.notes:
+        return outcome
+    notes = "\n".join(f"note: {note}" for note in source.notes)
+    if outcome.text == outcome.data.get("source", "").removesuffix("\n"):
+        _print_to_stderr(notes)  # since standard output is a module's source
+        notes = ""
+    return stacked(outcome, Outcome(notes, {"notes": source.notes}))
 
 
 def _module_in_folder(folder: Path, name: str | None) -> Path:

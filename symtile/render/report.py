@@ -3,25 +3,43 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
-from functools import cached_property
-from importlib import resources
+from functools import cached_property, partial
 
 from symtile.affine import IndexingMap
 from symtile.affine.printing import format_domain, format_signature
+from symtile.analysis.verdicts import ProgramVerdict
 from symtile.arguments import Ints, Shape
-from symtile.errors import LimitError, UndecidedError, UnsupportedError
+from symtile.errors import UndecidedError
 from symtile.kernel.blocks import Block
 from symtile.kernel.kernel import Kernel
 from symtile.program import Access
+from symtile.render.captions import device_notes, estimate_note
 from symtile.render.figures import boxes_figure, drawn_edges, graph_svg, map_class
 from symtile.render.markup import Markup, joined, table, tag
+from symtile.render.names import short_names
+from symtile.render.page import (
+    Sections,
+    cards,
+    folded_source,
+    left_out,
+    note,
+    sectioned,
+    whole_page,
+)
 from symtile.render.picture import draw_middle_tile
+from symtile.render.report_device import (
+    device_figures,
+    memory_figure,
+    neighbours_figure,
+    time_figure,
+)
 from symtile.render.report_sizes import sizes_figure
 from symtile.text import point_text
 from symtile.tiling import Clause, time_limit
-from symtile.tuning import Tiling, Tilings
+from symtile.tuning import DeviceTiling, DeviceTilings, Gpu, Limits, Tiling, Tilings
+from symtile.tuning.devices.verdicts import DeviceVerdict
 from symtile.tuning.traffic import LINE_BYTES, TILE_BYTES
 
 _TILINGS_SHOWN = 10
@@ -30,10 +48,13 @@ _MAPS_SHOWN = 300
 _NAMES_SHOWN = 6
 _PICTURES_SHOWN = 8
 _FEW_ELEMENTS = 256
+_LONGEST_NAME = 24
 
-# Whatever gets into the page, it can run no script and fetch nothing.
-_POLICY = "default-src 'none'; style-src 'unsafe-inline'"
-_REFUSALS = (UndecidedError, UnsupportedError, LimitError)
+_COST_NOTE = (
+    f"The cost is the bytes of all boxes loaded and stored, where a run of under {LINE_BYTES} "
+    f"bytes counts as {LINE_BYTES}, plus {TILE_BYTES:,} for each tile. "
+    "It is a model, not a measurement."
+)
 _FIGURES = {
     "sizes": "tile sizes",
     "grid": "grid",
@@ -51,14 +72,30 @@ class Report:
     Get one from `Analysis.report`. `html()` is the page that `symtile report` writes.
     """
 
-    def __init__(self, tilings: Tilings, sizes: Ints | None = None, *, title: str = "") -> None:
-        self._tilings = tilings
-        self._analysis, self._limits = tilings.analysis, tilings.limits
+    def __init__(
+        self,
+        tilings: Tilings | DeviceTilings,
+        sizes: Ints | None = None,
+        *,
+        title: str = "",
+        num_warps: int | None = None,
+        num_stages: int | None = None,
+    ) -> None:
+        self._tilings, self._analysis = tilings, tilings.analysis
         self._title = title or ", ".join(map(repr, self._analysis.outputs))
-        self._verdict = None if sizes is None else self._limits.check(sizes)
-        self._sections: dict[str, tuple[str, Callable[[], Markup | None]]] = {
+        self._verdict: ProgramVerdict | None = None
+        if isinstance(tilings, Tilings):
+            self._limits = tilings.limits
+            self._verdict = None if sizes is None else tilings.limits.check(sizes)
+        else:
+            self._limits = Limits(tilings.templates.symbolic)
+            if sizes is not None:
+                self._verdict = tilings.check(sizes, num_warps=num_warps, num_stages=num_stages)
+        self._sections: Sections = {
             "tilings": ("Ranked tilings", self._ranking),
-            "sizes": ("Valid sizes", self._valid_sizes),
+            "memory": ("Memory", self._memory),
+            "time": ("Time", self._time),
+            "sizes": ("Sizes nearby" if tilings.device else "Valid sizes", self._sizes),
             "constraints": ("Constraints", self._constraints),
             "program": ("Program", self._program),
             "kernel": ("Kernel", self._kernel),
@@ -68,14 +105,7 @@ class Report:
 
     def html(self) -> str:
         """The whole page."""
-        head = [
-            Markup('<meta charset="utf-8">'),
-            Markup('<meta name="viewport" content="width=device-width, initial-scale=1">'),
-            Markup(f'<meta http-equiv="Content-Security-Policy" content="{_POLICY}">'),
-            tag("title", f"{self._title} - symtile"),
-        ]
-        body = tag("body", self._fragment(self._sections, links=True))
-        return f"<!DOCTYPE html>\n{tag('html', tag('head', head), body, lang='en')}\n"
+        return whole_page(self._title, self._fragment(self._sections, links=True))
 
     def fragment(self, *sections: str) -> str:
         """The heading and some sections, to go within another page."""
@@ -86,69 +116,75 @@ class Report:
 
     @time_limit()
     def _fragment(self, names: Iterable[str], *, links: bool) -> Markup:
-        header = self._header()  # first, as the ranking may use up the time
-        parts, anchors = [], []
-        for name in names:
-            heading, build = self._sections[name]
-            try:
-                content = build()
-            except _REFUSALS as error:
-                content = tag("pre", error)
-            if content:
-                parts.append(
-                    tag("section", tag("h2", heading), content, id=name if links else None)
-                )
-                anchors.append(tag("a", heading, href=f"#{name}"))
-        style = resources.files(__package__).joinpath("report.css").read_text(encoding="utf-8")
-        menu = tag("nav", anchors) if links else None
-        return tag("div", tag("style", Markup(style)), header, menu, parts, class_="symtile")
+        return sectioned(self._header(), {x: self._sections[x] for x in names}, links=links)
 
     @cached_property
-    def _best(self) -> list[Tiling]:
+    def _best(self) -> Sequence[Tiling | DeviceTiling]:
         try:
             return self._tilings.best(_TILINGS_SHOWN)
         except UndecidedError:  # the ranking's own section says why
             return []
 
     @cached_property
-    def _shown(self) -> Tiling | None:
-        """The tiling that the views are drawn for, if it is valid for the maps."""
+    def _shown(self) -> Tiling | DeviceTiling | None:
+        """The tiling that the views are drawn for. Without a device, it is valid for the maps."""
         if self._verdict is None:
             return self._best[0] if self._best else None
+        if isinstance(self._verdict, DeviceVerdict):
+            return self._verdict.tiling
         sizes = self._verdict.sizes
         return self._tilings.at(sizes) if self._analysis.check(sizes) else None
 
+    @cached_property
+    def _box_sizes(self) -> Shape | None:
+        """The sizes that are shown, if every tile at those sizes is a box."""
+        shown = self._shown
+        return shown.sizes if shown and self._analysis.check(shown.sizes) else None
+
     def _header(self) -> Markup:
-        verdict = self._verdict
-        facts = [*(f"{x} = {x.type}" for x in self._analysis.outputs), *self._limits.notes]
+        verdict, shown = self._verdict, self._shown
+        if isinstance(self._tilings, DeviceTilings):
+            facts = device_notes(self._tilings)
+        else:
+            facts = [*(f"{x} = {x.type}" for x in self._analysis.outputs), *self._limits.notes]
         parts = [tag("h1", self._title), tag("p", " · ".join(facts), class_="lead")]
         if verdict is not None and not verdict:
             summary, *details = str(verdict).splitlines()
             lines = [tag("p", line) for line in details]
             parts.append(tag("div", tag("p", tag("b", summary)), lines, class_="alert"))
-        if self._shown:
-            figures = self._shown.summary()
-            cards = [tag("div", tag("b", figures[key]), text) for key, text in _FIGURES.items()]
-            parts.append(tag("div", cards, class_="figures"))
+        if isinstance(shown, DeviceTiling):
+            parts.append(cards(device_figures(shown)))
+        elif shown:
+            figures = shown.summary()
+            parts.append(cards({caption: figures[key] for key, caption in _FIGURES.items()}))
         return tag("header", parts)
 
     def _ranking(self) -> Markup:
         if conflict := self._tilings.conflict():
             heading = tag("p", tag("b", "No tiling fits. "), "These cannot all hold:")
             return joined(tag("div", heading, class_="alert"), _clause_table(conflict))
-        best, rows = self._tilings.best(_TILINGS_SHOWN), []
-        for rank, tiling in enumerate(best, 1):
-            is_shown = self._shown is not None and tiling.sizes == self._shown.sizes
-            cells = [tag("td", text) for text in (rank, *tiling.summary().values())]
-            rows.append(tag("tr", cells, class_="chosen" if is_shown else None))
-        note = (
-            f"The cost is the bytes of all boxes loaded and stored, where a run of under "
-            f"{LINE_BYTES} bytes counts as {LINE_BYTES}, plus {TILE_BYTES:,} for each tile. "
-            "It is a model, not a measurement."
-        )
-        return joined(table(["#", *best[0].summary()], rows, "ranked"), _note(note))
+        summaries, rows = [tiling.summary() for tiling in self._tilings.best(_TILINGS_SHOWN)], []
+        names = short_names((x.get("largest", "") for x in summaries), _LONGEST_NAME)
+        for rank, summary in enumerate(summaries, 1):
+            is_shown = self._shown is not None and summary == self._shown.summary()
+            cells = [tag("td", names.get(text, text)) for text in summary.values()]
+            rows.append(tag("tr", tag("td", rank), cells, class_="chosen" if is_shown else None))
+        device = self._tilings.device
+        basis = estimate_note(device) if device else _COST_NOTE
+        return joined(table(["#", *summaries[0]], rows, "ranked"), note(basis))
 
-    def _valid_sizes(self) -> Markup:
+    def _memory(self) -> Markup | None:
+        return memory_figure(self._shown) if isinstance(self._shown, DeviceTiling) else None
+
+    def _time(self) -> Markup | None:
+        shown = self._shown
+        if not (isinstance(shown, DeviceTiling) and shown.fits):
+            return None
+        return time_figure(shown, shown.tilings.best(_TILINGS_SHOWN))
+
+    def _sizes(self) -> Markup | None:
+        if self._tilings.device:
+            return neighbours_figure(self._shown) if isinstance(self._shown, DeviceTiling) else None
         favoured = [tiling.sizes for tiling in self._best]
         chosen = favoured[0] if favoured else (1,) * len(self._analysis.extents)
         if self._verdict is not None:
@@ -159,9 +195,11 @@ class Report:
         of_maps = self._analysis.constraints
         clauses = [*of_maps.essential, *self._limits.constraint.clauses[len(of_maps.clauses) :]]
         notes = [
-            _note(f"{instruction.label} has no indexing rule, so it reads its operands whole.")
+            note(f"{instruction.label} has no indexing rule, so it reads its operands whole.")
             for instruction in self._analysis.opaque[:_NAMES_SHOWN]
         ]
+        if clauses and isinstance(self._tilings.device, Gpu):
+            notes.append(note("These make every load a box. A GPU also loads tiles that are none."))
         return joined(
             _clause_table(clauses) if clauses else tag("p", "All sizes are valid."), notes
         )
@@ -174,7 +212,7 @@ class Report:
             return None
         numbers = {access: number for number, access in enumerate(readers)}
         failing = self._failing_blocks()
-        edges, note = drawn_edges(self._limits.blocks, failing)
+        edges, omitted = drawn_edges(self._limits.blocks, failing)
         graph = None
         if edges:
             drawing = graph_svg(
@@ -183,13 +221,13 @@ class Report:
             graph = tag("div", drawing, class_="graph")
             key = "A node is a value and its tile. Nodes of one colour and label share a map."
             marks = "A red outline and a ! mark where the sizes fail." if failing else ""
-            note = " ".join(filter(None, (key, marks, note)))
+            omitted = " ".join(filter(None, (key, marks, omitted)))
         rows = [
             self._map_row(n, blocks) for n, blocks in enumerate([*readers.values()][:_MAPS_SHOWN])
         ]
         maps = table(["", "values", "map from the output", "first tile"], rows, "maps")
-        usual = _note("Offsets that are all 0, and strides that are all 1, are not listed.")
-        return joined(graph, _note(note), maps, usual, _left_out(len(readers) - len(rows), "maps"))
+        usual = note("Offsets that are all 0, and strides that are all 1, are not listed.")
+        return joined(graph, note(omitted), maps, usual, left_out(len(readers) - len(rows), "maps"))
 
     def _failing_blocks(self) -> list[Block]:
         """The blocks of the instruction that the verdict names, or of those that leave no sizes."""
@@ -205,8 +243,8 @@ class Report:
     def _tile_text(self, block: Block) -> str:
         """The tile's type at the sizes shown, or else its formula."""
         sizes: Sequence[object] = block.sizes
-        if self._shown:
-            values = self._analysis.constraints.bind(self._shown.sizes)
+        if self._box_sizes is not None:
+            values = self._analysis.constraints.bind(self._box_sizes)
             sizes = [size.evaluate(values) for size in block.sizes]
         return f"{block.node.value.type.element}[{','.join(map(str, sizes))}]"
 
@@ -241,7 +279,7 @@ class Report:
         if self._verdict is not None and self._verdict.picture:
             return tag("div", Markup(self._verdict.picture.svg()), class_="cells")
         blocks = self._limits.blocks
-        if not self._shown or not blocks:
+        if not self._shown or self._box_sizes is None or not blocks:
             return None
         inputs = [block for block in blocks if block.is_input and block.shape]
         inputs.sort(key=lambda block: block.node.value.order)
@@ -249,10 +287,10 @@ class Report:
         outputs = [block for block in blocks if block.is_output]
         drawn = dict.fromkeys([*outputs[:_PICTURES_SHOWN], *inputs[:_PICTURES_SHOWN]])
         return joined(
-            _note(f"Tile {point_text(index)} of the grid, on the last two axes of each array."),
+            note(f"Tile {point_text(index)} of the grid, on the last two axes of each array."),
             boxes_figure(list(drawn), sizes, index),
             [self._elements(block, sizes) for block in inputs[:_PICTURES_SHOWN]],
-            _left_out(len(inputs) - _PICTURES_SHOWN, "inputs' tiles"),
+            left_out(len(inputs) - _PICTURES_SHOWN, "inputs' tiles"),
         )
 
     def _elements(self, block: Block, sizes: Shape) -> Markup:
@@ -265,28 +303,33 @@ class Report:
 
     def _kernel(self) -> Markup | None:
         """The kernel at the sizes that were given, valid or not, or else at the best."""
-        chosen = self._shown if self._verdict is None else self._verdict
-        if chosen is None:
+        if self._shown:
+            kernel = self._shown.kernel()
+        elif self._verdict is not None:
+            kernel = Kernel(self._limits.kernel, self._verdict.sizes)
+        else:
             return None
-        kernel = Kernel(self._limits.kernel, chosen.sizes)
+        languages = ["triton", "pallas"]
+        if isinstance(self._tilings, DeviceTilings):
+            languages = [self._tilings.model.language]
         return joined(
-            _note(f"In tiles of {point_text(kernel.sizes)}."),
+            note(f"In tiles of {point_text(kernel.sizes)}."),
             tag("pre", kernel, class_="code"),
-            [self._source(kernel, language) for language in ("triton", "pallas")],
+            [
+                folded_source(f"{x.title()} source", partial(self._source, kernel, x))
+                for x in languages
+            ],
         )
 
-    def _source(self, kernel: Kernel, language: str) -> Markup:
-        heading = f"{language.title()} source"
-        try:
-            if language == "pallas":
-                self._limits.require_pallas()
-            content = tag("pre", kernel.source(language), class_="code")
-        except _REFUSALS as error:
-            heading, content = f"{heading}: none", tag("pre", error)
-        return tag("details", tag("summary", heading), content, class_="source")
+    def _source(self, kernel: Kernel, language: str) -> str:
+        if language == "pallas":
+            self._limits.require_pallas()
+        return kernel.source(language)
 
     def _pallas(self) -> Markup | None:
-        return tag("pre", self._shown.to_pallas().source) if self._shown else None
+        if self._shown is None or isinstance(self._tilings.device, Gpu):
+            return None
+        return tag("pre", self._shown.to_pallas().source)
 
     def __repr__(self) -> str:
         return f"<Report of {self._title}>"
@@ -312,12 +355,4 @@ def _clause_table(clauses: Sequence[Clause]) -> Markup:
         for clause in clauses[:_CLAUSES_SHOWN]
     ]
     listed = table(["condition", "from", "why"], rows, "clauses")
-    return joined(listed, _left_out(len(clauses) - len(rows), "clauses"))
-
-
-def _note(text: str) -> Markup:
-    return tag("p", text, class_="note")
-
-
-def _left_out(count: int, things: str) -> Markup | None:
-    return _note(f"{count:,} more {things} are not shown.") if count > 0 else None
+    return joined(listed, left_out(len(clauses) - len(rows), "clauses"))

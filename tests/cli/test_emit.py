@@ -70,12 +70,15 @@ def test_a_map_with_a_runtime_offset(run):
     assert y.tolist() == [3, 5, 7, 9, 11]
 
 
-def test_default_sizes_are_the_best_ranked_unless_those_are_scattered(run_json):
+def test_a_kernel_takes_the_best_tiling_of_the_default_device(run_json):
     matmul = ["ij,jk->ik", "--shapes", "1024x1024", "1024x1024", "--dtype", "bf16"]
-    best = run_json("tiles", *matmul, "--target", "triton", "--memory", "64KiB")[1]["tilings"][0]
-    assert run_json("emit", *matmul, "--to", "triton")[1]["sizes"] == best["sizes"]
-    assert run_json("tiles", PIXEL_SHUFFLE, "--target", "triton")[1]["tilings"][0]["sizes"][-1] < 4
-    assert run_json("emit", PIXEL_SHUFFLE, "--to", "triton")[1]["sizes"][-1] == 192
+    best = run_json("tiles", *matmul, "--target", "h100")[1]["tilings"][0]
+    data = run_json("emit", *matmul, "--to", "triton")[1]
+    for key in ("sizes", "num_warps", "num_stages"):
+        assert data[key] == best[key]
+    assert f"NUM_WARPS = {best['num_warps']}" in data["source"]
+    # Its valid tiles are tiny or scattered, but a GPU can load others.
+    assert run_json("emit", PIXEL_SHUFFLE, "--to", "triton")[1]["sizes"][-1] >= 32
 
 
 def test_default_sizes_fit_a_loss_over_a_long_vocabulary_on_a_tpu(run):
@@ -109,7 +112,11 @@ def test_default_sizes_allow_for_windows_that_overlap(run):
         ("--to triton --tile 7,9", 0, "in tiles of (7, 9)"),
         ("--to triton --tile 7,9 --target triton", 1, "a power of two or the whole axis"),
         ("--to triton --tile 64,64 --memory 1KiB", 1, "must fit in 1,024 bytes"),
-        ("--to triton --memory 1", 1, "no tiling fits"),
+        ("--to triton --require t0>=201", 1, "no tiling fits"),
+        ("--to triton --tile 32,32 --warps 2", 0, "NUM_WARPS = 2"),
+        ("--to triton --tile 200,300 --warps 1", 1, "do not fit the h100"),
+        ("--to triton --warps 2", 2, "go with --tile"),
+        ("--to pallas --target h100", 2, "for TPUs"),
         ("--to triton --require t0<=2 --require t1<=4", 0, "in tiles of (2, 4)"),
         ("--to pallas --target triton", 2, "for TPUs"),
         ("--to pallas --target tma --tile 8,8", 2, "for TPUs"),

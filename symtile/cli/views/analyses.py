@@ -107,7 +107,7 @@ def _show_access(access: Access, values: list[Value], inputs: Sequence[Value]) -
     return Outcome("\n".join([", ".join(names) + more, *labelled(rows, indent=2)]), data)
 
 
-def show_reads(analysis: Analysis, sizes: Shape) -> Outcome:
+def show_reads(analysis: TileAnalysis, sizes: Shape) -> Outcome:
     """What each tile reads of each parameter, under valid sizes."""
     rows, reads = [], []
     for number, nodes in enumerate(analysis.input_nodes):
@@ -132,7 +132,7 @@ def show_reads(analysis: Analysis, sizes: Shape) -> Outcome:
     return Outcome("\n".join(lines + _opaque_lines(analysis)), data)
 
 
-def _opaque_lines(analysis: Analysis) -> list[str]:
+def _opaque_lines(analysis: TileAnalysis) -> list[str]:
     return [
         f"{x.label} has no indexing rule, so it reads its operands whole" for x in analysis.opaque
     ]

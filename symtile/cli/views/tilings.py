@@ -11,7 +11,8 @@ from symtile.cli.views.tiles import clause_data
 from symtile.text import columns, labelled
 
 if TYPE_CHECKING:
-    from symtile.tuning import Tiling, Tilings
+    from symtile.tiling import Clause
+    from symtile.tuning import DeviceTiling, Tiling, Tilings
 
 
 def show_ranking(tilings: Tilings, best: Sequence[Tiling]) -> Outcome:
@@ -30,16 +31,20 @@ def show_ranking(tilings: Tilings, best: Sequence[Tiling]) -> Outcome:
     outputs = ", ".join(f"{x} = {x.type}" for x in tilings.analysis.outputs)
     lines = ["; ".join([outputs, *limits.notes])]
     if not best:
-        lines.append("no tiling fits, because of:")
-        for clause in conflict:
-            lines += [f"  {clause}", f"    from {clause.origin}: {clause.why}"]
-            lines += labelled({"fix": clause.fix}, width=4, indent=4)
-        return Outcome("\n".join(lines), data, Exit.INVALID)
+        return Outcome("\n".join(lines + conflict_lines(conflict)), data, Exit.INVALID)
     summaries = [tiling.summary() for tiling in timed(best)]
     headings = list(summaries[0])
     figures = [n for n, name in enumerate(headings) if name not in ("sizes", "grid", "largest")]
     lines += columns([headings, *(list(row.values()) for row in summaries)], right=figures)
     return Outcome("\n".join(lines), data)
+
+
+def conflict_lines(conflict: Sequence[Clause]) -> list[str]:
+    lines = ["no tiling fits, because of:"]
+    for clause in conflict:
+        lines += [f"  {clause}", f"    from {clause.origin}: {clause.why}"]
+        lines += labelled({"fix": clause.fix}, width=4, indent=4)
+    return lines
 
 
 def show_tiling(tiling: Tiling) -> Outcome:
@@ -56,7 +61,7 @@ def _tiling_data(tiling: Tiling) -> dict[str, Any]:
     }
 
 
-def show_pallas(tiling: Tiling) -> Outcome:
+def show_pallas(tiling: Tiling | DeviceTiling) -> Outcome:
     """The source of the Pallas specs, after a blank line."""
     source = tiling.to_pallas().source
     return Outcome(f"\n{source.rstrip()}", {"pallas": source})
