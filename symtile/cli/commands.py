@@ -8,7 +8,6 @@ from __future__ import annotations
 from argparse import Namespace
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
 from symtile.cli import inputs
@@ -36,16 +35,22 @@ class Command(NamedTuple):
     summary: str
     options: Sequence[str]
     required: Sequence[str]
+    without: Sequence[str]
 
 
 COMMANDS: list[Command] = []
 
 
-def command(summary: str, *options: str, required: Sequence[str] = ()) -> Callable[[_Run], _Run]:
-    """Makes a function the command of the same name. `main.py` defines the options."""
+def command(
+    summary: str, *options: str, required: Sequence[str] = (), without: Sequence[str] = ()
+) -> Callable[[_Run], _Run]:
+    """Makes a function the command of the same name. `main.py` defines the options.
+
+    The command also takes those that are common to all, except for any in `without`.
+    """
 
     def register(run: _Run) -> _Run:
-        COMMANDS.append(Command(run, summary, [*required, *options], required))
+        COMMANDS.append(Command(run, summary, [*required, *options], required, without))
         return run
 
     return register
@@ -145,10 +150,52 @@ def _top(options: Namespace, default: int) -> int:
 
 
 @command(
+    "list a compiled module's fusions by estimated time",
+    "--target",
+    "--top",
+    "--full",
+    without=("--output", "--materialize", "--reductions"),
+)
+def fusions(source: Input, options: Namespace) -> Outcome:
+    from symtile.cli.targets import DEFAULT_GPU, DEFAULT_TPU, required_device
+    from symtile.cli.views.dumps import show_padding, show_step_costs
+    from symtile.dumps.costs import step_costs
+    from symtile.dumps.padding import has_tiled_layouts, padded_arrays
+
+    top = _top(options, _STEPS_SHOWN)
+    program = inputs.load_program(source, options)
+    entry = program.computation
+    is_tiled = has_tiled_layouts(entry)
+    device = required_device(options, DEFAULT_TPU if is_tiled else DEFAULT_GPU)
+    with ProgressLine("distinct steps") as progress:
+        costs = step_costs(entry, device, progress)
+    parts = [show_step_costs(program.name, costs, device, len(costs) if options.full else top)]
+    if is_tiled:
+        parts.append(show_padding(padded_arrays(entry), in_full=options.full))
+    return stacked(*parts)
+
+
+@command(
+    "cut a program into kernels for a device",
+    *("--target", "--fuse", "--dtype", "--top", "--full"),
+    without=("--output", "--reductions"),
+)
+def partition(source: Input, options: Namespace) -> Outcome:
+    from symtile.cli.partitioning import partition_of
+    from symtile.cli.targets import DEFAULT_GPU, required_device
+    from symtile.cli.views.partitions import show_partition
+
+    top, device = _top(options, _STEPS_SHOWN), required_device(options, DEFAULT_GPU)
+    found = partition_of(inputs.load_program(source, options), device, options)
+    return show_partition(found, None if options.full else top)
+
+
+@command(
     "write kernels in Triton, Pallas or pseudocode",
     "--tile",
     *_TILING_OPTIONS,
     *_GPU_OPTIONS,
+    "--fuse",
     "-o",
     required=["--to"],
 )
@@ -164,20 +211,16 @@ def emit(source: Input, options: Namespace) -> Outcome:
 
 
 @command(
-    "write one self-contained HTML page", "--tile", *_TILING_OPTIONS, *_GPU_OPTIONS, required=["-o"]
+    "write one self-contained HTML page",
+    "--tile",
+    *_TILING_OPTIONS,
+    *_GPU_OPTIONS,
+    "--fuse",
+    required=["-o"],
 )
 def report(source: Input, options: Namespace) -> Outcome:
-    from symtile.cli.targets import load_tilings, read_hardware
-    from symtile.render.report import Report
-    from symtile.tiling import time_limit
+    from symtile.cli.reporting import report_page
 
-    if source.kind == "hlo":
-        title = f"{Path(source.name).name} {options.fusion or ''}".strip()
-    else:  # the equation, or the map as the user wrote it, without its long domain
-        title = source.text.partition("domain:")[0].strip().rstrip(", \n")
-    with time_limit():
-        tilings = load_tilings(source, read_hardware(options), options)
-        launch = {"num_warps": options.warps, "num_stages": options.stages}
-        page = Report(tilings, options.tile, title=title, **launch).html()
+    page = report_page(source, options)
     write_file(options.o, page)
     return Outcome(f"wrote {options.o}", {"file": str(options.o)})

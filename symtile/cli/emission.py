@@ -1,4 +1,4 @@
-"""`emit`: the source of one kernel, at the sizes that are given or else at a device's best."""
+"""`emit`: the source of a whole partition, or of one kernel."""
 
 from __future__ import annotations
 
@@ -7,15 +7,18 @@ from argparse import Namespace
 from symtile.cli import inputs
 from symtile.cli.inputs import Input
 from symtile.cli.outcome import Outcome
+from symtile.cli.partitioning import partition_of, wants_partition
 from symtile.cli.targets import (
     DEFAULT_DEVICES,
     DEFAULT_GPU,
     Hardware,
     read_hardware,
+    require_language,
     tilings_of,
     verdict_on_tile,
 )
 from symtile.cli.views.analyses import analysis_data
+from symtile.cli.views.partitions import partition_data, partition_pseudocode
 from symtile.errors import ArgumentError, TilingError
 from symtile.kernel.kernel import Kernel
 from symtile.program import Analysis, Program
@@ -29,6 +32,13 @@ def emit_source(source: Input, options: Namespace) -> Outcome:
     default = DEFAULT_DEVICES.get(options.to, DEFAULT_GPU) if needs_device else None
     hardware = read_hardware(options, default if default in DEVICES else None)
     program = inputs.load_program(source, options)
+    if wants_partition(hardware, options) and hardware.device:
+        require_language(hardware, options.to)
+        partition = partition_of(program, hardware.device, options)
+        is_pseudocode = options.to == "pseudocode"
+        text = partition_pseudocode(partition) if is_pseudocode else partition.source(options.to)
+        arguments = [buffer.name for buffer in partition.inputs]
+        return Outcome(text, {"inputs": arguments, **partition_data(partition)})
     with time_limit():
         analysis = _analyze(program, source, options)
         if options.tile is None and hardware.device is None:

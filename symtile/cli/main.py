@@ -63,7 +63,10 @@ _COMMON_OPTIONS: dict[str, dict[str, Any]] = {
         action="append",
     ),
     "--materialize": _option(
-        "NAME", "instructions that count as further inputs", nargs="+", action="extend"
+        "NAME",
+        "instructions to store: cuts of a partition, or further inputs of one kernel",
+        nargs="+",
+        action="extend",
     ),
     "--reductions": _option(
         "NAME",
@@ -91,6 +94,9 @@ _OPTIONS: dict[str, dict[str, Any]] = {
     "--warps": _option("N", "Triton's num_warps (default: the best)", type=int),
     "--stages": _option("N", "Triton's num_stages (default: the best)", type=int),
     "--triton-configs": {"action": "store_true", "help": "also print them for triton.autotune"},
+    "--fuse": _option(
+        "NAME", "instructions that a partition must not store", nargs="+", action="extend"
+    ),
     "--pallas": {"action": "store_true", "help": "also print the Pallas block specs"},
     "--dtype": _option("DTYPE", "the elements of a map or an einsum, such as bf16"),
     "--svg": _option("FILE", "also write the picture", type=Path),
@@ -116,15 +122,17 @@ def _build_parser() -> argparse.ArgumentParser:
     )
     parser.add_argument("--version", action="version", version=f"symtile {__version__}")
     # An option that a command does not take reads as None, like one that was not given.
-    parser.set_defaults(**{flag.lstrip("-").replace("-", "_"): None for flag in _OPTIONS})
+    known = [*_COMMON_OPTIONS, *_OPTIONS]
+    parser.set_defaults(**{flag.lstrip("-").replace("-", "_"): None for flag in known})
     subparsers = parser.add_subparsers(required=True, metavar="COMMAND")
-    for run, summary, flags, required in COMMANDS:
+    for run, summary, flags, required, without in COMMANDS:
         subparser = subparsers.add_parser(
             run.__name__, help=summary, description=summary, allow_abbrev=False
         )
         subparser.set_defaults(run=run)
         for flag, settings in _COMMON_OPTIONS.items():
-            subparser.add_argument(flag, **settings)
+            if flag not in without:
+                subparser.add_argument(flag, **settings)
         for flag in flags:
             subparser.add_argument(flag, required=flag in required, **_OPTIONS[flag])
     return parser

@@ -12,8 +12,9 @@ _SECONDS_BETWEEN_REPORTS = 1.0
 class ProgressLine:
     """Tells stderr how far a long run is: on one line of a terminal, or else line by line."""
 
-    def __init__(self, things: str) -> None:
-        self._things = things
+    def __init__(self, subject: str, *, counts: bool = True) -> None:
+        """`subject` is what it `counts`, or else the work whose share it shows."""
+        self._subject, self._counts = subject, counts
 
     def __enter__(self) -> ProgressLine:
         self._latest = time.monotonic()
@@ -23,7 +24,8 @@ class ProgressLine:
     def __call__(self, done: int, total: int) -> None:
         if sys.stderr and time.monotonic() - self._latest >= _SECONDS_BETWEEN_REPORTS:
             self._latest, self._needs_newline = time.monotonic(), sys.stderr.isatty()
-            line = f"{done:,} of {total:,} {self._things} ({done / total:.0%})"
+            counts = f"{done:,} of {total:,} " if self._counts else ""
+            line = f"{counts}{self._subject} ({done / total:.0%})"
             with suppress(OSError):  # the result may still have somewhere to go
                 print(line, end="\r" if self._needs_newline else "\n", file=sys.stderr, flush=True)
 

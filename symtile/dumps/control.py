@@ -6,6 +6,7 @@ from typing import NamedTuple
 from symtile.dumps.configs import as_count, backend_config
 from symtile.graph import operations as ops
 from symtile.graph.graph import Computation, Instruction
+from symtile.graph.inline import flatten
 
 _FREE_OPCODES = ("bitcast", "after-all")
 _FREE_OPERATIONS = (
@@ -76,7 +77,7 @@ def callees_of(computation: Computation) -> Iterator[Callee]:
             case ops.Call(body) if not is_fusion(x):
                 yield Callee(x, "call", body, RunCount())
             case ops.While(condition, body):
-                trips = _trips(x)
+                trips = _trips(x, computation)
                 yield Callee(x, "body", body, trips)
                 yield Callee(x, "condition", condition, trips.plus(RunCount()))
             case ops.Scan(axis=axis, body=body):
@@ -86,8 +87,14 @@ def callees_of(computation: Computation) -> Iterator[Callee]:
                     yield Callee(x, f"branch {number}", branch, _UNKNOWN_RUNS)
 
 
-def _trips(loop: Instruction) -> RunCount:
+def _trips(loop: Instruction, computation: Computation) -> RunCount:
+    """XLA states them in most compiled modules. In others, the loop's counter may show them."""
     trips = as_count(backend_config(loop, "known_trip_count", "n"))
+    if trips is None and loop.type.leaves:
+        from symtile.partition.loops import trip_count  # only now, as it loads the device models
+
+        calls = flatten(computation).names[loop.name]
+        trips = trip_count(next(x[0] for x in calls if x and x[0].instruction is loop))
     return _UNKNOWN_RUNS if trips is None else RunCount(trips)
 
 

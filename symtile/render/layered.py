@@ -62,6 +62,10 @@ def _route(
     for node, operands in edges.items():
         for operand in operands:
             slots[operand].row = max(slots[operand].row, slots[node].row + 1)
+    used = {operand for operands in edges.values() for operand in operands}
+    for node, operands in edges.items():  # an output rises to just below its operands
+        if operands and node not in used:
+            slots[node].row = min(slots[operand].row for operand in operands) - 1
     passing: dict[tuple[_Node, int], _Slot] = {}  # edges from one operand run together
     paths = []
     for node, operands in edges.items():

@@ -2,7 +2,13 @@ import json
 
 import pytest
 
-from symtile.cli import main
+from symtile.cli import main, progress
+
+
+@pytest.fixture(autouse=True)
+def no_progress(monkeypatch):
+    """What a command prints must not depend on how fast the machine is."""
+    monkeypatch.setattr(progress, "_SECONDS_BETWEEN_REPORTS", float("inf"))
 
 
 @pytest.fixture

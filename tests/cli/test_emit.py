@@ -73,12 +73,13 @@ def test_a_map_with_a_runtime_offset(run):
 def test_a_kernel_takes_the_best_tiling_of_the_default_device(run_json):
     matmul = ["ij,jk->ik", "--shapes", "1024x1024", "1024x1024", "--dtype", "bf16"]
     best = run_json("tiles", *matmul, "--target", "h100")[1]["tilings"][0]
-    data = run_json("emit", *matmul, "--to", "triton")[1]
+    whole = run_json("emit", *matmul, "--to", "triton")[1]
+    one = run_json("emit", *matmul, "--to", "triton", "--output", 0)[1]
     for key in ("sizes", "num_warps", "num_stages"):
-        assert data[key] == best[key]
-    assert f"NUM_WARPS = {best['num_warps']}" in data["source"]
+        assert whole["kernels"][0]["tiling"][key] == one[key] == best[key]
+    assert f"NUM_WARPS = {best['num_warps']}" in one["source"]
     # Its valid tiles are tiny or scattered, but a GPU can load others.
-    assert run_json("emit", PIXEL_SHUFFLE, "--to", "triton")[1]["sizes"][-1] >= 32
+    assert run_json("emit", PIXEL_SHUFFLE, "--to", "triton", "--output", 0)[1]["sizes"][-1] >= 32
 
 
 def test_default_sizes_fit_a_loss_over_a_long_vocabulary_on_a_tpu(run):
@@ -134,7 +135,7 @@ def test_limits_and_refusals(run, words, status, expected, tmp_path):
 
 def test_following_the_fixes_of_refusals_gives_a_kernel(run_json):
     words = ["emit", CORPUS / "while_sort.hlo", "--to", "triton"]
-    assert "--output" in run_json(*words)[1]["error"]["fix"]
+    assert "--output" in run_json(*words, "--reductions")[1]["error"]["fix"]
     name = re.search(r"\['(.*)'\]", run_json(*words, "--output", 0)[1]["error"]["fix"])[1]
     status, data = run_json(*words, "--output", 0, "--materialize", name)
     assert (status, data["inputs"][-1].partition("#")[0]) == (0, name)

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from symtile.analysis.boxes import BoxEvaluator
-from symtile.cli import progress
+from symtile.cli import derivation, progress
 from tests.dumps.modules import LOOPS
 from tests.frontends.hlo import dumps
 from tests.program.checks import CORPUS
@@ -104,8 +104,9 @@ def layers(count):
     return "\n".join(["v0 = f32[1000] parameter(0)", *steps])
 
 
-@pytest.mark.parametrize("count", [40, 400])
-def test_derive_summarizes_a_large_program(symtile, run, count):
+@pytest.mark.parametrize(("count", "small_program"), [(40, 300), (5, 3)])
+def test_derive_summarizes_a_large_program(symtile, run, monkeypatch, count, small_program):
+    monkeypatch.setattr(derivation, "_SMALL_PROGRAM", small_program)
     status, text, data = symtile("derive", layers(count))
     assert (status, text.count("\n") < 15, "map:" in text) == (0, True, False)
     assert f"{count + 1} instructions" in text
