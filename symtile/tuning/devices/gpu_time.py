@@ -17,7 +17,6 @@ from symtile.tuning.devices.gpus import Gpu
 _SCHEDULERS = 4  # each has a quarter of a core's units, and a warp stays with one
 _SPECIAL_LANES = 16
 _SHARED_BYTES_PER_CYCLE = 128
-_BARRIER_CYCLES = 20
 _LOADS_IN_FLIGHT = 16  # for each thread
 
 
@@ -73,8 +72,14 @@ def _unit_cycles(gpu: Gpu, step: StepWork, l2_rate: Figures) -> dict[str, Figure
 def _cycles_alone(gpu: Gpu, step: StepWork, units: dict[str, Figures], warps: Figures) -> Figures:
     """How long one step takes if its program has a core to itself."""
     c, transfer = gpu.constants, units["L2 bandwidth"]
-    working = np.maximum(units["tensor cores"], units["shared memory"]) + units["arithmetic"]
-    working = working * np.maximum(_SCHEDULERS / warps, 1) + step.barriers * _BARRIER_CYCLES
+    dots, arithmetic = (
+        np.maximum(units["tensor cores"], units["shared memory"]),
+        units["arithmetic"],
+    )
+    # A warp does its dots and its arithmetic in turn, but those of one scheduler cover each other.
+    in_turn = (dots + arithmetic) * _SCHEDULERS / warps
+    covered = np.maximum(dots, arithmetic) + np.minimum(dots, arithmetic) * _SCHEDULERS / warps
+    working = np.maximum(in_turn, covered) + step.stall_cycles
     waits = np.maximum(step.waits, step.blocking_loads / _LOADS_IN_FLIGHT)
     working = working + waits * c.load_cycles
     # A buffer is filled, used and freed in turn, and the prefetched buffers do so side by side.

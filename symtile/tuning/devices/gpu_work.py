@@ -32,6 +32,8 @@ _MOST_PROGRAMS_PER_CORE = 32
 _RESERVED_SHARED_BYTES = 1024  # for each program, on NVIDIA
 _REGISTER_GRANULE = 8
 _LEAST_ASYNC_BYTES = 4
+_BARRIER_CYCLES, _SHUFFLE_CYCLES, _TENSOR_CYCLES = 20, 25, 100  # their latencies
+_INSTRUCTIONS_OF_A_STEP = 24  # for each thread, to count the step and to move its pointers
 _L2_SHARE = 0.5  # a core is near one half of the cache, and the other half repeats it
 
 # Instructions for each element, and how many of those go to the special function unit.
@@ -54,8 +56,8 @@ class StepWork(NamedTuple):
     in those of four, both scaled to 16-bit operands. `instructions` and `special_instructions`
     count each thread. Loads and stores take `memory_instructions` of a warp, and move
     `sector_bytes` in `lines` requests to L2. Some tiles are `prefetched` that many steps ahead.
-    For the others, each thread has `blocking_loads`, and `waits` once, or twice for a gather. All
-    warps meet at its `barriers`.
+    For the others, each thread has `blocking_loads`, and `waits` once, or twice for a gather. In
+    its `stall_cycles`, all warps wait for a barrier or for a result.
     """
 
     repeats: Figures
@@ -71,7 +73,7 @@ class StepWork(NamedTuple):
     blocking_loads: Figures = 0.0
     waits: Figures = 0.0
     prefetched: Figures = 0.0
-    barriers: Figures = 0.0
+    stall_cycles: Figures = 0.0
 
 
 class GpuWork(NamedTuple):
@@ -140,11 +142,13 @@ class _StepCounter:
                 case ir.Compute():
                     self._compute(op)
         for lanes, (plain, special) in self._computed.items():
-            counts["instructions"] = counts["instructions"] + self._spread(lanes) * plain
-            self._add(special_instructions=self._spread(lanes) * special)
+            held = self._spread(lanes)
+            self._add(instructions=held * plain, special_instructions=held * special)
         loads = [op for op in scope.statements if isinstance(op, ir.Load)]
         self._transposes(loads)
-        self._add(sector_bytes=self._spilled_bytes)
+        self._add(
+            sector_bytes=self._spilled_bytes, instructions=self._threads * _INSTRUCTIONS_OF_A_STEP
+        )
         for load in loads:
             self._wait_for(load)
         return StepWork(scope.repeats, scope.steps, **counts)
@@ -200,15 +204,18 @@ class _StepCounter:
         width = self._gpu.threads_per_warp
         # Loads give a thread vectors along a row, but a dot leaves each row with four threads.
         sharing = np.where(self._is_matmul, 4, np.clip(held / results / 4, 1, self._threads))
-        shuffles = results * sharing * np.log2(np.minimum(sharing, width))
-        self._add(instructions=operands * (held + 3 * shuffles), barriers=2 * (sharing > width))
+        rounds = np.log2(np.minimum(sharing, width))
+        self._add(
+            instructions=operands * (held + 3 * results * sharing * rounds),
+            stall_cycles=rounds * _SHUFFLE_CYCLES + (sharing > width) * 4 * _BARRIER_CYCLES,
+        )
 
     def _dot(self, op: ir.DotLanes) -> None:
         shape = dot_shape(self._family, op)
         batch, rows, columns, depth, is_matmul = shape
         self._is_matmul = self._is_matmul | is_matmul
         is_tensor = is_matmul & uses_tensor_cores(op)
-        self._add(instructions=batch * rows * columns * depth * ~is_tensor, barriers=1.0)
+        self._add(instructions=batch * rows * columns * depth * ~is_tensor)
         if not np.all(is_matmul):
             self._add(instructions=self._spread(op.lanes) * 3 * np.log2(depth) * ~is_matmul)
         if np.any(is_matmul):
@@ -228,7 +235,11 @@ class _StepCounter:
         across = warps / down
         products = batch * rows * np.maximum(columns, 8 * across) * depth * is_matmul
         products = products * is_tensor * (bits / 16 if bits <= 16 else bits / 4)
-        self._add(group_products=products * is_group, warp_products=products * ~is_group)
+        self._add(
+            group_products=products * is_group,
+            warp_products=products * ~is_group,
+            stall_cycles=is_matmul * (_TENSOR_CYCLES if is_chained else _BARRIER_CYCLES),
+        )
         # Each warp reads its rows and its columns. A group reads its columns once for 64 rows.
         copies = across, np.where(is_group, rows / 64, down)
         if not is_tensor:  # each thread then reads the rows and columns of its own small square
@@ -238,7 +249,10 @@ class _StepCounter:
             is_left = x is op.operands[0]
             if not (is_left and _reads_a_dot(x, itself=True)):  # or else it stays in registers
                 is_new = x in self._scope.statements
-                self._add(shared_bytes=elements * bits / 8 * (count + is_new))
+                # Single warps keep an operand in registers if the loop does not change it.
+                self._add(
+                    shared_bytes=elements * bits / 8 * (count + 1 if is_new else count * is_group)
+                )
                 if is_new and isinstance(x, ir.Compute):
                     self._prepared_operand(elements, bits, count, is_group & (not is_left))
 
@@ -253,7 +267,7 @@ class _StepCounter:
         self._add(
             instructions=elements * np.where(is_stored_again, 1, copies),
             shared_bytes=elements * bits / 8 * is_stored_again,
-            barriers=2 * is_stored_again,
+            stall_cycles=2 * _BARRIER_CYCLES * is_stored_again,
         )
 
     def _template_dots(self) -> list[ir.DotLanes]:
@@ -272,7 +286,9 @@ class _StepCounter:
                 if is_crossed or self._template_dots():
                     elements = self._family.volume(store.lanes)
                     size = 2 * elements * element_bytes(store)
-                    self._add(shared_bytes=size, instructions=elements, barriers=2.0)
+                    self._add(
+                        shared_bytes=size, instructions=elements, stall_cycles=2 * _BARRIER_CYCLES
+                    )
 
 
 def _reads_a_dot(op: ir.Op, *, itself: bool = False) -> bool:
