@@ -51,6 +51,7 @@ from .ops.transposes import plan_transpose as plan_transpose
 from .ops.transposes import plan_transpose_padded as plan_transpose_padded
 from .ops.transposes import transpose as transpose
 from .ops.transposes import transpose_padded as transpose_padded
+from .partition.partition import Partition as Partition
 from .plan import Packed as Packed
 from .plan import Plan as Plan
 from .plan import lower as lower
@@ -67,5 +68,6 @@ from .tuning import Device as Device
 from .tuning import Gpu as Gpu
 from .tuning import Target as Target
 from .tuning import Tiling as Tiling
+from .tuning import Tpu as Tpu
 
 __version__: str

@@ -4,6 +4,7 @@ from symtile.tuning.devices.catalog import DEVICES, DeviceOrTargets, as_device, 
 from symtile.tuning.devices.device import Device
 from symtile.tuning.devices.gpus import Gpu
 from symtile.tuning.devices.ranking import DeviceTiling, DeviceTilings
+from symtile.tuning.devices.tpus import Tpu
 from symtile.tuning.limits import Limits
 from symtile.tuning.memory import Memory
 from symtile.tuning.targets import TARGETS, Target, TargetLike
@@ -23,6 +24,7 @@ __all__ = [
     "TargetLike",
     "Tiling",
     "Tilings",
+    "Tpu",
     "as_device",
     "split_targets",
 ]

@@ -8,10 +8,12 @@ from symtile.tuning.devices.device import Device
 from symtile.tuning.devices.gpu_model import GpuModel
 from symtile.tuning.devices.gpus import GPUS, Gpu
 from symtile.tuning.devices.model import DeviceModel
+from symtile.tuning.devices.tpu_model import TpuModel
+from symtile.tuning.devices.tpus import TPUS, Tpu
 from symtile.tuning.memory import Memory, as_bytes
 from symtile.tuning.targets import TARGETS, Target, as_targets, normal_name
 
-DEVICES: dict[str, Device] = {device.name: device for device in GPUS}
+DEVICES: dict[str, Device] = {device.name: device for device in (*GPUS, *TPUS)}
 
 DeviceOrTargets: TypeAlias = Device | Target | str | Sequence[Device | Target | str] | None
 
@@ -55,6 +57,8 @@ def model_of(device: Device, memory: Memory = None) -> DeviceModel:
     limit = None if memory is None else as_bytes(memory)
     if isinstance(device, Gpu):
         return GpuModel(device, limit)
+    if isinstance(device, Tpu):
+        return TpuModel(device, limit)
     raise ArgumentTypeError(
         f"the device {device.name} is neither a Gpu nor a Tpu",
         fix="start from a known one, as in symtile.DEVICES['h100'].replace(name='mine', cores=114)",
