@@ -38,7 +38,7 @@ WORTH_PADDING = 1 << 21
 """Up to this many bytes, a block takes a whole axis rather than have its array copied."""
 
 _GATHER_COST, _SHIFT_COST = 8, 2
-_LEAST_GAIN = 0.75
+LEAST_GAIN = 0.75
 """Another view of an array is used only if it brings the cost down to this share."""
 
 
@@ -205,7 +205,7 @@ def choose_block(
             padded = map(round_up, view.shape, alignments(len(view.shape), element))
             choices.append(priced(view, tuple(padded)))
         best = min(choices, key=lambda choice: choice[0], default=None)
-        if best is None or best[0] > cost * _LEAST_GAIN:
+        if best is None or best[0] > cost * LEAST_GAIN:
             return block
         cost, view, block = best
 

@@ -9,7 +9,7 @@ from symtile.backends.pallas.blocks import reach_of
 from symtile.kernel.body import ir
 from symtile.kernel.body.build import Body
 
-_MOST_TAPS = 64
+MOST_TAPS = 64
 
 
 class Phase(NamedTuple):
@@ -124,4 +124,4 @@ def _slides(counter: Var, e: Expr) -> bool:
     """Whether a step moves an index by less than a tile, or is one of a few that move it at all."""
     span = reach_of(e, lambda v: v.kind is not Kind.RANGE).span
     is_overlapping = 0 < abs(e.coefficient(counter)) < span
-    return is_overlapping or (e.variables > {counter} and counter.extent <= _MOST_TAPS)
+    return is_overlapping or (e.variables > {counter} and counter.extent <= MOST_TAPS)

@@ -78,7 +78,7 @@ class LoadWriter(JaxWriter):
 
     @property
     def gather_bytes(self) -> dict[ir.Op, int]:
-        return {op: cost.one_hot_bytes for op, cost in self.takes.items()}
+        return {op: int(cost.one_hot_bytes) for op, cost in self.takes.items()}
 
     # Runtime offsets
 

@@ -5,6 +5,8 @@ from collections.abc import Mapping, Sequence, Set
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from symtile.affine import Expr, Kind, Var, as_expr, simplify
 from symtile.backends.pallas.blocks import (
     FetchedBlock,
@@ -22,7 +24,8 @@ from symtile.kernel.body import ir
 from symtile.kernel.writing import tuple_text
 
 _LONGEST_CHAIN = 48
-_WORD_BYTES = WORD_BITS // 8
+_WORD_BYTES = WORD_BITS / 8
+_SELECTIONS_IN_A_SHUFFLE = 4
 
 
 @dataclass
@@ -41,6 +44,16 @@ class TakeCost:
     def is_a_copy(self) -> Any:
         """Whether the tile needs memory of its own."""
         return self.shuffled + self.products > 0
+
+    def add_product(self, length: Any, positions: Any, volume: Any) -> None:
+        """A tile of `volume` takes `positions` among `length` elements, a byte at a time."""
+        self.products = self.products + _WORD_BYTES * length * volume
+        self.one_hot_bytes = np.maximum(self.one_hot_bytes, _WORD_BYTES * length * positions)
+
+    def add_selection(self, length: Any, volume: Any) -> None:
+        """Each element of a tile of `volume` is selected from `length` others, with no MXU."""
+        self.shuffled = self.shuffled + length * volume / _SELECTIONS_IN_A_SHUFFLE
+        self.one_hot_bytes = np.maximum(self.one_hot_bytes, _WORD_BYTES * length * volume)
 
 
 class _AxisCut(NamedTuple):
@@ -226,17 +239,15 @@ class TileTaker:
         is_own_axis = own and set(own).isdisjoint(rest)
         if is_own_axis and _is_long_progression(cut.positions):
             stride, size = cut.positions.coefficient(own[0]), writer.lane_size(own[0])
-            self.cost.products += _WORD_BYTES * LANES * abs(stride) * self._volume
+            self.cost.add_product(LANES * abs(stride), LANES, self._volume)
             return f"strided({text}, {stride}, {size}, {labels.index(label)})", rest + own
         positions = writer.index(cut.positions, own)
-        compared = own if is_own_axis else {*rest, *own}
-        volume = cut.length * math.prod(v.extent for v in compared)
-        self.cost.one_hot_bytes = max(self.cost.one_hot_bytes, volume * _WORD_BYTES)
-        self.cost.products += _WORD_BYTES * cut.length * self._volume
         if is_own_axis:
+            self.cost.add_product(cut.length, math.prod(v.extent for v in own), self._volume)
             return f"take({text}, {positions}, {labels.index(label)})", rest + own
         # The positions vary along other axes of the block too.
         joined = rest + tuple(lane for lane in own if lane not in rest)
+        self.cost.add_selection(cut.length, math.prod(v.extent for v in joined))
         operands = [
             writer.aligned(text, labels, (label, *joined)),
             writer.aligned(writer.assign("positions", positions), own, joined),

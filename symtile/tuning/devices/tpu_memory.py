@@ -1,25 +1,29 @@
 """Itemises the VMEM of a Pallas kernel: its blocks, its scratch, and the values that are live."""
 
+from collections.abc import Mapping
+
 import numpy as np
 
 from symtile.backends.pallas.blocks import vmem_bytes
+from symtile.backends.pallas.takes import TakeCost
 from symtile.backends.pallas.vmem import BUFFERS, live_tiles, scratch_tiles
 from symtile.kernel.body import ir
 from symtile.tuning.devices.family import Figures
 from symtile.tuning.devices.model import MemoryItem, MemoryUse
-from symtile.tuning.devices.tpu_blocks import TpuCall
+from symtile.tuning.devices.tpu_blocks import CallBlocks
+from symtile.tuning.devices.tpu_call import TpuCall
 
 
-def tpu_memory(call: TpuCall, capacity: int) -> MemoryUse:
+def tpu_memory(call: TpuCall, blocks: CallBlocks, capacity: int) -> MemoryUse:
     items = []
-    for block in call.blocks:
+    for block in blocks.blocks:
         side = "input" if isinstance(block.access, ir.Load) else "output"
         what = f"two buffers of an {side} block"
         items.append(MemoryItem(block.access.array, what, BUFFERS * block.bytes))
     for op in scratch_tiles(call.grid.phases, call.stages):
         what = "an accumulator in scratch" if isinstance(op, ir.Accumulator) else "scratch"
         items.append(MemoryItem(op.origin, what, _tile_bytes(call, op)))
-    items += _live_items(call)
+    items += _live_items(call, blocks.takes)
     return MemoryUse("VMEM", sum(x.amount for x in items), capacity, items)
 
 
@@ -27,7 +31,7 @@ def _tile_bytes(call: TpuCall, op: ir.Op) -> Figures:
     return vmem_bytes(call.tile_shape(op.lanes), op.element)
 
 
-def _live_items(call: TpuCall) -> list[MemoryItem]:
+def _live_items(call: TpuCall, takes: Mapping[ir.Op, TakeCost]) -> list[MemoryItem]:
     """The tiles that are live at the statement where they take the most."""
     points = live_tiles(call.grid.phases, call.stages)
     tiles = list(dict.fromkeys(op for live in points for op in live))
@@ -40,7 +44,7 @@ def _live_items(call: TpuCall) -> list[MemoryItem]:
             known[key] = _tile_bytes(call, op)
         amounts[number] = known[key]
         if isinstance(op, ir.Load):
-            take = call.takes.get(op)
+            take = takes.get(op)
             amounts[number] *= op.fill is not None or (take is not None and take.is_a_copy)
             amounts[number] += take.one_hot_bytes if take else 0
     is_live = np.array([[op in live for op in tiles] for live in map(set, points)], float)

@@ -4,23 +4,22 @@ import math
 
 from symtile.backends.pallas.functions import holds
 from symtile.backends.pallas.module import DIALECT, _require_small_indices
-from symtile.backends.pallas.rounding import LANES, SUBLANES, alignments
+from symtile.backends.pallas.rounding import LANES, SUBLANES
 from symtile.backends.refusals import require_expressible
 from symtile.errors import ArgumentError
-from symtile.integers import ceil_div
 from symtile.kernel.body import ir
 from symtile.tuning.devices.family import KernelFamily
 from symtile.tuning.devices.model import CompilerRule, DeviceModel, Estimates, VolumeRange
 from symtile.tuning.devices.templates import Template, Templates
-from symtile.tuning.devices.tpu_blocks import TpuCall
+from symtile.tuning.devices.tpu_blocks import blocks_of
+from symtile.tuning.devices.tpu_call import TpuCall
 from symtile.tuning.devices.tpu_memory import tpu_memory
+from symtile.tuning.devices.tpu_sizes import tpu_size_choices
 from symtile.tuning.devices.tpu_time import tpu_time
 from symtile.tuning.devices.tpus import Tpu
 
 _USABLE_SHARE = 7 / 8  # the rest of VMEM is left to Mosaic's own scratch, and to XLA
 _SMALLEST_TILE = 1 << 15
-_EVEN_SPLITS = 4
-_LEAST_RATIO = 1.2  # between neighbouring choices on an axis
 _BLOCK_RULE = (
     f"the last two axes of an output's tile must be whole, or multiples of {SUBLANES} and {LANES}"
 )
@@ -42,9 +41,7 @@ class TpuModel(DeviceModel):
         _require_small_indices(template.body.statements)
 
     def size_choices(self, templates: Templates) -> list[list[int]]:
-        multiples = _multiples(templates)
-        pairs = zip(templates.axes, multiples, templates.group_lengths, strict=True)
-        return [_sizes_along(axis.extent, multiple, groups) for axis, multiple, groups in pairs]
+        return tpu_size_choices(templates)
 
     def volume_ranges(self, templates: Templates) -> list[VolumeRange]:
         first = templates.first
@@ -63,44 +60,12 @@ class TpuModel(DeviceModel):
                 fix="leave out num_warps and num_stages, or --warps and --stages",
             )
         call = TpuCall(family)
-        seconds, limits, memory_bytes = tpu_time(self.device, call)
+        blocks = blocks_of(call)
+        seconds, limits, memory_bytes = tpu_time(self.device, call, blocks)
         rules = [
             CompilerRule(block.suits_tpu, _BLOCK_RULE, block.access.array)
-            for block in call.blocks
+            for block in blocks.blocks
             if isinstance(block.access, ir.Store)
         ]
-        memory = [tpu_memory(call, self._memory)]
+        memory = [tpu_memory(call, blocks, self._memory)]
         return Estimates(seconds, limits, family.flops, memory_bytes, memory, rules)
-
-
-def _multiples(templates: Templates) -> list[int]:
-    """For each tuned axis, the multiple that aligns its tiles in each array that it runs along."""
-    first, multiples = templates.first, [1] * len(templates.axes)
-    offsets = (x for x in first.statements if isinstance(x, ir.Offset))
-    indices = set(ir.reachable(offsets))  # they go to scalar memory, which has no tiling
-    for access in (x for x in first.accesses if x not in indices):
-        array = access.array.type
-        wanted = alignments(array.rank, array.element) if array.rank != 1 else (LANES,)
-        for e, extent, multiple in zip(access.index, array.shape, wanted, strict=True):
-            lanes = tuple(v for v in access.lanes if abs(e.coefficient(v)) == 1)
-            for number in first.tuned_axes(lanes):
-                is_part = extent < min(multiple, templates.axes[number].extent)
-                multiples[number] = max(multiples[number], 1 if is_part else multiple)
-    return multiples
-
-
-def _sizes_along(extent: int, multiple: int, groups: list[int]) -> list[int]:
-    """Aligned sizes: those that divide the axis, then powers of two, then nearly even splits.
-
-    A size is left out if an earlier one is close to it. Groups, such as one head, always stay.
-    """
-    units = ceil_div(extent, multiple)
-    low = [n for n in range(1, min(math.isqrt(units), 1 << 12) + 1) if units % n == 0]
-    divisors = sorted({*low, *(units // n for n in low)}, key=lambda n: (n.bit_count(), n))
-    powers = [1 << n for n in range(units.bit_length())]
-    splits = [ceil_div(units, n) for n in range(2, _EVEN_SPLITS + 1)]
-    sizes = {extent, *(n for n in groups if n % multiple == 0)}
-    for size in (min(n * multiple, extent) for n in (*divisors, *powers, *splits)):
-        if all(max(size / n, n / size) >= _LEAST_RATIO for n in sizes):
-            sizes.add(size)
-    return sorted(sizes)

@@ -1,17 +1,18 @@
 """Counts what the statements of a Pallas kernel ask of the MXU and the vector units of a TPU."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from symtile.backends.pallas.rounding import LANES, SUBLANES
+from symtile.backends.pallas.takes import TakeCost
 from symtile.backends.pallas.tiles import dot_lanes, matrix_element
 from symtile.integers import round_up
 from symtile.kernel.body import ir
 from symtile.tuning.devices.family import Figures
-from symtile.tuning.devices.tpu_blocks import TpuCall
+from symtile.tuning.devices.tpu_call import TpuCall
 
 _REGISTER = SUBLANES * LANES
 _PASSES = {"bf16": 1, "s8": 0.5, "f32": 6}  # full precision takes six products in bfloat16
@@ -45,7 +46,8 @@ class TpuWork(NamedTuple):
 class WorkCounter:
     """Adds up the work of statements, for the kernels of one family."""
 
-    def __init__(self, call: TpuCall, mxu_size: int) -> None:
+    def __init__(self, call: TpuCall, takes: Mapping[ir.Op, TakeCost], mxu_size: int) -> None:
+        self._takes = takes
         self._call, self._family, self._mxu_size = call, call.family, mxu_size
         self.steps = {scope.loop: scope.steps for scope in call.family.scopes}
         """The steps of each loop that are not skipped."""
@@ -77,7 +79,7 @@ class WorkCounter:
                     shuffles[x.lanes] += _is_transposed(x.value.lanes, x.lanes)
                 case ir.Load():
                     instructions[x.lanes] += 2 * (x.fill is not None)
-                    if take := self._call.takes.get(x):
+                    if take := self._takes.get(x):
                         work = work.plus(TpuWork(take.products, 0, take.shuffled / _REGISTER))
                 case ir.DotLanes():
                     work = work.plus(self._dot(x))

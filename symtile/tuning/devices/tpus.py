@@ -18,7 +18,7 @@ class TpuConstants(NamedTuple):
     """The same for HBM, on long runs."""
     run_overhead_bytes: float = 256
     """What each contiguous run of a DMA costs beside its own bytes."""
-    latency_seconds: float = 0.5e-6
+    latency_seconds: float = 1e-6
     """From the start of a DMA to its first byte."""
     step_seconds: float = 0.2e-6
     """What a step of the grid costs the scalar unit, even if it is skipped."""
@@ -30,6 +30,8 @@ class TpuConstants(NamedTuple):
     """To rotate, transpose or reduce one register across its lanes."""
     overlap: float = 3
     """The power of the norm that joins the times of the MXU and the vector units."""
+    dma_overlap: float = 8
+    """The same for computation and DMAs, which share only the ports of VMEM."""
 
 
 _CONSTANTS = TpuConstants()
