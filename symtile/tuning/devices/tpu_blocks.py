@@ -27,7 +27,7 @@ from symtile.tuning.devices.tpu_call import TpuCall
 
 
 class TpuBlock(NamedTuple):
-    """A block of `sizes` for each of `specs`, in the array of `access` as it is reshaped to `shape`.
+    """For each of `specs`, a block of `sizes` in the array of `access`, reshaped to `shape`.
 
     They move with the `movers` among the axes of the grid. `run` copies `copied_bytes` to give the
     array that shape, or to take it from an output. An output's block may not suit a TPU.
