@@ -57,6 +57,8 @@ class Estimates(NamedTuple):
     warps: Figures = 0
     stages: Figures = 0
     programs_per_core: Figures = 1
+    is_rough: Figures = False
+    """Whether the template cannot stand for a kernel, whose own body must confirm the figures."""
 
 
 class VolumeRange(NamedTuple):

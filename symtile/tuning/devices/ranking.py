@@ -20,6 +20,7 @@ from symtile.kernel.symbolic import SymbolicKernel
 from symtile.text import bytes_text, labelled, point_text, seconds_text
 from symtile.tiling import NEVER, Clause, Constraint, Requirement, time_limit
 from symtile.tuning.devices.catalog import model_of
+from symtile.tuning.devices.confirming import confirmed, in_confirmed_order
 from symtile.tuning.devices.device import Device
 from symtile.tuning.devices.family import Figures
 from symtile.tuning.devices.model import CompilerRule, MemoryItem, MemoryUse
@@ -111,9 +112,10 @@ class DeviceTilings(Iterator["DeviceTiling"]):
 
     @cached_property
     def _distinct(self) -> Iterator[DeviceTiling]:
-        return self._without_duplicates(self._ranked)
+        distinct = self._without_duplicates(self._ranked)
+        return (DeviceTiling(self, x) for x in in_confirmed_order(self.search, distinct))
 
-    def _without_duplicates(self, candidates: list[Candidate]) -> Iterator[DeviceTiling]:
+    def _without_duplicates(self, candidates: list[Candidate]) -> Iterator[Candidate]:
         seen: set[object] = set()
         for candidate in candidates:
             if candidate.overflow:
@@ -122,7 +124,7 @@ class DeviceTilings(Iterator["DeviceTiling"]):
             outline = candidate.among.family.template, candidate.among.outlines[candidate.member]
             if sizes not in seen and outline not in seen:
                 seen |= {sizes, outline}
-                yield DeviceTiling(self, candidate)
+                yield candidate
 
     @time_limit()
     def at(
@@ -135,10 +137,15 @@ class DeviceTilings(Iterator["DeviceTiling"]):
         axes = self.templates.axes
         if all(axis.given is not None for axis in axes):
             row = np.array([[given[axis.given or 0] for axis in axes]], np.int64)
-            return DeviceTiling(self, next(self.search.candidates(row, options)))
+            return self._tiling(next(self.search.candidates(row, options)))
         pairs = zip(axes, self.model.size_choices(self.templates), strict=True)
         choices = [free if axis.given is None else [given[axis.given]] for axis, free in pairs]
-        return DeviceTiling(self, self.search.ranked(choices, options)[0])
+        ranked = self.search.ranked(choices, options)
+        fitting = in_confirmed_order(self.search, (x for x in ranked if not x.overflow))
+        return self._tiling(next(fitting, ranked[0]))
+
+    def _tiling(self, candidate: Candidate) -> DeviceTiling:
+        return DeviceTiling(self, confirmed(self.search, candidate))
 
     def check(
         self, sizes: Ints, *, num_warps: int | None = None, num_stages: int | None = None
@@ -160,7 +167,7 @@ class DeviceTilings(Iterator["DeviceTiling"]):
             why = "no sizes that the search tries meet the requirements"
             fix = "give the sizes yourself, with tilings.at or --tile"
             return self.constraint.conflict() or [Clause(NEVER, why, self.device.name, fix=fix)]
-        closest = DeviceTiling(self, self._ranked[0])
+        closest = self._tiling(self._ranked[0])
         why = f"even at {point_text(closest.sizes)}, {closest.problem}"
         fix = "relax the limits, or materialize an instruction so that the kernel holds less"
         return [Clause(NEVER, why, self.device.name, fix=fix)]

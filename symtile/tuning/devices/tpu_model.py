@@ -68,4 +68,5 @@ class TpuModel(DeviceModel):
             if isinstance(block.access, ir.Store)
         ]
         memory = [tpu_memory(call, blocks, self._memory)]
-        return Estimates(seconds, limits, family.flops, memory_bytes, memory, rules)
+        estimates = Estimates(seconds, limits, family.flops, memory_bytes, memory, rules)
+        return estimates._replace(is_rough=blocks.is_rough)

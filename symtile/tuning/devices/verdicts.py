@@ -11,12 +11,14 @@ from symtile.analysis.verdicts import ProgramVerdict
 from symtile.arguments import Ints, Shape, as_ints
 from symtile.text import bytes_text, counted, labelled, point_text
 from symtile.tiling import NEVER, Clause, judge
+from symtile.tuning.devices.confirming import confirmed
 from symtile.tuning.devices.search import Options
 
 if TYPE_CHECKING:
     from symtile.tuning.devices.ranking import DeviceTiling, DeviceTilings
 
 _MOST_NOTES = 4
+_MOST_NEAR = 32
 _WARPS = (4, 8, 16, 32)
 
 
@@ -87,9 +89,13 @@ class DeviceVerdict(ProgramVerdict):
         def distance(sizes: Shape) -> float:
             return round(sum(abs(math.log2(a / b)) for a, b in zip(sizes, wanted, strict=True)), 6)
 
-        return sorted(dict.fromkeys(templates.given_sizes(x.sizes) for x in fitting), key=distance)[
-            :2
-        ]
+        by_distance = sorted(fitting, key=lambda x: distance(templates.given_sizes(x.sizes)))
+        found: list[Shape] = []
+        for candidate in by_distance[:_MOST_NEAR]:
+            sizes = templates.given_sizes(candidate.sizes)
+            if len(found) < 2 and sizes not in found:
+                found += [] if confirmed(self.tilings.search, candidate).overflow else [sizes]
+        return found
 
     @property
     def fix(self) -> str:
