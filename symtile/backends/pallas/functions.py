@@ -72,18 +72,16 @@ def function_text(op: ir.Compute, operands: Sequence[str]) -> str:
         operands = operands[::-1]
     match op.function:
         case "convert":
-            return _converted(operands[0], source, op.element)
+            return converted(operands[0], source, op.element)
         case "bitcast" if "float" in (ELEMENTS[x].kind for x in (source, op.element)):
             return f"lax.bitcast_convert_type({operands[0]}, {jax_type(op.element)})"
         case "bitcast":
-            return _converted(operands[0], source, op.element)
+            return converted(operands[0], source, op.element)
         case "select":
             return f"jnp.where({', '.join(operands)})"
         case "stochastic-convert":
             x, bits = cast(operands[0], op.operands[0].element, "f32"), ELEMENTS[source].bits
-            return _converted(
-                f"round_stochastically({x}, {operands[1]}, {bits})", "f32", op.element
-            )
+            return converted(f"round_stochastically({x}, {operands[1]}, {bits})", "f32", op.element)
     if source == "pred":
         return _on_booleans(op, operands)
     if not is_integer(source):
@@ -105,7 +103,7 @@ def _as_word(op: ir.Op, text: str) -> str:
     )
 
 
-def _converted(x: str, source: str, target: str) -> str:
+def converted(x: str, source: str, target: str) -> str:
     """Mosaic converts only to and from 32 bits, unless both types are integers."""
     is_from_float, is_to_float = (ELEMENTS[e].kind == "float" for e in (source, target))
     if not is_word(source) and not is_word(target) and (is_from_float or is_to_float):

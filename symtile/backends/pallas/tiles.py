@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from typing import Any
 
 from symtile.affine import Bound, Division, Expr, Var
-from symtile.backends.pallas.functions import cast, function_text, jax_type
+from symtile.backends.pallas.functions import cast, converted, function_text, jax_type
 from symtile.dtypes import ELEMENTS
 from symtile.graph.inline import Value
 from symtile.kernel.body import ir
@@ -19,7 +19,6 @@ _MOST_UNROLLED = 64
 _PYTHON_NUMBERS = ("f32", "s32")
 _REDUCTIONS = {"add": "sum", "maximum": "max", "minimum": "min"}
 _ON_BOOLEANS = {"add": "max", "or": "max", "multiply": "min", "and": "min"}
-_MATRIX_UNIT = ("f32", "bf16", "s8")
 
 
 class JaxWriter(BodyWriter):
@@ -188,8 +187,8 @@ class JaxWriter(BodyWriter):
         is_by_rows = y.lanes[-1] in reduced
         right = (columns, reduced) if is_by_rows else (reduced, columns)
         arguments = [
-            cast(self._matrices(x, batch, rows, reduced), x.element, element),
-            cast(self._matrices(y, batch, *right), y.element, element),
+            converted(self._matrices(x, batch, rows, reduced), x.element, element),
+            converted(self._matrices(y, batch, *right), y.element, element),
         ]
         if batch or is_by_rows:
             first = (0,) if batch else ()
@@ -264,9 +263,12 @@ def dot_lanes(op: ir.DotLanes) -> tuple[ir.Lanes, ir.Lanes, ir.Lanes]:
 def matrix_element(op: ir.DotLanes) -> str | None:
     """The type in which the matrix unit takes a dot's operands, if it can compute the dot."""
     element = op.operands[0].element
-    if element != "s8" and op.element != "f32":
+    kind, bits, _ = ELEMENTS[element]
+    if element == "s8" or (op.element == "s32" and bits < 8 and kind != "pred"):
+        return "s8"
+    if op.element != "f32":
         return None
-    return element if element in _MATRIX_UNIT else "f32"
+    return "bf16" if element == "bf16" or (kind == "float" and bits <= 8) else "f32"
 
 
 def _unrolled_steps(statements: Iterable[ir.Statement]) -> float:

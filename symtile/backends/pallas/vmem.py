@@ -1,13 +1,69 @@
-"""Which tiles a Pallas kernel holds in VMEM beside its blocks: its scratch, and live values."""
+"""What a Pallas kernel holds in VMEM: its blocks, its scratch, and the tiles that are live."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Any
 
+from symtile.backends.pallas.blocks import vmem_bytes
+from symtile.backends.pallas.body import PallasWriter
 from symtile.backends.pallas.grid import Phase
-from symtile.backends.pallas.stages import Stages
+from symtile.backends.pallas.loads import BlockSpec
+from symtile.backends.pallas.stages import Stages, stages_of
+from symtile.backends.pallas.takes import TakeCost
+from symtile.backends.refusals import refusal
+from symtile.integers import ceil_div
 from symtile.kernel.body import ir
 
 BUFFERS = 2
 """Pallas fetches the next block, and writes the last one back, while the kernel works on one."""
+USABLE_SHARE = 7 / 8
+"""The share of a limit on VMEM that an estimate may fill. Mosaic has scratch of its own too."""
+
+_MIB = 1 << 20
+_DEFAULT_MIB, _LARGEST_MIB = 16, 128
+
+
+def vmem_limit_mib(needed: int) -> int | None:
+    """The limit to ask of Mosaic for an estimate of `needed` bytes; None if its default will do."""
+    limit = min(ceil_div(int(needed / USABLE_SHARE), _MIB), _LARGEST_MIB)
+    return limit if limit > _DEFAULT_MIB else None
+
+
+def kernel_vmem_bytes(writer: PallasWriter, specs: Iterable[BlockSpec]) -> int:
+    """An estimate for the kernel that `writer` wrote. It refuses one that no TPU has room for."""
+
+    def tile_bytes(op: ir.Op) -> int:
+        return vmem_bytes([lane.extent for lane in op.lanes], op.element)
+
+    blocks = {
+        spec: BUFFERS * vmem_bytes(spec.sizes, spec.array.type.element) * spec.count_of_blocks
+        for spec in specs
+    }
+    held = sum(blocks.values()) + sum(tile_bytes(x.op) for x in writer.scratch)
+    phases = writer.grid.phases
+    points = live_tiles(phases, stages_of(writer.body.statements, phases))
+    tiles = {op: int(live_bytes(op, tile_bytes(op), writer.takes)) for x in points for op in x}
+    largest = max(tiles.values(), default=0)
+    if held + largest > _LARGEST_MIB * _MIB:
+        spec = max(blocks, key=blocks.__getitem__)
+        is_block = blocks[spec] >= largest
+        raise refusal(
+            "Pallas",
+            spec.array if is_block else max(tiles, key=tiles.__getitem__).origin,
+            f"with its {f'block of {spec.sizes}' if is_block else 'tile'}, the kernel holds "
+            f"{ceil_div(held + largest, _MIB):,} MiB, "
+            f"and no TPU has over {_LARGEST_MIB} MiB of VMEM",
+            "use smaller sizes, cut the loops too with reductions=True or --reductions, "
+            "or materialize an instruction that uses it",
+        )
+    return held + max((sum(tiles[op] for op in live) for live in points), default=0)
+
+
+def live_bytes(op: ir.Op, tile_bytes: Any, takes: Mapping[ir.Op, TakeCost]) -> Any:
+    """What `op` takes while it is live. A load that is only an index of its block takes nothing."""
+    if not isinstance(op, ir.Load):
+        return tile_bytes
+    take, is_masked = takes.get(op, TakeCost()), op.fill is not None and not op.predicate.is_trivial
+    return tile_bytes * (is_masked | take.is_a_copy) + take.one_hot_bytes
 
 
 def scratch_tiles(phases: Sequence[Phase], stages: Stages) -> list[ir.Op]:

@@ -6,7 +6,7 @@ import numpy as np
 
 from symtile.backends.pallas.blocks import vmem_bytes
 from symtile.backends.pallas.takes import TakeCost
-from symtile.backends.pallas.vmem import BUFFERS, live_tiles, scratch_tiles
+from symtile.backends.pallas.vmem import BUFFERS, live_bytes, live_tiles, scratch_tiles
 from symtile.kernel.body import ir
 from symtile.tuning.devices.family import Figures
 from symtile.tuning.devices.model import MemoryItem, MemoryUse
@@ -42,11 +42,7 @@ def _live_items(call: TpuCall, takes: Mapping[ir.Op, TakeCost]) -> list[MemoryIt
     for number, op in enumerate(tiles):
         if (key := (op.lanes, op.element)) not in known:
             known[key] = _tile_bytes(call, op)
-        amounts[number] = known[key]
-        if isinstance(op, ir.Load):
-            take = takes.get(op)
-            amounts[number] *= op.fill is not None or (take is not None and take.is_a_copy)
-            amounts[number] += take.one_hot_bytes if take else 0
+        amounts[number] = live_bytes(op, known[key], takes)
     is_live = np.array([[op in live for op in tiles] for live in map(set, points)], float)
     at_peak = is_live[(is_live @ amounts).argmax(axis=0)].T * amounts
     return [MemoryItem(op.origin, "a live tile", x) for op, x in zip(tiles, at_peak, strict=True)]

@@ -2,10 +2,10 @@
 
 import math
 
-from symtile.backends.pallas.functions import holds
-from symtile.backends.pallas.module import DIALECT, _require_small_indices
+from symtile.backends.pallas.module import DIALECT
+from symtile.backends.pallas.refusals import require_pallas
 from symtile.backends.pallas.rounding import LANES, SUBLANES
-from symtile.backends.refusals import require_expressible
+from symtile.backends.pallas.vmem import USABLE_SHARE
 from symtile.errors import ArgumentError
 from symtile.kernel.body import ir
 from symtile.tuning.devices.family import KernelFamily
@@ -18,7 +18,6 @@ from symtile.tuning.devices.tpu_sizes import tpu_size_choices
 from symtile.tuning.devices.tpu_time import tpu_time
 from symtile.tuning.devices.tpus import Tpu
 
-_USABLE_SHARE = 7 / 8  # the rest of VMEM is left to Mosaic's own scratch, and to XLA
 _SMALLEST_TILE = 1 << 15
 _BLOCK_RULE = (
     f"the last two axes of an output's tile must be whole, or multiples of {SUBLANES} and {LANES}"
@@ -31,14 +30,13 @@ class TpuModel(DeviceModel):
     device: Tpu
 
     def __init__(self, tpu: Tpu, memory: int | None) -> None:
-        """`memory` is a limit on the kernel's VMEM, in place of most of what a core has."""
+        """`memory` lowers the limit on the kernel's VMEM."""
         self.device = tpu
-        usable = int(tpu.vmem_bytes * _USABLE_SHARE)
-        self._memory = max(usable if memory is None else min(memory, tpu.vmem_bytes), 1)
+        usable = int(tpu.vmem_bytes * USABLE_SHARE)
+        self._memory = max(usable if memory is None else min(memory, usable), 1)
 
     def require_expressible(self, template: Template) -> None:
-        require_expressible(template.body, "Pallas", holds)
-        _require_small_indices(template.body.statements)
+        require_pallas(template.body)
 
     def size_choices(self, templates: Templates) -> list[list[int]]:
         return tpu_size_choices(templates)
