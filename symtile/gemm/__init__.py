@@ -11,7 +11,7 @@
 from symtile.gemm.arithmetic import converts, has_kernel
 from symtile.gemm.blas import Matmul, choose_grouping, suits_matmul
 from symtile.gemm.run import BlockedGemm
-from symtile.gemm.strategy import GemmSettings, strategies
+from symtile.gemm.strategy import GemmSettings, strategies, with_paired_terms
 from symtile.gemm.tensors import AxisView, DType, GemmProblem, Labels, Tensor
 
 __all__ = [
@@ -28,4 +28,5 @@ __all__ = [
     "has_kernel",
     "strategies",
     "suits_matmul",
+    "with_paired_terms",
 ]

@@ -9,6 +9,9 @@ from symtile.jit import Function, IrType, IrValue, Machine
 
 _FLOATS = {"e": "half", "f": "float", "d": "double", "F": "float", "D": "double"}
 
+PAIR = np.dtype([("first", "u2"), ("second", "u2")])
+"""Two terms of bfloat16 in one lane. A kernel holds them as the bits of a float32."""
+
 
 def has_kernel(dtype: DType) -> bool:
     """Whether kernels can compute in `dtype`."""
@@ -48,6 +51,8 @@ class VectorArithmetic:
 
     def load(self, pointer: IrValue, stored: DType, lanes: int) -> IrValue:
         x = pointer.load_as(IrType(_scalar(stored), lanes * self.parts))
+        if stored == PAIR:
+            return x.cast("bitcast", "float")
         if stored.name == "bfloat16":
             return (x.resize(32) << 16).cast("bitcast", "float")
         return x.cast("fpext" if stored.kind == "f" else "zext", self.scalar)
@@ -90,6 +95,16 @@ class VectorArithmetic:
     def multiply(self, x: IrValue, y: IrValue) -> IrValue:
         """Element by element, even for complex parts. The smaller byte is the AND of booleans."""
         return x.compare("ult", y).choose(x, y) if self.is_boolean else x * y
+
+    def add_pair_products(self, total: IrValue, x: IrValue, y: IrValue) -> IrValue:
+        """`total` plus both products of each `PAIR`. Subnormal numbers count as zero."""
+        count = max(4, total.count)
+        wide = [value.pick([n % total.count for n in range(count)]) for value in (total, x, y)]
+        factors = [value.view(16).cast("bitcast", "bfloat") for value in wide[1:]]
+        name = f"llvm.x86.avx512bf16.dpbf16ps.{32 * count}"
+        return self.function.intrinsic(name, wide[0].type, wide[0], *factors).pick(
+            range(total.count)
+        )
 
     def add_lanes(self, x: IrValue) -> IrValue:
         while x.count > self.parts:

@@ -146,6 +146,8 @@ def suits_matmul(
     if product.out.dtype.kind == "c" and product.count(product.depth) < _SHORT_SUMS.stop:
         return False  # Searching the result for NaN would cost too much beside such short sums.
     side = min(map(product.count, (grouping.rows, grouping.columns, grouping.depth)))
+    if side > 1 and settings.registers.bytes == 64:
+        return False  # The kernel is as fast as BLAS, or twice as fast if that falls back to AVX2.
     if grouping.loops:
         return side >= _BLAS_SIDE_IN_A_LOOP
     # BLAS clears the result and then adds to it, which costs too much beside short sums.

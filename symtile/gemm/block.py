@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from symtile.dtypes import Array
-from symtile.gemm.arithmetic import VectorArithmetic, converts, lane_bytes
+from symtile.gemm.arithmetic import PAIR, VectorArithmetic, converts, lane_bytes
 from symtile.gemm.kernel import (
     ENTRY_FIELDS,
     OFFSET_BYTES,
@@ -43,16 +43,23 @@ class BlockAccess:
 
 
 class PackedBuffer(BlockAccess):
-    """A dense buffer with the labels in `order`."""
+    """A dense buffer with the labels in `order`.
 
-    def __init__(self, array: Tensor, order: Labels, *, is_result: bool) -> None:
-        super().__init__(array.like(order, array.dtype))
+    With `paired`, each element is joined by the one half a step further along that label.
+    """
+
+    def __init__(
+        self, array: Tensor, order: Labels, *, is_result: bool, paired: str | None = None
+    ) -> None:
+        super().__init__(array.like(order, PAIR if paired else array.dtype))
         self.nbytes, self._is_result = self.tensor.nbytes, is_result
         source, target = (self.tensor, array) if is_result else (array, self.tensor)
         loops = [
             Loop(extent, 8 * source.stride_of[label], 8 * target.stride_of[label])
             for label, extent in array.extents.items()
         ]
+        if paired:
+            loops.append(Loop(2, 4 * array.stride_of[paired], 16))
         copy = Copy(tuple(loops), 8 * array.dtype.itemsize)
         self._copy = Schedule([copy], threads=1, engine="native")
 
@@ -151,6 +158,8 @@ class GemmBlock:
         strategy, inner = self._strategy, self._vector_labels
         others = [x for labels in strategy.loops for x in labels if x not in inner]
         order = tuple([x for x in (*others, *inner) if x in array.labels])
+        if strategy.converted[position] and strategy.product.paired and position < 2:
+            return PackedBuffer(array, order, is_result=False, paired=strategy.product.paired)
         if strategy.converted[position]:
             return ConvertingBuffer(array, order, strategy, is_result=position == 2)
         return PackedBuffer(array, order, is_result=position == 2)
@@ -225,7 +234,7 @@ class GemmBlock:
         _, rows, _, depth = map(len, self._tables)
         right_bytes = depth * self._length * strategy.dtype.itemsize
         is_compact = right_bytes <= settings.machine.cache_bytes(1) // 2
-        is_ready = right.nbytes > 0 and right.tensor.dtype == strategy.dtype and is_compact
+        is_ready = right.nbytes > 0 and right.tensor.dtype in (strategy.dtype, PAIR) and is_compact
         is_reused = rows > settings.right_reads * self._tile.rows
         return strategy.copies_panels and is_reused and not is_ready
 

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
-from symtile.gemm.arithmetic import lane_bytes
+from symtile.gemm.arithmetic import PAIR, lane_bytes
 from symtile.gemm.kernel import ENTRY_BYTES
 from symtile.gemm.strategy import GemmStrategy
 from symtile.gemm.tensors import GemmProblem, Labels, Tensor
@@ -200,7 +200,7 @@ def _cycles(strategy: GemmStrategy, sizes: Mapping[str, int]) -> float:
     product, settings, counts = strategy.product, strategy.settings, strategy.counts(sizes)
     chunks = ceil_div(counts.depth, strategy.depth_chunk)
     total = _CYCLES_PER_BLOCK + strategy.kernel_cycles(strategy.tile, counts, chunks)
-    converts_left = product.left.dtype != strategy.dtype and not strategy.converted[0]
+    converts_left = product.left.dtype not in (strategy.dtype, PAIR) and not strategy.converted[0]
     if strategy.is_outer_product and converts_left:
         strips = ceil_div(counts.columns, strategy.tile.columns)
         broadcasts = counts.batch * counts.rows * counts.depth * strips
@@ -227,6 +227,8 @@ def _buffer_bytes(strategy: GemmStrategy, sizes: Mapping[str, int], position: in
     """What a buffer for a block of the array at `position` takes, in both dtypes if it converts."""
     tensor = strategy.product.tensors[position]
     size = tensor.block_bytes(sizes)
+    if strategy.converted[position] and strategy.product.paired and position < 2:
+        return 2 * size
     if strategy.converted[position]:
         size += size // tensor.dtype.itemsize * strategy.dtype.itemsize
     return size

@@ -19,7 +19,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from symtile.gemm.arithmetic import VectorArithmetic, lane_bytes
+from symtile.gemm.arithmetic import PAIR, VectorArithmetic, lane_bytes
 from symtile.gemm.tensors import DType
 from symtile.jit import Function, IrValue, Struct
 
@@ -287,8 +287,13 @@ class _GemmWriter:
         for pointer in lefts:
             for part in load_left(pointer, kernel.stored[0], lanes):
                 x = self.without_repeats(part, step)
-                results += [arithmetic.add(next(totals), arithmetic.multiply(x, y)) for y in ys]
+                results += [self.add_product(next(totals), x, y) for y in ys]
         return results
+
+    def add_product(self, total: IrValue, x: IrValue, y: IrValue) -> IrValue:
+        if self.kernel.stored[0] == PAIR:
+            return self.arithmetic.add_pair_products(total, x, y)
+        return self.arithmetic.add(total, self.arithmetic.multiply(x, y))
 
     def without_repeats(self, x: IrValue, step: IrValue) -> IrValue:
         """`x` without repeated lanes. Both factors need this, as 0 times infinity is not 0."""

@@ -2,12 +2,13 @@
 
 import itertools
 import math
+import operator
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
 
-from symtile.gemm.arithmetic import converts, lane_bytes
+from symtile.gemm.arithmetic import PAIR, converts, lane_bytes
 from symtile.gemm.kernel import RegisterTile
 from symtile.gemm.tensors import ByClass, DType, GemmProblem, Labels, Tensor
 from symtile.integers import ceil_div
@@ -191,10 +192,13 @@ class GemmStrategy:
         # A kernel can round the result only if it adds up each sum at once.
         terms_at_once = STREAMS if self.is_untiled else 3 * settings.max_depth
         buffer_pays = (self.reuses_left, False, product.count(product.depth) > terms_at_once)
-        return tuple(
+        left, right, out = (
             x.dtype != self.dtype and (pays or not converts(x.dtype, self.dtype, settings.machine))
             for x, pays in zip(product.tensors, buffer_pays, strict=True)
         )
+        if product.paired:
+            return product.left.dtype != PAIR, product.right.dtype != PAIR, out
+        return left, right, out
 
     def _choose_packed(self) -> tuple[bool, bool, bool]:
         """Which of the left operand, the right one and the result go through a buffer."""
@@ -328,6 +332,30 @@ class GemmStrategy:
 def _trailing(labels: Sequence[str], among: Labels) -> Labels:
     """The longest suffix of `labels` that has only labels `among` these."""
     return tuple(itertools.takewhile(among.__contains__, reversed(labels)))[::-1]
+
+
+def with_paired_terms(product: GemmProblem, settings: GemmSettings) -> GemmProblem:
+    """A product of bfloat16 with two terms in each step, if the processor multiplies those faster.
+
+    An operand whose terms are adjacent is read as `PAIR`s. Another is paired up in a buffer.
+    """
+    cpu, operands = settings.machine.cpu, product.tensors[:2]
+    label = next((x for x in reversed(product.depth) if product.extents[x] % 2 == 0), None)
+    # On Intel's cores, the instruction takes as long as the two that it replaces.
+    pays = cpu.has("avx512bf16") and cpu.name.startswith("znver")
+    is_bfloat16 = all(x.dtype.name == "bfloat16" and x.dtype.isnative for x in operands)
+    is_matrix = product.rows and product.columns
+    is_compute_bound = product.multiplications >= settings.compute_bound_from * product.elements
+    if not (label and pays and is_bfloat16 and is_matrix and is_compute_bound):
+        return product
+
+    def paired(x: Tensor) -> Tensor:
+        factors = [2 if other == label else 1 for other in x.labels]
+        shape = tuple(map(operator.floordiv, x.shape, factors))
+        strides = tuple(map(operator.mul, x.strides, factors))
+        return Tensor(x.labels, shape, strides, PAIR if x.is_contiguous((label,)) else x.dtype)
+
+    return GemmProblem(paired(product.left), paired(product.right), product.out, paired=label)
 
 
 def strategies(product: GemmProblem, dtype: DType, settings: GemmSettings) -> list[GemmStrategy]:

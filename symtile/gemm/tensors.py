@@ -4,7 +4,7 @@ import functools
 import itertools
 import math
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, Generic, NamedTuple, TypeAlias, TypeVar
 
@@ -130,6 +130,8 @@ class GemmProblem:
     left: Tensor
     right: Tensor
     out: Tensor
+    paired: str | None = field(default=None, kw_only=True)
+    """If set, each step along this label of the depth stands for two terms of bfloat16."""
 
     @property
     def tensors(self) -> tuple[Tensor, Tensor, Tensor]:
@@ -185,7 +187,7 @@ class GemmProblem:
         return [tensor.stride_of.get(label, 0) for tensor in self.tensors]
 
     def swapped(self) -> "GemmProblem":
-        return GemmProblem(self.right, self.left, self.out)
+        return GemmProblem(self.right, self.left, self.out, paired=self.paired)
 
 
 class AxisView:

@@ -24,14 +24,6 @@ from symtile.dtypes import Array
 from symtile.jit.machine import Cpu
 
 _FLOAT_BITS = {"half": 16, "float": 32, "double": 64}
-_DECLARATIONS = """
-declare void @llvm.prefetch.p0(ptr, i32, i32, i32)
-declare void @llvm.x86.sse2.pause()
-declare void @llvm.aarch64.hint(i32)
-declare <64 x i8> @llvm.x86.avx512.vpermi2var.qi.512(<64 x i8>, <64 x i8>, <64 x i8>)
-declare void @llvm.masked.store.v64i8.p0(<64 x i8>, ptr, i32, <64 x i1>)
-!0 = !{i32 1}
-"""
 
 
 def floor_power_of_two(number: int) -> int:
@@ -66,7 +58,7 @@ class IrType(NamedTuple):
         return str(int(number) % (1 << self.bits))
 
 
-_I64, _POINTER = IrType("i64"), IrType("ptr")
+_I64, _POINTER, _VOID = IrType("i64"), IrType("ptr"), IrType("void")
 
 
 class IrValue:
@@ -271,9 +263,8 @@ class IrValue:
 
     def permute(self, other: IrValue, picks: IrValue) -> IrValue:
         """A `shuffle` of two vectors of 64 bytes, by picks that are known only at run time."""
-        operands = f"{self.typed}, {picks.typed}, {other.typed}"
-        instruction = f"call {self.type} @llvm.x86.avx512.vpermi2var.qi.512({operands})"
-        return self.function.define(instruction, self.type)
+        name = "llvm.x86.avx512.vpermi2var.qi.512"
+        return self.function.intrinsic(name, self.type, self, picks, other)
 
     def element(self, index: IntLike) -> IrValue:
         """One integer of a vector, with its sign extended."""
@@ -312,9 +303,10 @@ class IrValue:
         self.function.statement(f"store {value.typed}, ptr {self.pointer()}, {manner}")
 
     def store_where(self, mask: IrValue, value: IrValue) -> None:
-        """Stores those of 64 bytes for which a comparison holds, and touches no others."""
-        operands = f"{value.typed}, ptr {self.pointer()}, i32 1, {mask.typed}"
-        self.function.statement(f"call void @llvm.masked.store.v64i8.p0({operands})")
+        """Stores those integers of a vector for which a comparison holds, and touches no others."""
+        name = f"llvm.masked.store.v{value.count}{value.type.scalar}.p0"
+        alignment = self.function.constant(1, IrType("i32"))
+        self.function.intrinsic(name, _VOID, value, self.pointer(), alignment, mask)
 
     def atomic_load(self) -> IrValue:
         return self.function.define(f"load atomic i64, ptr {self.pointer()} acquire, align 8")
@@ -332,9 +324,8 @@ class IrValue:
 
     def prefetch(self, level: int = 2) -> None:
         """Asks for the line at this address, which need not be valid, in a cache."""
-        self.function.statement(
-            f"call void @llvm.prefetch.p0(ptr {self.pointer()}, i32 0, i32 {4 - level}, i32 1)"
-        )
+        options = [self.function.constant(n, IrType("i32")) for n in (0, 4 - level, 1)]
+        self.function.intrinsic("llvm.prefetch.p0", _VOID, self.pointer(), *options)
 
 
 IntLike: TypeAlias = IrValue | int
@@ -350,12 +341,14 @@ class Function:
         self._stack: list[str] = []
         self._scopes: list[list[str]] = [[]]
         self._block = "entry"
+        self._declarations: dict[str, str] = {}
 
     def finish(self, result: IntLike = 0) -> str:
         """The text of the module."""
         signature = ", ".join(argument.typed for argument in self.arguments)
         lines = [f"define i64 @kernel({signature}) nounwind {{", "entry:", *self._stack]
-        return "\n".join([*lines, *self._scopes[0], f"  ret i64 {result}", "}", _DECLARATIONS])
+        lines += [*self._scopes[0], f"  ret i64 {result}", "}", *self._declarations.values()]
+        return "\n".join([*lines, "!0 = !{i32 1}"])
 
     def statement(self, instruction: str) -> None:
         self._scopes[-1].append(f"  {instruction}")
@@ -365,6 +358,16 @@ class Function:
         name = self._fresh("%v")
         self.statement(f"{name} = {instruction}")
         return IrValue(self, name, type, len(self._scopes) - 1)
+
+    def intrinsic(self, name: str, result: IrType, *arguments: IrValue) -> IrValue:
+        """Calls one of LLVM's own functions."""
+        types = ", ".join(str(argument.type) for argument in arguments)
+        self._declarations[name] = f"declare {result} @{name}({types})"
+        call = f"call {result} @{name}({', '.join(argument.typed for argument in arguments)})"
+        if result != _VOID:
+            return self.define(call, result)
+        self.statement(call)
+        return IrValue(self, "", _VOID)
 
     def hoist(self, instruction: str, type: IrType, *operands: IrValue | float) -> IrValue:
         """Writes arithmetic as far outside the open loops as its operands allow."""
@@ -406,9 +409,9 @@ class Function:
     def pause(self, cpu: Cpu) -> None:
         """Marks a spin loop, so that the core favours its other hardware thread."""
         if cpu.is_x86:
-            self.statement("call void @llvm.x86.sse2.pause()")
+            self.intrinsic("llvm.x86.sse2.pause", _VOID)
         elif cpu.is_aarch64:
-            self.statement("call void @llvm.aarch64.hint(i32 1)")  # the `yield` instruction
+            self.intrinsic("llvm.aarch64.hint", _VOID, self.constant(1, IrType("i32")))  # `yield`
 
     @contextmanager
     def loop(self, start: IntLike, stop: IntLike, step: IntLike = 1) -> Iterator[IrValue]:

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 import numpy.typing as npt
 
-from symtile.affine import IndexingMap
+from symtile.affine.bridges.einops import map_from_einops
 from symtile.arguments import Shape, as_int
 from symtile.arrays import as_operand, like_operand
 from symtile.errors import ArgumentError, ArgumentTypeError
@@ -50,7 +50,7 @@ def _plan(
     out_dtype: np.dtype[Any] | None,
     threads: int | None,
 ) -> Plan:
-    m = IndexingMap.from_einops(pattern, shape, **dict(lengths))
+    m = map_from_einops(pattern, shape, dict(lengths))
     if m.ranges:
         raise ArgumentError(
             f"the pattern {pattern!r:.200} leaves out an axis of x, which would reduce it",

@@ -7,7 +7,14 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from symtile.gemm import BlockedGemm, GemmProblem, GemmSettings, Tensor, strategies
+from symtile.gemm import (
+    BlockedGemm,
+    GemmProblem,
+    GemmSettings,
+    Tensor,
+    strategies,
+    with_paired_terms,
+)
 from symtile.gemm.kernel import GemmKernel, RegisterTile
 from symtile.gemm.strategy import VectorRegisters
 from symtile.jit import Machine, bounds, compiler
@@ -55,7 +62,9 @@ def run_any_strategy(rng, equation, operands, out):
         equation, operands = f",{equation}", [np.ones((), dtype), *operands]
     arrays = zip(re.split(",|->", equation), [*operands, out], strict=True)
     product = GemmProblem(*[Tensor(tuple(term), x.shape, x.strides, x.dtype) for term, x in arrays])
-    strategy = pick(rng, strategies(product, dtype, tiny_settings(rng)))
+    tiny = tiny_settings(rng)
+    product = with_paired_terms(product, tiny)
+    strategy = pick(rng, strategies(product, dtype, tiny))
     BlockedGemm(product, [strategy], threads=pick(rng, [1, 2, 3, 5])).run(*operands, out)
 
 
@@ -68,8 +77,8 @@ def beside_protected_page(rng, x):
     return view, readable
 
 
-def check_random_product(rng, work):
-    equation, operands = case = random_product(rng, pick(rng, KERNEL_DTYPES), work)
+def check_random_product(rng, work, dtypes=KERNEL_DTYPES):
+    equation, operands = case = random_product(rng, pick(rng, dtypes), work)
     if rng.random() < 0.2:  # The kernel can read few of these, so buffers must convert them.
         other = pick(rng, OTHER_DTYPES) if operands[0].dtype != BFLOAT16 else np.int8
         operands[0] = with_random_layout(rng, random_values(rng, operands[0].shape, other))
@@ -88,6 +97,11 @@ def check_random_product(rng, work):
 @settings(max_examples=60)
 def test_every_strategy_matches_numpy_and_stays_within_its_arrays(rng):
     check_random_product(rng, work=10 ** rng.uniform(1.5, 4.3))
+
+
+@pytest.mark.parametrize("seed", range(25))
+def test_products_of_bfloat16_which_may_take_terms_in_pairs(seed):
+    check_random_product(np.random.default_rng(seed), work=20_000, dtypes=[BFLOAT16])
 
 
 @pytest.mark.parametrize("prefetches", [False, True])

@@ -22,6 +22,7 @@ from symtile.gemm import (
     has_kernel,
     strategies,
     suits_matmul,
+    with_paired_terms,
 )
 from symtile.jit import Machine
 from symtile.ops.einsum.steps import (
@@ -130,7 +131,8 @@ class EinsumLowering:
         return self._emit(product_step(grouping.arranged, matmul.run, matmul.method))
 
     def _kernel_step(self, product: GemmProblem) -> LoweredStep:
-        gemm = BlockedGemm(product, strategies(product, self.dtype, self.settings), self.threads)
+        form = with_paired_terms(product, self.settings) if self.dtype == np.float32 else product
+        gemm = BlockedGemm(form, strategies(form, self.dtype, self.settings), self.threads)
         return product_step(product, gemm.run, gemm.method)
 
     def _unary_kernel_step(self, source: Tensor, result: Tensor) -> LoweredStep:

@@ -16,6 +16,8 @@ from tests.ops.einsum.cases import BFLOAT16, assert_same, numpy_einsum, random_v
         ("bij,bjk->bik", [(30_001, 3, 3), (30_001, 3, 3)], "f"),
         ("iij,jk,kl->lii", [(20, 20, 300), (300, 200), (200, 100)], "i"),
         ("ij,ji->ij", [(700, 500), (500, 700)], BFLOAT16),
+        ("ij,jk->ik", [(230, 300), (300, 210)], BFLOAT16),
+        ("ij,kj->ik", [(230, 300), (210, 300)], BFLOAT16),
         ("ijk->j", [(70, 80, 90)], "?"),
         ("ijkl->lj", [(21, 19, 23, 70)], "e"),
         ("bhd,bkhd->bhk", [(3, 7, 100), (3, 301, 7, 100)], "f"),

@@ -62,7 +62,7 @@ def test_concurrent_calls_are_right_and_leave_blas_to_the_user():
 
 @pytest.mark.parametrize(("threads", "method"), [(None, "np.matmul"), (3, "threads: 3")])
 def test_blas_runs_a_large_product_only_if_it_may_use_every_cpu(threads, method):
-    plan = plan_einsum("ij,jk", (1024, 1024), (1024, 1024), dtype="f", threads=threads)
+    plan = plan_einsum("ij,j", (4096, 4096), (4096,), dtype="f", threads=threads)
     assert method in plan.steps[0].method
 
 
