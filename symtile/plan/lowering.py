@@ -15,8 +15,10 @@ from symtile.affine import (
 )
 from symtile.arguments import Shape
 from symtile.errors import ArgumentError, LimitError
+from symtile.jit import LINE_BITS
 from symtile.plan.pieces import AffinePiece, OutputBox, affine_pieces
 from symtile.runtime import Cast, Conversion, Copy, Fill, Gather, Loop, Step
+from symtile.runtime.steps import extent_of
 
 FEW_PIECES = 32
 """So many strided steps are always preferred to a gather."""
@@ -25,6 +27,7 @@ MAX_CONVERTING_PIECES = 1 << 14
 """A gather cannot convert elements, so a conversion takes more steps before it is refused."""
 ELEMENTS_PER_PIECE = 1 << 16
 """Planning a piece costs about as much as gathering this many elements."""
+_LONG_RUN_BITS = 4 * LINE_BITS
 
 
 @dataclass(frozen=True)
@@ -100,7 +103,7 @@ def lower_steps(
         pair = Loop(pair_axis.extent, 0, target.coefficient(pair_axis))
         box = box.substitute({pair_axis: 0})
     pieces = affine_pieces(box, _piece_limit(m, transfer))
-    if pieces is None:
+    if pieces is None or (transfer.conversion is None and _are_splinters(pieces, transfer.bits)):
         return gather_steps(m, source_strides, target_strides, transfer)
     if transfer.conversion is Conversion.EF57:
         return [step for piece in pieces for step in _ef57_steps(piece, pair, transfer.fill)]
@@ -126,6 +129,14 @@ def _piece_limit(m: IndexingMap, transfer: ElementTransfer) -> int:
         return MAX_CONVERTING_PIECES
     worthwhile = math.prod(d.extent for d in m.dims) // ELEMENTS_PER_PIECE
     return min(max(FEW_PIECES, worthwhile), MAX_PIECES)
+
+
+def _are_splinters(pieces: list[AffinePiece], bits: int) -> bool:
+    """Whether there are many pieces with short runs, so that each would touch most cache lines."""
+    if len(pieces) <= FEW_PIECES or bits < 8:
+        return False
+    runs = sum(extent_of(x for x in piece.loops if x.target_stride != bits) for piece in pieces)
+    return sum(extent_of(piece.loops) for piece in pieces) * bits < runs * _LONG_RUN_BITS
 
 
 def _step(piece: AffinePiece, transfer: ElementTransfer) -> Step:

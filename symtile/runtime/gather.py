@@ -1,10 +1,11 @@
 """Runs a gather: by evaluating its map on arrays of indices, or by compiling its arithmetic."""
 
+import functools
 import math
 import time
 from collections.abc import Sequence
 from contextlib import ExitStack
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -19,6 +20,7 @@ from symtile.affine import (
     Var,
     as_expr,
     dims_of,
+    substitution,
     weighted_sum,
 )
 from symtile.dtypes import Array
@@ -28,6 +30,7 @@ from symtile.jit import (
     CompiledKernel,
     Function,
     IntLike,
+    IrType,
     IrValue,
     KernelSpec,
     Machine,
@@ -48,6 +51,9 @@ from symtile.runtime.task import Engine, Starts, Task
 
 _BLOCK = 4096
 """About how many elements a block has."""
+_UNROLLED = 16
+_SHORT_AXIS = 64
+"""A last axis of fewer points is merged with the one before, so that it fills vectors."""
 
 
 class _GatherParameters(Struct):
@@ -85,6 +91,8 @@ class GatherKernel:
     conditions: tuple[Bound, ...]
     runtime: tuple[Var, ...]
     target_offset: int
+    vector: int = LANE
+    """The bytes of the processor's vectors."""
 
     @property
     def cut(self) -> tuple[int, int]:
@@ -130,21 +138,22 @@ class GatherKernel:
         p = _GatherParameters.load(table)
         runtime = [table.item(p.nbytes // 8 + n) for n in range(len(self.runtime))]
         scale, last = 8 if self.bits < 8 else 1, self.axes[-1]
-        count = min(16 if self.bits <= 16 else 8, floor_power_of_two(last.extent))
+        count = min(max(8, self.vector // ceil_div(self.bits, 8)), last.extent)
+        count = floor_power_of_two(count)
         steps = function.literal(range(count), f"i{self.index_bits}")
         faulted = function.variable(0)
         with claimed_items(slot, p.claim, self.blocks) as block, ExitStack() as loops:
-            values: dict[Any, Any] = dict(zip(self.runtime, map(steps.like, runtime), strict=True))
+            first: dict[Any, Any] = dict(zip(self.runtime, runtime, strict=True))
             written = target * scale + self.target_offset
             for axis, index in self._indices(block, count, loops):
-                values[axis.variable] = steps.like(index)
+                first[axis.variable] = index
                 written += index * axis.target_stride
-            values[last.variable] += steps
+            points = _PointVector(first, last.variable, steps)
             inside = steps.like(1)
             for expr, (lower, upper) in self.conditions:
-                value = _evaluate(expr, values, steps)
+                value = points.evaluate(expr)
                 inside &= (value >= lower) & (value <= upper)
-            positions = _evaluate(self.position, values, steps)
+            positions = points.evaluate(self.position)
             safe = inside & (positions >= p.least) & (positions <= p.greatest)
             with function.if_else(safe.all()) as (all_safe, otherwise):
                 with all_safe:
@@ -186,8 +195,15 @@ class GatherKernel:
             with consecutive:
                 self._move(source + first, target, count * self.bits)
             with otherwise:
-                for i in range(count):
-                    self._move(source + positions.element(i), target + i * stride, self.bits)
+                # Loading each position again is faster than taking it out of the vector.
+                listed, width = source.function.stack(positions.size), positions.size // count
+                listed.store(positions)
+                with source.function.loop(0, count, _UNROLLED) as start:
+                    entries, written = listed + start * width, target + start * stride
+                    for i in range(min(count, _UNROLLED)):
+                        position = (entries + i * width).load_as(IrType(positions.type.scalar))
+                        read = source + position.cast("sext", "i64")
+                        self._move(read, written + i * stride, self.bits)
 
     def _copy_masked(
         self, source: IrValue, positions: IrValue, mask: IrValue, fill: IrValue, target: IrValue
@@ -209,18 +225,47 @@ class GatherKernel:
             count = function.constant(size)
             move_bytes(lambda at, width: (source + at).load_bytes(width), target, count, LANE)
         else:
-            width, starts = cover(size, 2 * LANE)
+            width, starts = cover(size, self.vector)
             for start in starts:
                 piece = (source + start).load_bytes(width)
                 (target + start).store(piece)
 
 
-def _evaluate(expr: Expr, values: dict[Any, Any], steps: IrValue) -> IrValue:
-    """Generates `expr`. `Expr.evaluate` does so through operators, except for floor division."""
-    for atom in expr.atoms():
-        if isinstance(atom, Division) and atom not in values:
-            values[atom] = _divide(atom, atom.dividend.evaluate(values))
-    return steps.like(expr.evaluate(values))
+class _PointVector:
+    """Generates expressions at consecutive values of `variable`, from a `first` point of scalars.
+
+    `Expr.evaluate` does so through operators. Divisions are worked out here beforehand.
+    """
+
+    def __init__(self, first: dict[Any, Any], variable: Var, steps: IrValue) -> None:
+        self.scalars, self.variable, self.steps = first, variable, steps
+        self.vectors = {name: steps.like(value) for name, value in first.items()}
+        self.vectors[variable] += steps
+
+    def evaluate(self, expr: Expr) -> IrValue:
+        for atom in expr.atoms():
+            if isinstance(atom, Division) and atom not in self.vectors:
+                self.scalars[atom] = _divide(atom, atom.dividend.evaluate(self.scalars))
+                self.vectors[atom] = self._divide(atom)
+        return self.steps.like(expr.evaluate(self.vectors))
+
+    def _divide(self, atom: Division) -> IrValue:
+        """Vectors divide slowly. If the dividend takes even steps, only the first is divided."""
+        steps, variable, dividend, n = self.steps, self.variable, atom.dividend, atom.divisor
+        if variable not in atom.inputs:
+            return steps.like(self.scalars[atom])
+        is_even = not any(variable in term.inputs and term.operands for term, _ in dividend.terms)
+        if not is_even or variable.lower > 0:  # Division is wrong at a point outside the bounds.
+            return _divide(atom, dividend.evaluate(self.vectors))
+        moves = [i * dividend.coefficient(variable) for i in range(steps.count)]
+        literal = functools.partial(steps.function.literal, scalar=steps.type.scalar)
+        first = (dividend.evaluate(self.scalars) - dividend.lower // n * n) % n
+        remainders: IrValue = literal([move % n for move in moves]) + first
+        carries = remainders.compare("sge", n)
+        if not isinstance(atom, FloorDiv):
+            return carries.choose(remainders - n, remainders)
+        quotients = literal([move // n for move in moves]) + self.scalars[atom]
+        return carries.choose(quotients + 1, quotients)
 
 
 def _divide(atom: Division, dividend: IrValue) -> IrValue:
@@ -243,12 +288,12 @@ class GatherTask(Task):
         super().__init__(step.loops, max(step.bits, 64), machine, threads, engine)
         self.kernel: CompiledKernel | None = None
         self.step, self.unit = step, 8 if step.bits >= 8 else 1
-        self.gather = _kernel_of(step, self.unit)
+        self.gather = _with_long_last_axis(_kernel_of(step, self.unit))
         self.largest = self.gather.largest
         self.fits_int64 = self.largest < _INT64_LIMIT
 
     def spec(self) -> KernelSpec:
-        return self.gather
+        return replace(self.gather, vector=self.machine.cpu.vector)
 
     def run(self, source: Array, target: Array, runtime: Sequence[int], starts: Starts) -> None:
         variables = self.gather.runtime
@@ -264,7 +309,7 @@ class GatherTask(Task):
         read, written = ArraySide(source, starts[0]), ArraySide(target, starts[1])
         if self.fits_int64 and not target.dtype.hasobject:
             if not self.kernel and self.wants_kernel(lambda: self._estimate(read, written, values)):
-                self.kernel = compiler.kernel_for(self.gather, self.machine.cpu)
+                self.kernel = compiler.kernel_for(self.spec(), self.machine.cpu)
             if self.kernel:
                 self._run_kernel(self.kernel, read, written, values)
                 return
@@ -345,6 +390,28 @@ class GatherTask(Task):
             f"the map {self.step.index} reads outside the source array",
             fix="bound its domain, or pass a larger array",
         )
+
+
+def _with_long_last_axis(gather: GatherKernel) -> GatherKernel:
+    """The same gather, with short last axes merged where they continue each other."""
+    *outer, last = gather.axes
+    if not outer or last.extent >= _SHORT_AXIS:
+        return gather
+    before = outer.pop()
+    # An axis that passes its variable's bounds is masked by a condition on that variable.
+    is_masked = any(x.variable.bounds != Interval(0, x.extent - 1) for x in (before, last))
+    if is_masked or before.target_stride != last.extent * last.target_stride:
+        return gather
+    both = last.variable.within(0, before.extent * last.extent - 1)
+    merged = substitution({before.variable: both // last.extent, last.variable: both % last.extent})
+    return _with_long_last_axis(
+        replace(
+            gather,
+            axes=(*outer, GatherAxis(both, both.extent, last.target_stride)),
+            position=merged(gather.position),
+            conditions=tuple([Bound(merged(e), interval) for e, interval in gather.conditions]),
+        )
+    )
 
 
 def _kernel_of(step: Gather, unit: int) -> GatherKernel:

@@ -30,6 +30,13 @@ MAPS = [
     ("(i){r} -> ((i + r) mod 13), domain: i in [0, 40], r in [-9, 9]", (41,), (10**30,)),
     ("(i) -> ((i * 10000000000000000000007) mod 103), domain: i in [0, 200]", (201,), ()),
     ("(i, j) -> (i - j), domain: i in [0, 69], j in [0, 69], i - j in [0, 99]", (70, 70), ()),
+    ("(i) -> ((i * 9 - 27) mod 11 + (i - 3) floordiv 7), domain: i in [3, 90]", (95,), ()),
+    (
+        "(i, j, k) -> ((i * 5 + j) floordiv 3 + (500 - k * 13) mod 37), "
+        "domain: i in [0, 9], j in [0, 4], k in [0, 6]",
+        (10, 5, 7),
+        (),
+    ),
     ("() -> (5)", (), ()),
     ("(i) -> (i), domain: i in [10, 0]", (4,), ()),
 ]
@@ -44,7 +51,7 @@ def gather(m, shape, bits, fill):
 @pytest.mark.parametrize("engine", ENGINES)
 @pytest.mark.parametrize(
     ("text", "shape", "runtime", "bits"),
-    [(*case, 32) for case in MAPS] + [(*MAPS[2], bits) for bits in (1, 4, 24, 640)],
+    [(*case, 32) for case in MAPS] + [(*MAPS[2], bits) for bits in (1, 3, 4, 8, 24, 640)],
 )
 def test_gather(text, shape, runtime, bits, engine):
     m, rng = IndexingMap.parse(text), np.random.default_rng(0)
