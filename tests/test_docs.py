@@ -46,7 +46,9 @@ def test_command_examples(example, in_scratch_folder, capsys):
     assert program == "symtile"
     status = main(arguments)
     printed = "".join(capsys.readouterr())
-    assert status == (1 if re.search("are invalid|no tiling fits", expected) else 0), printed
+    assert status == (1 if re.search("are invalid|do not fit|no tiling fits", expected) else 0), (
+        printed
+    )
     assert doctest.OutputChecker().check_output(expected, printed, FLAGS), printed
 
 

@@ -173,11 +173,14 @@ class Analysis(TileAnalysis):
         memory: "Memory" = None,
         *,
         require: Requirement = None,
+        num_warps: int | None = None,
+        num_stages: int | None = None,
     ) -> "Report":
         """The page that `symtile report` writes, for `sizes` or else for the best tiling."""
         from symtile.render.report import Report
 
-        return Report(self.tilings(target, memory, require=require), sizes)
+        tilings = self.tilings(target, memory, require=require)
+        return Report(tilings, sizes, num_warps=num_warps, num_stages=num_stages)
 
     def _repr_html_(self) -> str:
         return self.report().fragment("constraints", "program")

@@ -53,6 +53,7 @@ class Tilings(Iterator["Tiling"]):
         memory: Memory = None,
         require: Requirement = None,
     ) -> None:
+        self.asked = target, memory, require
         self.limits = Limits(kernel, target, memory, require)
         self.analysis = self.limits.analysis
         self.model = Traffic(self.limits.kernel)

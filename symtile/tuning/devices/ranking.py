@@ -51,6 +51,7 @@ class DeviceTilings(Iterator["DeviceTiling"]):
         memory: Memory = None,
         require: Requirement = None,
     ) -> None:
+        self.asked = (device, *targets), memory, require
         self.analysis = kernel.analysis
         self.model = model_of(device, memory)
         self.device = self.model.device
@@ -369,4 +370,6 @@ class DeviceTiling:
     def _repr_html_(self) -> str:
         from symtile.render.report import Report
 
-        return Report(self.tilings, self.sizes).fragment("tiles")
+        warps, stages = self.num_warps, self.num_stages
+        report = Report(self.tilings, self.sizes, num_warps=warps, num_stages=stages)
+        return report.fragment("memory", "time")
