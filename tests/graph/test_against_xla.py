@@ -99,7 +99,12 @@ def test_convolution_skips_padding_beside_an_infinite_weight(window):
     x, kernel = np.ones((1, 2, 4)), np.ones((3, 2, 3))
     kernel[1, 0, 0] = np.inf
     root = f"convolution(p0, p1), window={{size=3 {window}}}, dim_labels=bf0_oi0->bf0"
-    assert not np.isnan(assert_like_xla(root, x, kernel).run(x, kernel)).any()
+    text = module_text(root, (x, kernel))
+    module, (expected,) = load_hlo(text), run_xla(text, x, kernel)
+    assert not np.isnan(expected).any()
+    # A kernel is left out: its dot multiplies by the padding, as that library does.
+    for actual in (module.run(x, kernel)[0], module.analyze().run((1, 2, 3), x, kernel)):
+        np.testing.assert_array_equal(actual, expected)
 
 
 @pytest.mark.parametrize("rows", [0, 4])

@@ -1,0 +1,105 @@
+"""Gives an `ExportedProgram`'s inputs, weights and outputs their places in a program."""
+
+from typing import Any
+
+import numpy as np
+import torch
+from torch.export.graph_signature import InputKind, OutputKind
+from torch.utils import _pytree as pytree
+
+from symtile.arrays import as_array
+from symtile.dtypes import element_of
+from symtile.errors import ArgumentError
+from symtile.frontends.torch.builder import TensorBuilder
+from symtile.frontends.torch.decompositions import Decompositions, has_mutation
+from symtile.frontends.torch.reader import FxReader, type_of
+from symtile.graph import operations as ops
+from symtile.graph.graph import Instruction
+from symtile.graph.inputs import flattened
+from symtile.graph.types import ArrayType
+from symtile.program.program import Module
+
+_MAX_CONSTANT_ELEMENTS = 4096
+"""A tensor that the code makes from literals is a constant up to this size, and then a weight."""
+
+_UPDATES = (
+    OutputKind.USER_INPUT_MUTATION,
+    OutputKind.BUFFER_MUTATION,
+    OutputKind.PARAMETER_MUTATION,
+)
+
+
+def read_exported_program(exported: Any, name: str) -> Module:
+    """The arguments come first, and then the weights.
+
+    The outputs are the results, and then the new value of each tensor that is updated in place.
+    """
+    exported = _without_mutation(exported)
+    b = TensorBuilder(name)
+    inputs = _read_inputs(b, exported)
+    placeholders = exported.graph.find_nodes(op="placeholder")
+    reader = FxReader(b, Decompositions())
+    results = reader.read(exported.graph_module, [inputs.get(x) for x in placeholders])
+
+    kinds = [spec.kind for spec in exported.graph_signature.output_specs]
+    by_kind = [(kind, x) for kind, x in zip(kinds, results, strict=True) if x is not None]
+    outputs = [x for kind, x in by_kind if kind is OutputKind.USER_OUTPUT]
+    outputs += [x for kind, x in by_kind if kind in _UPDATES and x not in outputs]
+    if not outputs:
+        raise ArgumentError(f"{name} gives no tensor", fix="return the tensors that it computes")
+    b.start("output", "output", None)
+    outputs = [x if isinstance(x, Instruction) else b.literal(np.asarray(x)) for x in outputs]
+    entry = b.graph.finish(outputs[0] if len(outputs) == 1 else b.add(ops.Tuple(), *outputs))
+    return Module(name, [entry], entry)
+
+
+def _without_mutation(exported: Any) -> Any:
+    """The program with a new value in place of each update in place. That traces it again."""
+    if not has_mutation(exported.graph_module):
+        return exported
+    try:
+        return exported.run_decompositions({})
+    except Exception as error:
+        raise ArgumentError(
+            "torch cannot rewrite the program's updates in place", cause=f"{error!s:.1000}"
+        ) from error
+
+
+def _read_inputs(b: TensorBuilder, exported: Any) -> dict[Any, Any]:
+    """The instruction for each placeholder that is an argument, a weight or a constant."""
+    placeholders = exported.graph.find_nodes(op="placeholder")
+    specs = dict(zip(placeholders, exported.graph_signature.input_specs, strict=True))
+    given = [node for node, spec in specs.items() if spec.kind is InputKind.USER_INPUT]
+    args, kwargs = pytree.tree_unflatten(given, exported.call_spec.in_spec)
+    positional = pytree.tree_leaves(flattened(args))  # in the order in which `run` takes them
+    inputs: dict[Any, Any] = {}
+    count = 0
+    for node in [*positional, *pytree.tree_leaves(flattened(list(kwargs.values())))]:
+        inputs[node] = value = node.meta.get("val")
+        operation: ops.Parameter
+        if isinstance(value, int | float) and node in positional:
+            number_type = ArrayType(element_of(np.asarray(value).dtype), ())
+            operation = ops.FixedParameter(count, number_type, value)
+            b.graph.add(operation, name=node.name, opcode="parameter")
+        elif isinstance(value, torch.Tensor | torch.SymInt):
+            operation = ops.Parameter(count, type_of(value, f"the argument {node.name}"))
+            inputs[node] = b.graph.add(operation, name=node.name, opcode="parameter")
+        else:
+            continue
+        count += 1
+
+    tensors = exported.state_dict | exported.constants
+    for node, spec in specs.items():
+        tensor = tensors.get(spec.target)
+        if not (node.users and isinstance(tensor, torch.Tensor)):
+            continue
+        array = type_of(tensor, f"the weight {spec.target}")
+        is_literal = spec.kind is InputKind.CONSTANT_TENSOR and "lifted_tensor" in spec.target
+        if is_literal and array.size <= _MAX_CONSTANT_ELEMENTS and not tensor.is_meta:
+            constant = ops.Constant(array, (as_array(tensor.cpu(), spec.target),))
+            inputs[node] = b.graph.add(constant, name=spec.target)
+        else:
+            weight = ops.Weight(count, array, spec.target, tensor)
+            inputs[node] = b.graph.add(weight, name=spec.target, opcode="parameter")
+            count += 1
+    return inputs
