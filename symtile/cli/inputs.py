@@ -27,7 +27,6 @@ if TYPE_CHECKING:
     from symtile.graph.inline import Value
     from symtile.program import Analysis, Program
     from symtile.tiling import Constraint, SymbolicTile
-    from symtile.tuning import Tilings
 
 MAX_INPUT_BYTES = 1 << 28
 
@@ -207,17 +206,6 @@ def analyze(
 def load_analysis(source: Input, options: Namespace) -> Analysis:
     """The analysis of the outputs that `--output` names, or of the first."""
     return analyze(load_program(source, options), options.output or [0], source, options)
-
-
-def tilings_of(
-    analysis: Analysis, options: Namespace, target: str | None = None, memory: str | None = None
-) -> Tilings:
-    """The tilings that suit `--require`, and `--target` and `--memory` or else those given here."""
-    memory = memory if options.memory is None else options.memory
-    tilings = analysis.tilings(options.target or target, memory, require=options.require or [])
-    if options.pallas or options.to == "pallas":
-        tilings.limits.require_pallas()
-    return tilings
 
 
 def read_arrays(path: Path, inputs: Sequence[Value], parameters: int) -> list[Array]:

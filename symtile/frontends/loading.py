@@ -8,7 +8,6 @@ from symtile.errors import ParseError
 from symtile.frontends.encoding import UTF16_MARKS, decoded
 from symtile.frontends.hlo.loading import content_of, is_mlir, is_text, read_hlo
 from symtile.frontends.stablehlo import BYTECODE_MAGIC, read_proto, read_stablehlo
-from symtile.frontends.torch import read_pt2
 from symtile.program.program import Module
 
 _CONTROL_BYTE = re.compile(rb"[\x00-\x08\x0e-\x1a]")
@@ -18,8 +17,8 @@ _ZIP_MAGIC = b"PK\x03\x04"
 def load(path_or_text: str | bytes | os.PathLike[str]) -> Module:
     """Reads HLO, StableHLO, an HLO proto or a serialized `Exported`, whichever the content is.
 
-    A path may also name a `.pt2` file of torch. That can run code as a pickle can, so read only one
-    that you trust.
+    A path may also name the folder of an XLA dump, which stands for its largest module, or a `.pt2`
+    file of torch. That can run code as a pickle can, so read only one that you trust.
 
     >>> load("x = f32[6,8] parameter(0)\\nflat = f32[48] reshape(x)").outputs[0].shape
     (48,)
@@ -27,7 +26,13 @@ def load(path_or_text: str | bytes | os.PathLike[str]) -> Module:
     if isinstance(path_or_text, str | os.PathLike) and not is_text(path_or_text):
         path = Path(os.fsdecode(path_or_text))
         if path.suffix.lower() == ".pt2":
+            from symtile.frontends.torch import read_pt2
+
             return read_pt2(path)
+        if os.path.isdir(path):
+            from symtile.dumps.folders import module_file
+
+            path_or_text = module_file(path)
     return read_program(content_of(path_or_text, "load"))
 
 

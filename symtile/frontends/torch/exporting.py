@@ -73,7 +73,7 @@ def read_pt2(path: Path) -> Module:
         raise ParseError(
             f"torch {torch.__version__} cannot read {path}",
             cause=f"{error!s:.1000}",
-            fix="write it with torch.export.save, by the same version of torch",
+            fix="is the file cut off? Write it with torch.export.save, by this version of torch",
         ) from error
     return read_exported_program(exported, path.stem)
 

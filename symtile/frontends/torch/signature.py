@@ -1,5 +1,6 @@
 """Gives an `ExportedProgram`'s inputs, weights and outputs their places in a program."""
 
+import warnings
 from typing import Any
 
 import numpy as np
@@ -58,7 +59,8 @@ def _without_mutation(exported: Any) -> Any:
     if not has_mutation(exported.graph_module):
         return exported
     try:
-        return exported.run_decompositions({})
+        with warnings.catch_warnings(action="ignore", category=FutureWarning):
+            return exported.run_decompositions({})
     except Exception as error:
         raise ArgumentError(
             "torch cannot rewrite the program's updates in place", cause=f"{error!s:.1000}"

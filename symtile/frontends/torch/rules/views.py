@@ -4,7 +4,8 @@ from collections.abc import Sequence
 from itertools import accumulate
 from typing import Any
 
-from symtile.affine import IndexingMap, as_expr, dims_of, simplify, weighted_sum
+from symtile.affine import Expr, IndexingMap, as_expr, dims_of, simplify, weighted_sum
+from symtile.arguments import Shape
 from symtile.frontends.torch.builder import NoRule, Operand, TensorBuilder
 from symtile.frontends.torch.rules.table import rule
 from symtile.graph import operations as ops
@@ -133,6 +134,31 @@ def _slice_scatter(
     return b.select(is_written, b.pad(b.convert(update, out.element), 0, padding), x)
 
 
+def _mapped(b: TensorBuilder, x: Instruction, shape: Shape, index: Sequence[Expr]) -> Instruction:
+    """out[d] = x[index(d)]."""
+    zeros = b.full(0, x.result.element, shape)
+    return b.add(ops.MappedRead(IndexingMap(dims_of(shape), index)), x, zeros)
+
+
+@rule("aten.unfold")
+def _unfold(
+    b: TensorBuilder, out: ArrayType, x: Instruction, dim: int, size: int, step: int
+) -> Any:
+    *index, tap = dims_of(out.shape)
+    starts = [d * step + tap if d is index[dim] else d for d in index]
+    return _mapped(b, x, out.shape, starts)
+
+
+@rule("aten.diagonal")
+def _diagonal(
+    b: TensorBuilder, out: ArrayType, x: Instruction, offset: int = 0, dim1: int = 0, dim2: int = 1
+) -> Instruction:
+    (*others, along), rank = dims_of(out.shape), x.result.rank
+    crossed = {dim1 % rank: along + max(-offset, 0), dim2 % rank: along + max(offset, 0)}
+    index = [crossed[axis] if axis in crossed else others.pop(0) for axis in range(rank)]
+    return _mapped(b, x, out.shape, index)
+
+
 @rule("aten.as_strided", "prims.as_strided")
 def _as_strided(
     b: TensorBuilder,
@@ -143,9 +169,6 @@ def _as_strided(
     storage_offset: int | None = None,
 ) -> Instruction:
     """Finds the element of `x` at each address. Memory that is no part of `x` is not known."""
-    zeros = b.full(0, out.element, out.shape)
-    if not out.size:
-        return zeros
     example, dims = b.node.args[0].meta["val"], dims_of(out.shape)
     start = 0 if storage_offset is None else storage_offset - example.storage_offset()
     rest, index = weighted_sum(zip(dims, stride, strict=True), start), [as_expr(0)] * x.result.rank
@@ -154,4 +177,4 @@ def _as_strided(
             index[axis], rest = simplify(rest // step), simplify(rest % step)
     if not IndexingMap(dims, [*index, rest]).in_bounds([*x.result.shape, 1]):
         raise NoRule
-    return b.add(ops.MappedRead(IndexingMap(dims, index)), x, zeros)
+    return _mapped(b, x, out.shape, index)
