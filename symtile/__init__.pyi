@@ -20,6 +20,7 @@ from .errors import UnsupportedError as UnsupportedError
 from .frontends.hlo import load_hlo as load_hlo
 from .frontends.jax import from_jax as from_jax
 from .frontends.loading import load as load
+from .frontends.torch import from_torch as from_torch
 from .kernel.kernel import Kernel as Kernel
 from .ops.cache import clear_plan_cache as clear_plan_cache
 from .ops.cache import plan_cache_info as plan_cache_info
