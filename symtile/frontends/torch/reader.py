@@ -85,7 +85,7 @@ class FxReader:
         if name in _WRAPPERS:
             place = next(n for n, x in enumerate(args) if isinstance(x, torch.fx.GraphModule))
             return self.read(args[place], args[place + 1 :])
-        opcode = str(node.target).removesuffix(".default").removeprefix("aten.")
+        opcode = str(getattr(node.target, "overloadpacket", name)).removeprefix("aten.")
         b.start(node.name, opcode, _source(node))
         try:
             try:

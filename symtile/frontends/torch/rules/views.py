@@ -105,6 +105,18 @@ def _concatenate(b: TensorBuilder, out: ArrayType, parts: Sequence[Instruction],
     return parts[0] if len(parts) == 1 else b.add(ops.Concatenate(dim % out.rank), *parts)
 
 
+@rule("aten.roll")
+def _roll(b: TensorBuilder, out: ArrayType, x: Instruction, shifts: Any, dims: Any = ()) -> Any:
+    if not dims:
+        x, dims = b.reshape(x, [out.size]), [0]
+    for shift, dim in zip(shifts, dims, strict=True):
+        axis, positions = dim % x.result.rank, range(x.result.shape[dim])
+        if cut := -shift % max(len(positions), 1):
+            parts = (b.slice(x, axis, part) for part in (positions[cut:], positions[:cut]))
+            x = b.add(ops.Concatenate(axis), *parts)
+    return x
+
+
 @rule("aten.constant_pad_nd")
 def _pad(
     b: TensorBuilder, out: ArrayType, x: Instruction, pad: Sequence[int], value: Operand = 0
