@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 from symtile.cli import inputs
 from symtile.cli.inputs import Input
-from symtile.cli.outcome import Outcome
+from symtile.cli.outcome import Outcome, stacked
 from symtile.cli.views.analyses import instruction_data, show_analysis
 from symtile.dumps.control import Callee, CallGraph
 from symtile.errors import LimitError, UndecidedError, UnsupportedError
@@ -60,8 +60,8 @@ def _status(analyze: Callable[[], Analysis]) -> _Status:
         return _Status("unknown", error.message)
     notes = [f"%{x.name} ({x.opcode}) reads its operands whole" for x in analysis.opaque[:1]]
     if conflict:
-        origins = " or ".join(dict.fromkeys(clause.origin for clause in conflict))
-        return _Status("no valid sizes", "; ".join([f"materialize {origins}", *notes]))
+        origins = " and ".join(dict.fromkeys(clause.origin for clause in conflict))
+        return _Status("no valid sizes", "; ".join([f"because of {origins}", *notes]))
     if analysis.constraints.essential:
         clauses = textwrap.shorten(str(analysis.constraints), 160)
         return _Status("constrained", "; ".join([clauses, *notes]))
@@ -115,7 +115,7 @@ class _Derivation:
         choices: list[Sequence[int | str]] = [self._options.output]
         if self._options.output is None:
             choices = [[number] for number in range(len(program.outputs))]
-        shown = self._show_outputs(program.name, choices, self._analyze, has_requirements=True)
+        shown = self._show_outputs(program.name, choices, self._analyze, is_entry=True)
         bodies = list(map(self._show_body, self._bodies))
         data = {
             "program": program.name,
@@ -133,7 +133,7 @@ class _Derivation:
         name: str,
         choices: Sequence[Sequence[int | str]],
         analyze: Callable[[Sequence[int | str]], Analysis],
-        has_requirements: bool = False,
+        is_entry: bool = False,
     ) -> Outcome:
         texts, outputs = [], []
         for chosen in choices if self._options.full else choices[:_OUTPUTS_SHOWN]:
@@ -144,16 +144,27 @@ class _Derivation:
                     raise
                 shown = Outcome(f"not analysed: {error}", {"status": "too large"})
             else:
-                constraint = analysis.constraints
-                if has_requirements:
-                    constraint = inputs.with_requirements(constraint, self._options)
-                shown = show_analysis(analysis, constraint)
+                shown = self._show_analysis(analysis, is_entry)
             label = f"{'outputs' if chosen[1:] else 'output'} {', '.join(map(str, chosen))}"
             texts.append(f"{label} of {name}: {shown.text}")
             outputs.append({"output": chosen if chosen[1:] else chosen[0]} | shown.data)
         if left_out := len(choices) - len(outputs):
             texts.append(f"{counted(left_out, 'more output')}: pick one with --output")
         return Outcome("\n\n".join(texts), {"outputs": outputs})
+
+    def _show_analysis(self, analysis: Analysis, is_entry: bool) -> Outcome:
+        """Requirements, and advice on what to materialize, are for the program's own outputs."""
+        if not is_entry:
+            return show_analysis(analysis, analysis.constraints)
+        shown = show_analysis(
+            analysis, inputs.with_requirements(analysis.constraints, self._options)
+        )
+        return stacked(shown, self._way_on(analysis)) if shown.data["conflict"] else shown
+
+    def _way_on(self, analysis: Analysis) -> Outcome:
+        from symtile.cli.views.cuts import show_least_cuts
+
+        return show_least_cuts(analysis, require=self._options.require)
 
     def _show_body(self, body: Callee) -> Outcome:
         program = Program(body.computation)
@@ -174,7 +185,7 @@ class _Derivation:
         parts = [
             "\n".join([program.name, *labelled(self._contents(), indent=2)]),
             self._summary_of_outputs(
-                "outputs; see one's maps with --output N",
+                "outputs; --output N gives one's maps, and what to materialize if it has no sizes",
                 program,
                 numbers,
                 self._analyze,
@@ -250,13 +261,20 @@ class _Derivation:
         if not self._fusions:
             return ""
         counts = Counter(output.status.status for output in self._fusions)
-        totals = ", ".join(
-            f"{status}: {counts[status]:,}" for status in _STATUSES if counts[status]
-        )
+        totals = ", ".join(f"{counts[status]:,} {status}" for status in _STATUSES if counts[status])
         limited = [x for x in self._fusions if x.status.status != "all sizes valid"]
         limited.sort(key=lambda output: _STATUSES.index(output.status.status))
-        heading = f"{self._fusion_count} ({totals}); pick one with --fusion NAME"
-        return _table(heading, [output.row for output in limited[:_ROWS_SHOWN]], len(limited))
+        alike: dict[tuple[str, ...], list[str]] = {}
+        for label, *figures in (output.row for output in limited):
+            alike.setdefault(tuple(figures), []).append(label)
+        shown = list(alike.items())[:_ROWS_SHOWN]
+        rows = [
+            (f"{first} +{len(others)}" if others else first, *figures)
+            for figures, (first, *others) in shown
+        ]
+        left_out = len(limited) - sum(len(labels) for _, labels in shown)
+        heading = f"{self._fusion_count}; pick one with --fusion NAME\n  of their outputs: {totals}"
+        return _table(heading, rows, len(rows) + left_out)
 
 
 def _computed_outputs(body: Program) -> list[int]:

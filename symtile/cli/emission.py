@@ -23,14 +23,14 @@ from symtile.errors import ArgumentError, TilingError
 from symtile.kernel.kernel import Kernel
 from symtile.program import Analysis, Program
 from symtile.tiling import time_limit
-from symtile.tuning import DEVICES, DeviceTilings
+from symtile.tuning import DeviceTilings
 
 
 def emit_source(source: Input, options: Namespace) -> Outcome:
     """Its text is the source."""
     needs_device = options.tile is None or options.warps is not None or options.stages is not None
     default = DEFAULT_DEVICES.get(options.to, DEFAULT_GPU) if needs_device else None
-    hardware = read_hardware(options, default if default in DEVICES else None)
+    hardware = read_hardware(options, default)
     program = inputs.load_program(source, options)
     if wants_partition(hardware, options) and hardware.device:
         require_language(hardware, options.to)
@@ -40,11 +40,7 @@ def emit_source(source: Input, options: Namespace) -> Outcome:
         arguments = [buffer.name for buffer in partition.inputs]
         return Outcome(text, {"inputs": arguments, **partition_data(partition)})
     with time_limit():
-        analysis = _analyze(program, source, options)
-        if options.tile is None and hardware.device is None:
-            kernel = _without_a_device(analysis, hardware, options)
-        else:
-            kernel = _one_kernel(analysis, hardware, options)
+        kernel = _one_kernel(_analyze(program, source, options), hardware, options)
     data = {
         "sizes": kernel.sizes,
         "grid": kernel.grid,
@@ -65,18 +61,6 @@ def _analyze(program: Program, source: Input, options: Namespace) -> Analysis:
         if not options.output and error.message.startswith("no one grid"):
             error.fix = f"pick among the {len(outputs)} outputs with --output"
         raise
-
-
-def _without_a_device(analysis: Analysis, hardware: Hardware, options: Namespace) -> Kernel:
-    from symtile.program import default_sizes
-    from symtile.tuning import Tilings
-
-    tilings_of(analysis, hardware, options)
-    memory = options.memory or default_sizes.MEMORY_OF_LANGUAGE["pallas"]
-    tilings = analysis.tilings("pallas-tpu", memory, require=options.require or [])
-    assert isinstance(tilings, Tilings)
-    sizes = default_sizes.ranked_sizes(tilings, "pallas")
-    return analysis.kernel(sizes or default_sizes.unranked_sizes(analysis, "pallas"))
 
 
 def _one_kernel(analysis: Analysis, hardware: Hardware, options: Namespace) -> Kernel:

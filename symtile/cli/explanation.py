@@ -23,6 +23,7 @@ from symtile.tiling import Verdict, judge, time_limit
 if TYPE_CHECKING:
     from symtile.analysis.tile_analysis import TileAnalysis
     from symtile.render.picture import Picture
+    from symtile.tuning import DeviceOrTargets
 
 
 def explain_sizes(source: Input, options: Namespace) -> Outcome:
@@ -34,7 +35,7 @@ def explain_sizes(source: Input, options: Namespace) -> Outcome:
     analysis = inputs.load_analysis(source, options)
     verdict = judge(inputs.with_requirements(analysis.constraints, options), options.tile)
     parts = [
-        show_verdict(verdict),
+        _show_verdict_on_program(analysis, verdict, None, options),
         show_failing_instruction(analysis.check(options.tile).instruction),
     ]
     if verdict:
@@ -54,17 +55,18 @@ def _explain_map(source: Input, options: Namespace) -> Outcome:
     return stacked(*parts)
 
 
-@time_limit()
 def _explain_on_target(source: Input, options: Namespace) -> Outcome:
     from symtile.cli.targets import load_tilings, read_hardware, verdict_on_tile
     from symtile.cli.views.devices import show_device_verdict
     from symtile.tuning import Tilings
     from symtile.tuning.devices.verdicts import DeviceVerdict
 
-    tilings = load_tilings(source, read_hardware(options), options)
-    analysis, sizes = tilings.analysis, options.tile
-    verdict = verdict_on_tile(tilings, options)
-    parts = [show_verdict(verdict), show_failing_instruction(verdict.instruction)]
+    hardware, sizes = read_hardware(options), options.tile
+    with time_limit():
+        tilings = load_tilings(source, hardware, options)
+        analysis, verdict = tilings.analysis, verdict_on_tile(tilings, options)
+    shown = _show_verdict_on_program(analysis, verdict, hardware.targets, options)
+    parts = [shown, show_failing_instruction(verdict.instruction)]
     if verdict and isinstance(tilings, Tilings):
         parts.append(show_tiling(tilings.at(sizes)))
     if verdict and analysis.check(sizes):  # a device also takes sizes whose loads are no boxes
@@ -75,6 +77,20 @@ def _explain_on_target(source: Input, options: Namespace) -> Outcome:
     if verdict and options.pallas:
         parts.append(show_pallas(tilings.at(sizes)))
     return stacked(*parts)
+
+
+def _show_verdict_on_program(
+    analysis: TileAnalysis, verdict: Verdict, target: DeviceOrTargets, options: Namespace
+) -> Outcome:
+    """The verdict, with what to materialize if no sizes would do."""
+    with time_limit():
+        shown = show_verdict(verdict)
+    if verdict.status != "invalid" or verdict.nearest:
+        return shown
+    from symtile.cli.views.cuts import show_least_cuts, with_least_cuts
+
+    cuts = show_least_cuts(analysis, target, options.memory, options.require)
+    return with_least_cuts(shown, cuts)
 
 
 def _draw_program(analysis: TileAnalysis, verdict: Verdict, path: Path | None) -> Outcome:

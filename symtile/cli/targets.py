@@ -37,6 +37,10 @@ class Hardware(NamedTuple):
     device: Device | None
     rules: tuple[Target, ...]
 
+    @property
+    def targets(self) -> list[Device | Target]:
+        return [self.device, *self.rules] if self.device else [*self.rules]
+
 
 def read_hardware(options: Namespace, default: str | None = None) -> Hardware:
     """The targets that are given, with the `default` device if they have none."""
@@ -93,9 +97,7 @@ def tilings_of(
     """The tilings that suit the hardware, `--memory` and `--require`."""
     language = "pallas" if options.pallas else options.to
     require_language(hardware, language)
-    targets: list[Device | Target] = [hardware.device] if hardware.device else []
-    targets += hardware.rules
-    return analysis.tilings(targets, options.memory, require=options.require or [])
+    return analysis.tilings(hardware.targets, options.memory, require=options.require or [])
 
 
 def load_tilings(source: Input, hardware: Hardware, options: Namespace) -> Tilings | DeviceTilings:

@@ -1,5 +1,6 @@
 """Words on devices and their tilings that the report and the commands share."""
 
+from collections.abc import Iterable
 from pathlib import PurePath
 
 from symtile.arguments import Shape
@@ -41,3 +42,13 @@ def source_text(instruction: Instruction) -> str:
     """The instruction's place in the user's code, without the file's folders."""
     source = instruction.source
     return str(source._replace(file=PurePath(source.file).name)) if source else ""
+
+
+def least_cuts_heading(is_least: bool) -> str:
+    if is_least:
+        return "the least set to materialize"
+    return "a set to materialize, with none to spare, though a smaller one may exist"
+
+
+def materialize_fix(names: Iterable[str]) -> str:
+    return f"no sizes are valid: materialize {' and '.join(f'%{name}' for name in names)}"

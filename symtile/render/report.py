@@ -12,10 +12,12 @@ from symtile.affine.printing import format_domain, format_signature
 from symtile.analysis.verdicts import ProgramVerdict
 from symtile.arguments import Ints, Shape
 from symtile.errors import UndecidedError
+from symtile.graph.graph import Instruction
 from symtile.kernel.blocks import Block
 from symtile.kernel.kernel import Kernel
+from symtile.partition import LeastCuts, least_cuts
 from symtile.program import Access
-from symtile.render.captions import device_notes, estimate_note
+from symtile.render.captions import device_notes, estimate_note, least_cuts_heading, materialize_fix
 from symtile.render.figures import boxes_figure, drawn_edges, graph_svg, map_class
 from symtile.render.markup import Markup, joined, table, tag
 from symtile.render.names import short_names
@@ -149,7 +151,10 @@ class Report:
             facts = [*(f"{x} = {x.type}" for x in self._analysis.outputs), *self._limits.notes]
         parts = [tag("h1", self._title), tag("p", " · ".join(facts), class_="lead")]
         if verdict is not None and not verdict:
-            summary, *details = str(verdict).splitlines()
+            text = str(verdict)
+            if not verdict.nearest and self._least_cuts and "materialize" in verdict.fix:
+                text = text.replace(verdict.fix, materialize_fix(self._least_cuts.names))
+            summary, *details = text.splitlines()
             lines = [tag("p", line) for line in details]
             parts.append(tag("div", tag("p", tag("b", summary)), lines, class_="alert"))
         if isinstance(shown, DeviceTiling):
@@ -162,7 +167,9 @@ class Report:
     def _ranking(self) -> Markup:
         if conflict := self._tilings.conflict():
             heading = tag("p", tag("b", "No tiling fits. "), "These cannot all hold:")
-            return joined(tag("div", heading, class_="alert"), _clause_table(conflict))
+            return joined(
+                tag("div", heading, class_="alert"), _clause_table(conflict), self._way_on()
+            )
         summaries, rows = [tiling.summary() for tiling in self._tilings.best(_TILINGS_SHOWN)], []
         names = short_names((x.get("largest", "") for x in summaries), _LONGEST_NAME)
         for rank, summary in enumerate(summaries, 1):
@@ -172,6 +179,31 @@ class Report:
         device = self._tilings.device
         basis = estimate_note(device) if device else _COST_NOTE
         return joined(table(["#", *summaries[0]], rows, "ranked"), note(basis))
+
+    @cached_property
+    def _least_cuts(self) -> LeastCuts | None:
+        """What to materialize, if no sizes fit and that helps."""
+        with suppress(UndecidedError):
+            if self._tilings.conflict():
+                return least_cuts(self._analysis, *self._tilings.asked)
+        return None
+
+    def _way_on(self) -> Markup | None:
+        if not (cuts := self._least_cuts):
+            return None
+        lists = {
+            "instructions that clash": cuts.clashing,
+            least_cuts_heading(cuts.is_least): cuts.instructions,
+        }
+        parts = [
+            joined(
+                tag("h3", heading.capitalize()), [tag("p", tag("code", x.label)) for x in listed]
+            )
+            for heading, listed in lists.items()
+            if listed
+        ]
+        advice = "With a device as its target, the report cuts the whole program into kernels."
+        return joined(parts, None if self._tilings.device else note(advice))
 
     def _memory(self) -> Markup | None:
         return memory_figure(self._shown) if isinstance(self._shown, DeviceTiling) else None
@@ -231,14 +263,12 @@ class Report:
 
     def _failing_blocks(self) -> list[Block]:
         """The blocks of the instruction that the verdict names, or of those that leave no sizes."""
-        blocks = self._limits.blocks
+        failing: Sequence[Instruction | None] = ()
         if self._verdict is not None:
-            return [b for b in blocks if b.node.value.instruction is self._verdict.instruction]
-        with suppress(UndecidedError):
-            origins = tuple(clause.origin for clause in self._tilings.conflict())
-            labels = {block: block.node.value.instruction.label for block in blocks if origins}
-            return [b for b, label in labels.items() if any(x.endswith(label) for x in origins)]
-        return []
+            failing = [self._verdict.instruction]
+        elif self._least_cuts:
+            failing = self._least_cuts.clashing
+        return [block for block in self._limits.blocks if block.node.value.instruction in failing]
 
     def _tile_text(self, block: Block) -> str:
         """The tile's type at the sizes shown, or else its formula."""
@@ -327,7 +357,7 @@ class Report:
         return kernel.source(language)
 
     def _pallas(self) -> Markup | None:
-        if self._shown is None or isinstance(self._tilings.device, Gpu):
+        if not self._shown or self._box_sizes is None or isinstance(self._tilings.device, Gpu):
             return None
         return tag("pre", self._shown.to_pallas().source)
 

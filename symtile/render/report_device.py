@@ -65,6 +65,7 @@ def time_figure(tiling: DeviceTiling, others: Sequence[DeviceTiling]) -> Markup:
             tag("td", tag("i", style=f"width: {min(seconds / tiling.seconds, 1):.1%}")),
         )
         for name, seconds in {"the kernel": tiling.seconds, **tiling.limits}.items()
+        if seconds
     ]
     share = tiling.memory_bytes / tiling.seconds / tiling.device.memory_bandwidth
     words = (

@@ -5,7 +5,9 @@ import re
 import pytest
 
 import symtile
+from tests.cli.test_partition import mlp
 from tests.cli.test_targets import ROWS, Page
+from tests.program.checks import CORPUS
 
 MATMUL = ["ij,jk->ik", "--shapes", "4096x4096", "4096x4096", "--dtype", "bf16"]
 KIB = 1024
@@ -140,3 +142,28 @@ def test_reports_of_unusual_programs(text, words):
     analysis = symtile.load_hlo(text).analyze()
     assert words in Page(analysis.report(target="h100").html()).text
     assert "Ranked tilings" in Page(analysis.tilings("h100")._repr_html_()).text
+
+
+def test_a_tpu_has_vmem_and_pallas(run, run_json, tmp_path):
+    given = [*MATMUL, "--target", "tpu-v5e"]
+    status, data = run_json("explain", *given, "--tile", "512,512,512", "--pallas")
+    (vmem,) = data["tiling"]["memory"]
+    assert (status, vmem["kind"], vmem["amount"]) == (0, "VMEM", data["tiling"]["vmem_bytes"])
+    assert "pl.BlockSpec((512, 512)" in data["pallas"]
+    assert run("explain", *given, "--tile", "512,512,512", "--warps", 4)[0] == 2
+    assert run("emit", *given, "--to", "triton")[0] == 2
+    assert run("report", *given, "-o", tmp_path / "page.html")[0] == 0
+    text = Page((tmp_path / "page.html").read_text(encoding="utf-8")).text
+    assert ("VMEM" in text, "pallas_call" in text, "Triton" in text) == (True, True, False)
+
+
+def test_a_tpu_takes_sizes_that_have_no_pallas_specs(run, tmp_path):
+    given = [CORPUS / "embedding_gather.opt.hlo", "--target", "tpu-v5e", "--tile", "3,11,24"]
+    status, text = run("explain", *given, "--pallas")
+    assert (status, "no Pallas specs" in text) == (0, True)
+    assert run("report", *given, "-o", tmp_path / "page.html")[0] == 0
+
+
+def test_tiles_says_when_a_program_is_more_than_one_kernel(run):
+    assert "symtile partition" in run("tiles", mlp(8, 8, layers=2), "--top", 1)[1]
+    assert "symtile partition" not in run("tiles", CORPUS / "attention.hlo")[1]

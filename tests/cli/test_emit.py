@@ -141,12 +141,38 @@ def test_following_the_fixes_of_refusals_gives_a_kernel(run_json):
     assert (status, data["inputs"][-1].partition("#")[0]) == (0, name)
 
 
-def test_following_the_fix_of_a_verdict_leaves_valid_sizes(run_json):
-    words = ["explain", CORPUS / "conv_strided.opt.hlo", "--tile", "1,1,1,1"]
-    name = re.search(r"materialize %(\S+)", run_json(*words)[1]["fix"])[1]
-    words += ["--materialize", name]
-    nearest = ",".join(map(str, run_json(*words)[1]["nearest"][0]))
-    assert run_json(*words, "--tile", nearest)[0] == 0
+TWO_CLASHES = """
+x = f32[4,6] parameter(0)
+y = f32[4,6] parameter(1)
+flat_x = f32[24] reshape(x)
+flat_y = f32[24] reshape(y)
+a = f32[12] slice(flat_x), slice={[0:12]}
+b = f32[12] slice(flat_y), slice={[0:12]}
+sum = f32[12] add(a, b)"""
+
+
+@pytest.mark.parametrize(
+    "given",
+    [
+        [CORPUS / "conv_strided.opt.hlo", "--tile", "1,1,1,1"],
+        [TWO_CLASHES, "--tile", "4", "--require", "t0 == 4"],
+    ],
+    ids=["one", "two"],
+)
+def test_materializing_the_least_set_leaves_valid_sizes(run, run_json, tmp_path, given):
+    status, data = run_json("explain", *given)
+    cuts = data["least_cuts"]
+    names = [x["name"] for x in cuts["materialize"]]
+    assert (status, cuts["is_least"], bool(cuts["clashing"])) == (1, True, True)
+    untiled = [given[0], *given[3:]]
+    assert run_json("tiles", *untiled)[1]["least_cuts"] == cuts
+    assert f"--materialize {' '.join(names)}," in run("derive", *untiled, "--full")[1]
+    assert run_json("tiles", *untiled, "--materialize", *names)[0] == 0
+    if names[1:]:
+        assert run_json("tiles", *untiled, "--materialize", *names[1:])[0] == 1
+    run("report", *untiled, "-o", tmp_path / "page.html")
+    advice = (tmp_path / "page.html").read_text("utf-8").partition("least set to materialize")[2]
+    assert all(f"%{name} (" in advice.partition("</section>")[0] for name in names)
 
 
 def test_outputs_that_share_a_loop_are_all_named(run, run_json, tmp_path):

@@ -45,9 +45,11 @@ def test_many_fusions_take_a_screenful(run, run_json):
 
 
 def test_tpu_layouts_show_their_padding(run, run_json):
-    _, data = run_json("fusions", TPU, "--target", "h100")
+    _, data = run_json("fusions", TPU)
+    (fusion,) = data["fusions"]
+    assert (data["device"]["name"], fusion["xla_tiling"]["sizes"]) == ("tpu-v5e", [512, 10])
     assert data["padding"]["lost_bytes"] == 2 * 4096 * 118 * 4
-    text = run("fusions", TPU, "--target", "h100")[1]
+    text = run("fusions", TPU)[1]
     assert all(x in text for x in ("12.8x", "f32[4096,10]{1,0:T(8,128)}", "10 to 128"))
     assert "padding" not in run_json("fusions", LOOPS)[1]
 

@@ -88,7 +88,7 @@ def show_device_verdict(verdict: DeviceVerdict) -> Outcome:
 
 
 def _tiling_text(tiling: DeviceTiling) -> str:
-    limits = ", ".join(f"{name} {seconds_text(x)}" for name, x in tiling.limits.items())
+    limits = ", ".join(f"{name} {seconds_text(x)}" for name, x in tiling.limits.items() if x)
     rows = {
         "steps": tiling.summary().get("steps"),
         "time": f"{seconds_text(tiling.seconds)}, bound by {tiling.bound}" if tiling.fits else "",

@@ -28,15 +28,19 @@ _FIGURES = (0, 1, 6, 8)
 def show_step_costs(name: str, costs: Sequence[StepCost], device: Device, top: int) -> Outcome:
     """The `top` costliest steps in a table, with all the others in its last line."""
     total = sum(cost.total_seconds for cost in costs)
+    best_total = sum((x.best.seconds if x.best else x.seconds) * x.runs.number for x in costs)
     data = {
         "program": name,
         "device": device_data(device),
         "seconds": total,
+        "best_seconds": best_total,
         "fusions": [_cost_data(cost) for cost in costs if cost.is_fusion],
         "other_steps": [_cost_data(cost) for cost in costs if not cost.is_fusion],
     }
     shown, rest = costs[:top], costs[top:]
     lines = [f"{name}: {_counts(costs)}; about {seconds_text(total)} on the {device.name}"]
+    if any(cost.picked for cost in costs):
+        lines[0] += f", or {seconds_text(best_total)} at our best tiles"
     if shown:
         names = short_names((cost.instructions[0].name for cost in shown), _NAME_WIDTH)
         rows = [_HEADINGS, *(_row(x, names[x.instructions[0].name], total) for x in shown)]

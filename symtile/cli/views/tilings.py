@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 from symtile.cli.outcome import Exit, Outcome
 from symtile.cli.views.analyses import analysis_data
 from symtile.cli.views.tiles import clause_data
+from symtile.errors import TilingError
 from symtile.text import columns, labelled
 
 if TYPE_CHECKING:
@@ -63,5 +64,11 @@ def _tiling_data(tiling: Tiling) -> dict[str, Any]:
 
 def show_pallas(tiling: Tiling | DeviceTiling) -> Outcome:
     """The source of the Pallas specs, after a blank line."""
-    source = tiling.to_pallas().source
+    try:
+        source = tiling.to_pallas().source
+    except TilingError as error:  # a TPU also takes sizes whose tiles are no boxes
+        advice = "`symtile emit --to pallas` writes the whole kernel"
+        return Outcome(
+            f"\nThere are no Pallas specs, as {error.message}. {advice}.", {"pallas": None}
+        )
     return Outcome(f"\n{source.rstrip()}", {"pallas": source})
