@@ -19,7 +19,7 @@ import jax.numpy as jnp
 
 import symtile
 from benchmarks import gpu, gpu_by_hand, gpu_resources
-from benchmarks.gpu_compiler import TARGETS, imported, meta_tensors
+from benchmarks.gpu_compiler import imported, meta_tensors
 from tests.backends import triton_runs
 from tests.backends.gpu_programs import CASES, compiled_for, convolution, faults, of
 from tests.backends.triton_runs import interpreted
@@ -49,12 +49,12 @@ def assert_tidy(sources, folder):
 
 @pytest.mark.parametrize(
     ("name", "target"),
-    list(
-        zip(
-            ["convolution", "int4 weights", "rotary", "layer norm"],
-            itertools.cycle(TARGETS),
-        )
-    ),
+    [
+        ("convolution", "sm_80"),
+        ("int4 weights", "sm_90"),
+        ("rotary", "gfx942"),
+        ("layer norm", "sm_100"),
+    ],
 )
 def test_real_sizes_compile_without_faults(name, target, tmp_path):
     assert (
@@ -228,6 +228,26 @@ def test_the_rows_of_a_convolution_share_an_axis(sizes):
     source = source_of(function, args, sizes)
     assert "tl.dot(" in source and "reshape" not in source
     np.testing.assert_allclose(*interpreted(source, *args), function(*args), atol=1e-4)
+
+
+@pytest.mark.parametrize("formula", ["mk,nk->mn", "km,kn->mn", "km,nk->nm"])
+def test_operands_are_loaded_in_the_order_of_their_dot(formula):
+    def function(x, w, scale):
+        return jnp.einsum(formula, x * scale, w)
+
+    shapes = [[{"m": 20, "n": 24, "k": 40}[name] for name in x] for x in formula[:5].split(",")]
+    args = arguments([*shapes, shapes[0][-1:]])
+    source = source_of(function, args, (16, 16, 16), reductions=True)
+    assert "tl.dot(" in source and "tl.trans" not in source.partition("# %dot")[0]
+    np.testing.assert_allclose(*interpreted(source, *args), function(*args), atol=1e-4)
+
+
+@pytest.mark.parametrize("steps", [(1, 2, 8), (3, 3, 4)])
+def test_the_load_of_a_convolution_masks_its_padded_taps(steps):
+    args = arguments([(2, 7, 6, 12), (3, 3, 12, 8)])
+    source = source_of(convolution, args, (1, 4, 4, 8, *steps), reductions=True)
+    assert "tl.dot(" in source and "tl.where" not in source
+    np.testing.assert_allclose(*interpreted(source, *args), convolution(*args), atol=1e-4)
 
 
 # Arrays and grids past 2**31

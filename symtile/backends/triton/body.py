@@ -1,6 +1,7 @@
 """Writes the statements of a kernel as the body of a Triton function."""
 
 import ast
+import dataclasses
 import itertools
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
@@ -10,6 +11,7 @@ from symtile.backends.triton.addresses import AddressWriter, broadcastable, need
 from symtile.backends.triton.elements import container, triton_type
 from symtile.backends.triton.functions import FunctionWriter, wrapped_integer
 from symtile.backends.triton.lanes import is_matmul, matrix_lanes, padded, volume
+from symtile.backends.triton.operands import masked_loads, operand_orders
 from symtile.backends.triton.partials import with_partial_results
 from symtile.backends.triton.softmax import ScaledScores, scaled_scores, softmax_operations
 from symtile.backends.triton.steps import stretches
@@ -45,6 +47,8 @@ class TritonWriter(AddressWriter):
         self._functions = FunctionWriter(self.library, self.tile)
         self._in_softmax = softmax_operations(body)
         self._scaled: dict[ir.Op, ScaledScores] = {}  # by its exponential, and by its maximum
+        self._orders = operand_orders(body)
+        self._masked = {x.operands[1]: load for x, load in masked_loads(body).items()}
 
     # Loops
 
@@ -53,6 +57,7 @@ class TritonWriter(AddressWriter):
         names = self.start_accumulators(loop)
         for part, originals, comment in stretches(loop):
             self._in_softmax |= {new for new, old in originals.items() if old in self._in_softmax}
+            self._orders |= {x: self._orders[y] for x, y in originals.items() if y in self._orders}
             carried = dict(zip(part.accumulators, names.values(), strict=True))
             self.write_steps(self._without_scaling(part), carried, comment)
         known = self.scopes[-1].known
@@ -111,6 +116,11 @@ class TritonWriter(AddressWriter):
 
     # Operations
 
+    def tile(self, op: ir.Op, lanes: ir.Lanes | None = None) -> str:
+        if op in self._orders and isinstance(op, ir.Load | ir.Compute):
+            return self.aligned(self.lookup(op), self._orders[op], lanes or op.lanes)
+        return super().tile(op, lanes)
+
     def literal(self, op: ir.Literal) -> str:
         return number_text(op)
 
@@ -130,6 +140,7 @@ class TritonWriter(AddressWriter):
 
     def load(self, op: ir.Load) -> str:
         self._require_fits(op.origin, op.lanes)
+        op = dataclasses.replace(self._masked.get(op, op), lanes=self._orders.get(op, op.lanes))
         other = [f"other={self._functions.argument(op.fill, ())}"] if op.fill else []
         if op.fill and ELEMENTS[op.element].bits < 64:
             other = [f"other={number_text(op.fill)}"]
@@ -145,6 +156,10 @@ class TritonWriter(AddressWriter):
 
     def compute(self, op: ir.Compute) -> str:
         self._require_fits(op.origin, op.lanes)
+        if op.function == "select" and op.operands[1] in self._masked:
+            return self.tile(op.operands[1], self._orders.get(op, op.lanes))
+        if op in self._orders:
+            return self._functions.text(dataclasses.replace(op, lanes=self._orders[op]))
         if op not in self._in_softmax or op.element != "f32":
             return self._functions.text(op)
         if scores := self._scaled.get(op):

@@ -7,7 +7,7 @@ from symtile.affine import Var
 from symtile.kernel.body import ir
 from symtile.kernel.body.build import Body
 
-_LEAST_DOT_DEPTH = {
+LEAST_DOT_DEPTH = {
     **dict.fromkeys(("f16", "bf16", "f32", "f64"), 16),
     **dict.fromkeys(("s8", "f8e4m3fn", "f8e5m2"), 32),
 }
@@ -34,7 +34,7 @@ def is_matmul(op: ir.Statement) -> bool:
     """Whether `op` is a dot that `tl.dot` takes."""
     if not isinstance(op, ir.DotLanes):
         return False
-    least = _LEAST_DOT_DEPTH.get(op.operands[0].element, math.inf)
+    least = LEAST_DOT_DEPTH.get(op.operands[0].element, math.inf)
     return all(matrix_lanes(op)[1:]) and volume(op.reduced) >= least
 
 

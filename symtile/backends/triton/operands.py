@@ -1,0 +1,75 @@
+"""Loads a dot's operands in the form in which Triton copies them straight to shared memory."""
+
+import dataclasses
+from collections import Counter
+
+from symtile.affine import Kind
+from symtile.backends.triton.lanes import is_matmul, matrix_lanes
+from symtile.kernel.body import ir
+from symtile.kernel.body.build import Body
+
+
+def operand_orders(body: Body) -> dict[ir.Op, ir.Lanes]:
+    """For the loads and the arithmetic that make a dot's operand, their lanes in the dot's order.
+
+    Triton reads ahead from shared memory, and copies 8-bit tiles there, only if no `tl.trans`
+    follows the load.
+    """
+    orders: dict[ir.Op, ir.Lanes] = {}
+    for dot in ir.all_statements(body.statements):
+        if isinstance(dot, ir.DotLanes) and is_matmul(dot):
+            for operand, order in zip(dot.operands, operand_lanes(dot), strict=False):
+                tiles = [x for x in elementwise_sources(operand) if len(x.lanes) > 1]
+                if all(map(takes_any_order, tiles)):
+                    orders = {x: tuple(v for v in order if v in x.lanes) for x in tiles} | orders
+    return {op: order for op, order in orders.items() if order != op.lanes}
+
+
+def operand_lanes(dot: ir.DotLanes) -> tuple[ir.Lanes, ir.Lanes]:
+    """The lanes of the two operands, in the order in which `tl.dot` takes them."""
+    batch, rows, columns = matrix_lanes(dot)
+    return batch + rows + dot.reduced, batch + dot.reduced + columns
+
+
+def elementwise_sources(op: ir.Op) -> list[ir.Op]:
+    """`op`, and all that it is made from through elementwise functions alone."""
+    found, pending = {op: None}, [op]
+    while pending:
+        if isinstance(x := pending.pop(), ir.Compute):
+            pending += [operand for operand in x.operands if operand not in found]
+            found |= dict.fromkeys(x.operands)
+    return list(found)
+
+
+def takes_any_order(op: ir.Op) -> bool:
+    """Triton finds a load's contiguous axis anywhere. With none, its threads go along the last."""
+    if isinstance(op, ir.Load):
+        index = [e for e, n in zip(op.index, op.array.type.shape, strict=True) if n > 1]
+        return any(e.coefficient(op.lanes[-1]) == 1 for e in index[-1:])
+    return isinstance(op, ir.Compute | ir.Index | ir.Mask)
+
+
+def masked_loads(body: Body) -> dict[ir.Op, ir.Load]:
+    """For each operand of a dot that only masks a load further, one load that does both."""
+    statements = [x for x in ir.all_statements(body.statements) if not isinstance(x, ir.ForLoop)]
+    reads = Counter(
+        y for x in statements for y in ([x.value] if isinstance(x, ir.Store) else x.operands)
+    )
+    operands = (y for x in statements if isinstance(x, ir.DotLanes) for y in x.operands[:2])
+    loads: dict[ir.Op, ir.Load] = {}
+    for op in operands:
+        match op:
+            case ir.Compute(
+                function="select",
+                operands=(ir.Mask() as mask, ir.Load() as x, ir.Literal() as fill),
+            ):
+                own, more = x.predicate, mask.predicate
+                is_known = all(v.kind is not Kind.RUNTIME for e in more.exprs for v in e.variables)
+                is_within = set(mask.lanes) <= set(x.lanes) and mask.counters <= x.counters
+                if is_known and is_within and reads[x] == 1 and x.fill in (None, fill):
+                    both = ir.Predicate(
+                        tuple(dict.fromkeys(own.bounds + more.bounds)),
+                        tuple(dict.fromkeys(own.padded + more.padded)),
+                    )
+                    loads[op] = dataclasses.replace(x, predicate=both, fill=fill)
+    return loads
