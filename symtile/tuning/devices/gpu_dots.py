@@ -4,7 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from symtile.backends.triton.lanes import _LEAST_DOT_DEPTH, matrix_lanes
+from symtile.backends.triton.lanes import LEAST_DOT_DEPTH, matrix_lanes
+from symtile.backends.triton.operands import elementwise_sources
 from symtile.kernel.body import ir
 from symtile.tuning.devices.family import Figures, KernelFamily
 from symtile.tuning.devices.gpus import Gpu
@@ -20,10 +21,25 @@ class DotShape(NamedTuple):
     is_matmul: Figures
 
 
+class DotWarps(NamedTuple):
+    """The warps along a dot's batch, rows and columns. Where they are too many, some repeat work.
+
+    A warp takes `height` rows and `width` columns at a time. If it `is_group`, it is one of
+    `is_warp_group_dot`.
+    """
+
+    batch: Figures
+    down: Figures
+    across: Figures
+    height: Figures
+    width: Figures
+    is_group: Figures
+
+
 def dot_shape(family: KernelFamily, op: ir.DotLanes) -> DotShape:
     batch, rows, columns = map(family.volume, matrix_lanes(op))
     depth = family.volume(op.reduced)
-    least = _LEAST_DOT_DEPTH.get(op.operands[0].element, np.inf)
+    least = LEAST_DOT_DEPTH.get(op.operands[0].element, np.inf)
     return DotShape(batch, rows, columns, depth, (rows > 1) & (columns > 1) & (depth >= least))
 
 
@@ -34,5 +50,30 @@ def uses_tensor_cores(op: ir.DotLanes) -> bool:
 
 def is_warp_group_dot(gpu: Gpu, shape: DotShape, warps: Figures) -> Figures:
     """Whether groups of four warps run it asynchronously, straight from shared memory."""
-    is_large = (shape.rows >= 64) & (shape.columns >= 8) & (shape.batch == 1) & (warps >= 4)
-    return is_large & shape.is_matmul & (gpu.architecture in ("sm_90", "sm_100"))
+    most_warps = {"sm_90": np.inf, "sm_100": 8}.get(gpu.architecture, 0)
+    is_large = (shape.rows >= 64) & (shape.columns >= 8) & (shape.batch == 1) & shape.is_matmul
+    return is_large & (warps >= 4) & (warps <= most_warps)
+
+
+def dot_warps(gpu: Gpu, family: KernelFamily, op: ir.DotLanes, warps: Figures) -> DotWarps:
+    """How tensor cores share out the result of `op`."""
+    shape = dot_shape(family, op)
+    neighbours = next(x.statements for x in family.scopes if op in x.statements)
+    dots = [x for x in neighbours if isinstance(x, ir.DotLanes)]
+    feeds_a_dot = any(op in elementwise_sources(x) for dot in dots for x in dot.operands[:2])
+    batch = np.minimum(warps, shape.batch)
+    rest = warps / batch
+    # A warp's part is about twice as high as it is wide. Warps with no columns left go down.
+    across = 2 ** np.floor(np.log2(2 * rest * shape.columns / shape.rows) / 2)
+    across = np.clip(np.minimum(across, shape.columns / 8), 1, rest)
+    if len(dots) > 1:  # all warps then lie along the longer side of the last dot
+        last = dot_shape(family, dots[-1])
+        is_chained = (shape.batch == 1) & last.is_matmul
+        across = np.where(is_chained, np.where(last.rows >= last.columns, 1, rest), across)
+    is_group = is_warp_group_dot(gpu, shape, warps) & (op.operands[0].element not in ("f32", "f64"))
+    width: Figures = 8
+    if np.any(is_group):
+        spare = np.maximum(warps * 16 / shape.rows, 1)
+        across = np.where(is_group, 1 if feeds_a_dot else spare, across)
+        width = np.where(is_group, np.clip(shape.columns / spare, 8, 256), 8)
+    return DotWarps(batch, rest / across, across, 16, width, is_group)

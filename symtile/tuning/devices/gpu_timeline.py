@@ -1,0 +1,118 @@
+"""The order in which a Triton kernel runs its statements, and what it holds during each."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from typing import NamedTuple
+from weakref import WeakKeyDictionary
+
+import numpy as np
+
+from symtile.backends.triton.operands import masked_loads
+from symtile.backends.triton.partials import with_partial_results
+from symtile.kernel.body import ir
+from symtile.tuning.devices.family import Figures
+from symtile.tuning.devices.model import MemoryItem, MemoryUse
+from symtile.tuning.devices.templates import Template
+
+
+class Lifetime(NamedTuple):
+    """`item` is held during the statements from number `first` to `last`."""
+
+    item: MemoryItem
+    first: int
+    last: int
+
+
+class Timeline:
+    """Numbers a template's statements as the emitter writes them. A loop also has an `end`."""
+
+    def __init__(self, template: Template) -> None:
+        self.number: dict[ir.Statement, int] = {}
+        self.end: dict[ir.Statement, int] = {}
+        self.loops_around: dict[ir.Statement, tuple[ir.ForLoop, ...]] = {}
+        self.readers: dict[ir.Op, list[ir.Statement]] = defaultdict(list)
+        self.loads_before_dots: dict[ir.Load, ir.DotLanes] = {}
+        """The loads of an innermost loop that lead to one of its dots."""
+        self._masked = masked_loads(template.body)
+        self._totals: dict[ir.Accumulator, ir.Op] = {}
+        self._add(template.body.statements, ())
+        streamed = ir.Compute | ir.Total | ir.Offset | ir.Extract
+        stops = [n for x, n in self.number.items() if not isinstance(x, streamed)]
+        self.stops = sorted([*stops, *self.end.values(), self.length])
+        """The numbers of all but the elementwise statements."""
+
+    @property
+    def length(self) -> int:
+        return len(self.number) + len(self.end)
+
+    def _add(self, statements: Sequence[ir.Statement], loops: tuple[ir.ForLoop, ...]) -> None:
+        for x in statements:
+            if isinstance(x, ir.ForLoop):
+                self._add_loop(x, loops)
+            elif x not in self._masked:
+                self.number[x], self.loops_around[x] = self.length, loops
+                for source in self.sources(x):
+                    self.readers[source].append(x)
+
+    def _add_loop(self, loop: ir.ForLoop, outer: tuple[ir.ForLoop, ...]) -> None:
+        dots = [x for x in ir.all_statements(loop.body) if isinstance(x, ir.DotLanes)]
+        loop, totals = (loop, {}) if dots else with_partial_results(loop)
+        self.number[loop], self.loops_around[loop] = self.length, outer
+        read = {y for x in ir.all_statements(loop.body) if isinstance(x, ir.Op) for y in x.operands}
+        updates = [x.update for x in reversed(loop.accumulators)]
+        last = [x for x in dict.fromkeys(updates) if x not in read and x in loop.body]
+        self._add([*(x for x in loop.body if x not in last), *last], (*outer, loop))
+        self.end[loop] = self.length
+        for x in updates:
+            self.readers[x].append(loop)
+        self._totals |= totals
+        self._add([y for x in totals.values() for y in (*x.operands, x)], outer)
+        if not any(isinstance(x, ir.ForLoop) for x in loop.body):
+            for dot in dots:
+                loads = set(ir.reachable(dot.operands[:2])).intersection(loop.body)
+                self.loads_before_dots |= {
+                    x: dot for x in loop.body if x in loads and isinstance(x, ir.Load)
+                }
+
+    def without_mask(self, op: ir.Op) -> ir.Op:
+        """The load, if `op` only adds to its mask."""
+        return op.operands[1] if op in self._masked else op
+
+    def sources(self, x: ir.Op | ir.Store) -> list[ir.Op]:
+        """The tiles that a statement reads."""
+        if isinstance(x, ir.Total):
+            return [self._totals.get(x.accumulator, x.accumulator.update)]
+        return list(map(self.without_mask, (x.value,) if isinstance(x, ir.Store) else x.operands))
+
+    def last_use(self, op: ir.Op, loops: tuple[ir.ForLoop, ...]) -> int:
+        """The last statement that needs `op`, which is made within `loops`. 0 if none does."""
+        last = 0
+        for reader in self.readers[op]:
+            outermost = [*self.loops_around[reader][len(loops) :], reader][0]
+            last = max(last, self.end.get(outermost, self.number[outermost]))
+        return last
+
+
+_TIMELINES: WeakKeyDictionary[Template, Timeline] = WeakKeyDictionary()
+
+
+def timeline_of(template: Template) -> Timeline:
+    if template not in _TIMELINES:
+        _TIMELINES[template] = Timeline(template)
+    return _TIMELINES[template]
+
+
+def peak_use(
+    kind: str, capacity: Figures, lifetimes: Sequence[Lifetime], weights: Figures = 1.0
+) -> MemoryUse:
+    """What is held at the statement where that is most. Each amount is first weighed."""
+    if not lifetimes:
+        return MemoryUse(kind, 0, capacity, [])
+    items, firsts, lasts = zip(*lifetimes, strict=True)
+    moments = np.unique(firsts)[:, None]
+    factors = ((np.array(firsts) <= moments) & (moments <= np.array(lasts))) * np.array(weights)
+    amounts = np.array(np.broadcast_arrays(*(x.amount for x in items)), float)
+    totals = np.tensordot(factors, amounts, 1)
+    amounts *= factors.T[:, totals.argmax(axis=0)]
+    held = [item._replace(amount=amount) for item, amount in zip(items, amounts, strict=True)]
+    return MemoryUse(kind, totals.max(axis=0), capacity, held)
