@@ -262,7 +262,7 @@ def check_random_matrix(seed, cpu=None):
     bits, conversion = kinds[rng.integers(len(kinds))]
     read_bits, written_bits = widths(Copy((), bits, conversion=conversion))
     most = 2_000_000 // max(1, bits // 8)
-    rows = int(2 ** rng.uniform(2, 14))
+    rows = int(2 ** rng.uniform(rng.choice([2, 9]), 14))
     columns = int(np.clip(2 ** rng.uniform(0, 14), 1, most // rows))
     count = int(np.clip(rng.integers(-2, 5), 1, most // (rows * columns)))
 

@@ -112,6 +112,8 @@ def test_kernels_at_every_alignment(name, cpu, cache):
         (16, None, (2501, 90), "line shuffle 64x32"),
         (32, Cast("f32", "bf16"), (2500, 60), "line shuffle 64x32"),
         (16, Cast("bf16", "f32"), (1312, 700), "line shuffle 32x16"),
+        (4, None, (4352, 251), "line shuffle 256x128"),
+        (4, None, (2202, 256), "line shuffle 256x128"),
         (64, None, (777, 23), "line shuffle 16x8"),
         (8, None, (300, 7, 9), "shuffle 63x1"),
     ],

@@ -104,12 +104,12 @@ def _line_blocks(view: MatrixView) -> BlockShape:
     micro, peels = view.micro, view.peels_rows
     line = LINE_BITS // view.element_bits
     room = 8 * view.target_bytes // (view.element_bits * 4 * view.machine.usable_threads())
-    most_columns = min(view.column_count, 64 * line)
+    most_columns = min(view.column_count, 64 * line, _LONGEST_TABLE)
     most_rows = micro.rows if peels else min(max(room // most_columns, 32 * line), 128 * line)
     rows = _even_block(view.row_count, most_rows, micro.rows)
-    most_columns = min(max(room // rows, 16 * line), most_columns)
+    most_columns = min(max(room // rows, 8 * line), most_columns)
     columns = _even_block(view.column_count, most_columns, micro.columns)
-    return BlockShape(rows, columns, 1, columns, 1, 0, peels)
+    return BlockShape(rows, columns, 1, columns, 1, 0, peels, view.peels_columns)
 
 
 def _cut_rows(view: MatrixView, kernel: CopyKernel, wanted: int, limit: int | None) -> BlockShape:

@@ -258,9 +258,11 @@ def _suits_lines(view: MatrixView) -> bool:
     form = view.micro.form
     if view.machine.cpu.vector < LINE or form.ef57 or view.column_step != form.source_bits:
         return False
-    if form.is_packed or form.target_bits != 8 * form.slot:
+    # With elements of 1 or 2 bits, a tile has too many rows to gain anything.
+    is_whole = not form.is_packed and form.target_bits == 8 * form.slot
+    if not (is_whole or form.source_bits == form.target_bits == 4):
         return False
-    is_wasteful = -view.column_count % (LINE // form.slot) > view.column_count // 4
+    is_wasteful = -view.column_count % (LINE_BITS // form.target_bits) > view.column_count // 4
     # Each end of a run is part of a line, which cannot stream.
     least_run = (16 if _needs_buffer(view) or form.cast else 64) * LINE_BITS
     return view.is_large and view.run_bits >= least_run and not is_wasteful

@@ -148,7 +148,7 @@ class _CopyEmitter:
                 parameters=p,
                 row=row,
                 column=column,
-                block_rows=rows,
+                block=block,
                 buffer=self.buffer,
                 ahead=self.rows_ahead(block, ahead, item, row, column) if ahead else None,
                 streaming=destination.streaming,

@@ -121,6 +121,13 @@ class CopyBlock:
     row_table: IrValue
     column_table: IrValue
 
+    def meets_on_lines(self, p: CopyParameters) -> IrValue:
+        """Whether peeling has put the boundaries between blocks on lines of the target.
+
+        It cannot if the target's address is no multiple of an element.
+        """
+        return p.peels_rows & (self.target & (p.row_step - 1)).equals(0)
+
 
 def locate(
     p: CopyParameters,

@@ -130,11 +130,12 @@ class MatrixView:
     @property
     def peels_rows(self) -> bool:
         """Whether a short first block can align the others to the target's lines, and pays."""
-        form, is_buffered = self.micro.form, self.micro.is_buffered
+        form = self.micro.form
+        is_buffered = self.micro.is_buffered or self.micro.is_streaming  # Both have a buffer.
         return (
             self.runs_in_phase
             and self.is_contiguous
-            and self.run_bits >= (12 if is_buffered or self.micro.is_streaming else 64) * LINE_BITS
+            and self.run_bits >= (12 if is_buffered else 64) * LINE_BITS
             and LINE_BITS % self.element_bits == 0
             and (is_buffered or not form.is_packed)
             and not form.splits_target_bytes

@@ -115,12 +115,8 @@ class WriteBuffer:
 
     @property
     def _granule(self) -> IrValue:
-        """The bits to which the boundaries between blocks are aligned in the target.
-
-        Peeling makes that a line. It cannot if the target's address is no multiple of an element.
-        """
-        meets_on_lines = self.p.peels_rows & (self.block.target & (self.p.row_step - 1)).equals(0)
-        return meets_on_lines.choose(LINE_BITS, self.p.granule)
+        """The bits to which the boundaries between blocks are aligned in the target."""
+        return self.block.meets_on_lines(self.p).choose(LINE_BITS, self.p.granule)
 
     def _edges(self) -> tuple[IrValue, IrValue]:
         """Whether the start of a run, and whether its end, may need part of a line to be stored."""

@@ -91,7 +91,7 @@ class TilePlace:
     row: IrValue
     column: IrValue
     """The tile's corner, within its block."""
-    block_rows: IrValue
+    block: CopyBlock
     buffer: IrValue
     """The address of the thread's transpose buffer."""
     ahead: Callable[[IntLike], IrValue] | None = None
