@@ -83,12 +83,23 @@ def compiled(launch: Callable[[], object], target: str) -> CompiledKernel:
     return built[-1]
 
 
-def resources(kernel: CompiledKernel) -> Resources:
+def register_use(kernel: CompiledKernel) -> tuple[int, int]:
+    """The registers of a thread, and the bytes that it spills."""
+    if "amdgcn" in kernel.asm:
+        used, spilled = (
+            int(re.search(rf"\.vgpr_{name}:\s+(\d+)", kernel.asm["amdgcn"])[1])
+            for name in ("count", "spill_count")
+        )
+        return used, 4 * spilled
     usage = _output_of(triton.knobs.nvidia.cuobjdump.path, "-res-usage", kernel)
-    registers, stack = map(int, re.search(r"REG:(\d+) STACK:(\d+)", usage).groups())
+    used, spilled = map(int, re.search(r"REG:(\d+) STACK:(\d+)", usage).groups())
+    return used, spilled
+
+
+def resources(kernel: CompiledKernel) -> Resources:
     counts = [(len(loop), sum("MMA" in line for line in loop)) for loop in sass_loops(kernel)]
     loops, products = ([pair[n] for pair in counts if pair[1]] for n in range(2))
-    return Resources(kernel.metadata.shared, registers, stack, loops, products)
+    return Resources(kernel.metadata.shared, *register_use(kernel), loops, products)
 
 
 def sass_loops(kernel: CompiledKernel) -> list[list[str]]:

@@ -22,7 +22,7 @@ from benchmarks.gpu_compiler import (
     compiled,
     imported,
     meta_tensors,
-    resources,
+    register_use,
     sass_loops,
 )
 from benchmarks.gpu_resources import causal_attention
@@ -200,11 +200,10 @@ def compiled_for(kernel, target, folder):
 def faults(built, target, *, is_aligned):
     """What an expert would not leave in a compiled kernel."""
     found = ["too much shared memory"] if built.metadata.shared > SHARED_BYTES[target] else []
+    found += ["spills"] if register_use(built)[1] else []
     if target == "gfx942":
-        spills = re.search(r"\.vgpr_spill_count:\s+(\d+)", built.asm["amdgcn"])
-        return [*found, "spills"] if int(spills[1]) else found
-    ptx, taken = built.asm["ptx"], resources(built)
-    found += ["spills"] if taken.spilled_bytes else []
+        return found
+    ptx = built.asm["ptx"]
     if is_aligned and not re.search(r"ld\.global\S*\.v4|cp\.async\.cg", ptx):
         found.append("no load of 16 bytes")
     has_looped_dot = re.search(r"^ {6,}\S+ = tt\.dot", built.asm["ttir"], re.MULTILINE)

@@ -18,7 +18,7 @@ triton = pytest.importorskip("triton")
 import jax.numpy as jnp
 
 import symtile
-from benchmarks import gpu, gpu_by_hand, gpu_resources
+from benchmarks import gpu, gpu_by_hand, gpu_picks, gpu_resources
 from benchmarks.gpu_compiler import imported, meta_tensors
 from tests.backends import triton_runs
 from tests.backends.gpu_programs import CASES, compiled_for, convolution, faults, of
@@ -106,6 +106,9 @@ def test_the_text_of_a_matmul():
     source = source_of(lambda x, w: x @ w, args, (64, 128, 32), reductions=True)
     (kernel,) = (x for x in ast.parse(source).body if getattr(x, "name", "") == "kernel")
     assert "\n".join(map(ast.unparse, kernel.body)).splitlines() == [
+        "tl.static_assert(BLOCK_I == 64)",
+        "tl.static_assert(BLOCK_J == 128)",
+        "tl.static_assert(BLOCK_K == 32)",
         "i_tile = tl.program_id(0)",
         "acc = tl.zeros((BLOCK_I, BLOCK_J), tl.float32)",
         "i = i_tile * BLOCK_I + tl.arange(0, BLOCK_I)",
@@ -376,3 +379,15 @@ def test_the_gpu_family_says_when_there_is_no_gpu(capsys):
     with mock.patch.object(torch.cuda, "is_available", lambda: False):
         assert gpu.run(0, quick=True) == []
     assert "no rows" in capsys.readouterr().out
+
+
+def test_the_picks_of_a_program_are_checked_and_timed(tmp_path):
+    path = tmp_path / "product.hlo"
+    path.write_text("""x = f16[40,72] parameter(0)
+        w = f16[72,48] parameter(1)
+        y = f16[40,48] dot(x, w), lhs_contracting_dims={1}, rhs_contracting_dims={0}""")
+    ((name, analysis),) = gpu_picks.programs_of(path)
+    tilings, clock = analysis.tilings("a100").best(3), itertools.count(1)
+    with triton_runs._interpreting(mock.Mock()):
+        times = gpu_picks.times_of(tilings, tmp_path, "cpu", lambda call: next(clock))
+    assert (name, times) == ("product", [1, 2, 3])

@@ -196,8 +196,8 @@ def _interpreting(memory):
     def call(function, *args, **named):
         return rewritten(function.fn)(*args, **named)
 
-    def launch(function, *values, grid, warmup, num_warps=4, num_stages=3, **constants):
-        grid = (*grid, 1, 1)[:3]
+    def launch(function, *values, grid, warmup, num_warps=4, num_stages=3, num_ctas=1, **constants):
+        grid = (*(grid(constants) if callable(grid) else grid), 1, 1)[:3]
         builder.set_grid_dim(*grid)
         for program in itertools.product(*map(range, grid)):
             builder.set_grid_idx(*program)

@@ -50,6 +50,13 @@ class TritonWriter(AddressWriter):
         self._orders = operand_orders(body)
         self._masked = {x.operands[1]: load for x, load in masked_loads(body).items()}
 
+    def write(self, statements: Sequence[ir.Statement], results: Iterable[ir.Op] = ()) -> None:
+        """A whole body starts by refusing other sizes, for which its masks would be wrong."""
+        super().write(statements, results)
+        if statements is self.body.statements:
+            sizes = sorted(x for x in self.sizes.items() if x[0] != "BAND")
+            self.scopes[0].lines[:0] = [f"    tl.static_assert({x} == {n})" for x, n in sizes]
+
     # Loops
 
     def loop(self, loop: ir.ForLoop) -> None:
