@@ -35,7 +35,7 @@ def config_text(sizes: Shape, num_warps: int | None = None, num_stages: int | No
     ('128x256x64 w8 s3', '512x128')
     """
     options = [f"{letter}{n}" for letter, n in (("w", num_warps), ("s", num_stages)) if n]
-    return " ".join(["x".join(map(str, sizes)) or "()", *options])
+    return " ".join(["x".join(map(str, sizes)) or "scalar", *options])
 
 
 def source_text(instruction: Instruction) -> str:

@@ -10,7 +10,8 @@ from typing import TypeVar
 
 from symtile.render.markup import Markup, svg, tag
 
-_BETWEEN_ROWS, _GAP, _MARGIN = 18, 14, 9
+_GAP, _MARGIN = 14, 9
+_SWEEPS = 3
 
 _Node = TypeVar("_Node")
 
@@ -22,6 +23,7 @@ class _Slot:
     row: int
     width: int
     below: list[_Slot] = field(default_factory=list)
+    above: list[_Slot] = field(default_factory=list)
     x: float = 0
 
 
@@ -35,9 +37,10 @@ def layered_svg(
     """`edges` has the operands of each node, users first. `draw` fills a box at the origin."""
     slots, paths = _route(edges, width)
     every = list(dict.fromkeys([*(slot for path in paths for slot in path), *slots.values()]))
-    top, pitch = max(slot.row for slot in every), height + _BETWEEN_ROWS
-    for row in range(top + 1):
-        _place([slot for slot in every if slot.row == row])
+    top, pitch = max(slot.row for slot in every), height + height // 2
+    rows = [[slot for slot in every if slot.row == row] for row in range(top + 1)]
+    for row in rows * _SWEEPS:  # an output follows its operands, which are placed after it
+        _place(row)
     left = min(slot.x - slot.width / 2 for slot in every) - _MARGIN
     for slot in every:
         slot.x -= left
@@ -62,9 +65,8 @@ def _route(
     for node, operands in edges.items():
         for operand in operands:
             slots[operand].row = max(slots[operand].row, slots[node].row + 1)
-    used = {operand for operands in edges.values() for operand in operands}
-    for node, operands in edges.items():  # an output rises to just below its operands
-        if operands and node not in used:
+    for node, operands in reversed(list(edges.items())):  # side branches rise to where they start
+        if operands:
             slots[node].row = min(slots[operand].row for operand in operands) - 1
     passing: dict[tuple[_Node, int], _Slot] = {}  # edges from one operand run together
     paths = []
@@ -76,12 +78,15 @@ def _route(
             for lower, upper in pairwise(paths[-1]):
                 if lower not in upper.below:
                     upper.below.append(lower)
+                    lower.above.append(upper)
     return slots, paths
 
 
 def _place(row: list[_Slot]) -> None:
-    """Puts each slot as near to the middle of those below it as its neighbours allow."""
-    wanted = {slot: statistics.fmean([x.x for x in slot.below] or [0]) for slot in row}
+    """Puts each slot as near to the middle of those below it, or else above it, as there is room."""
+    wanted = {
+        slot: statistics.fmean([x.x for x in slot.below or slot.above] or [0]) for slot in row
+    }
     row.sort(key=wanted.__getitem__)
     packed, end = {}, 0.0
     for slot in row:

@@ -6,9 +6,9 @@ from typing import NamedTuple
 from symtile.dumps.control import RunCount
 from symtile.graph import operations as ops
 from symtile.graph.graph import Instruction
-from symtile.partition import ControlStep, KernelStep, LibraryStep, Partition, PartitionStep
+from symtile.partition import Buffer, ControlStep, KernelStep, LibraryStep, Partition, PartitionStep
 from symtile.render.captions import config_text
-from symtile.text import counted
+from symtile.text import counted, seconds_text
 
 
 class ListedStep(NamedTuple):
@@ -22,6 +22,17 @@ class ListedStep(NamedTuple):
     @property
     def total_seconds(self) -> float:
         return self.step.seconds * self.runs.number
+
+    @property
+    def time(self) -> str:
+        """For one run. `>` marks the floor of a step that has no kernel."""
+        return (
+            f"{'>' if isinstance(self.step, LibraryStep) else ''}{seconds_text(self.step.seconds)}"
+        )
+
+    @property
+    def largest_output(self) -> Buffer:
+        return max(self.step.outputs, key=lambda buffer: buffer.nbytes)
 
     @property
     def how(self) -> str:
@@ -42,12 +53,12 @@ class ListedStep(NamedTuple):
 
     @property
     def main_instruction(self) -> Instruction:
-        """The last product or else reduction, or else the instruction of the first output."""
+        """The last product or else reduction, or else the instruction of the largest output."""
         for kind in (ops.Dot | ops.Convolution, ops.Reduction):
             for instruction in reversed(self.step.instructions):
                 if isinstance(instruction.operation, kind):
                     return instruction
-        return self.step.outputs[0].instruction
+        return self.largest_output.instruction
 
 
 def is_view(step: PartitionStep) -> bool:

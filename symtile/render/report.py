@@ -39,7 +39,7 @@ from symtile.render.report_device import (
 )
 from symtile.render.report_sizes import sizes_figure
 from symtile.text import point_text
-from symtile.tiling import Clause, time_limit
+from symtile.tiling import NEVER, Clause, time_limit
 from symtile.tuning import DeviceTiling, DeviceTilings, Gpu, Limits, Tiling, Tilings
 from symtile.tuning.devices.verdicts import DeviceVerdict
 from symtile.tuning.traffic import LINE_BYTES, TILE_BYTES
@@ -217,6 +217,8 @@ class Report:
     def _sizes(self) -> Markup | None:
         if self._tilings.device:
             return neighbours_figure(self._shown) if isinstance(self._shown, DeviceTiling) else None
+        if any(clause.condition == NEVER for clause in self._analysis.constraints.clauses):
+            return None
         favoured = [tiling.sizes for tiling in self._best]
         chosen = favoured[0] if favoured else (1,) * len(self._analysis.extents)
         if self._verdict is not None:

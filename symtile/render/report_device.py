@@ -17,9 +17,10 @@ _SLOWDOWNS = {"as fast, within 10%": 1.1, "up to 1.5x": 1.5, "up to 3x": 3, "slo
 
 
 def device_figures(tiling: DeviceTiling) -> dict[str, str]:
-    """The tiling's summary, by captions that stand alone."""
+    """The tiling's summary, by captions that stand alone. One that does not fit has no time."""
     captions = {"sizes": "tile sizes", "time": "estimated time", "bound": "bound by"}
-    return {captions.get(key, key): text for key, text in tiling.summary().items()}
+    hidden = () if tiling.fits else ("time", "bound")
+    return {captions.get(key, key): x for key, x in tiling.summary().items() if key not in hidden}
 
 
 def memory_figure(tiling: DeviceTiling) -> Markup:

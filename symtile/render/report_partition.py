@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from functools import partial
 
+from symtile.graph import operations as ops
 from symtile.partition import Buffer, ControlStep, KernelStep, LibraryStep, Partition, PartitionStep
 from symtile.render.captions import estimate_note, source_text
 from symtile.render.layered import layered_svg
@@ -87,11 +88,11 @@ class PartitionReport:
             if isinstance(entry.step, ControlStep):
                 for body, _ in working_bodies(entry.step):
                     place = f"step {entry.number}, {entry.step.name} ({entry.how})"
-                    headings.setdefault(body, f"{body.name}, within {place}")
+                    headings.setdefault(body, f"{_role(entry.step, body)} of {place}")
         key = (
             "A node is a step with its tile sizes and what it stores, and its bar is its time "
             "beside the slowest. Steps that give outputs have a dark outline. Click a kernel for "
-            "its tiling and source."
+            "its tiling and source. A time with > is a floor, for a step with no kernel."
         )
         return joined(note(key), [self._graph(body, text) for body, text in headings.items()])
 
@@ -160,7 +161,7 @@ class PartitionReport:
                 tag("td", name, style=f"padding-left: {10 + 16 * len(entry.within)}px"),
                 tag("td", tag("code", entry.how)),
                 tag("td", bytes_text(step.bytes_moved)),
-                tag("td", seconds_text(step.seconds)),
+                tag("td", entry.time),
                 tag("td", stored),
             ]
             rows.append(tag("tr", cells))
@@ -206,9 +207,17 @@ class PartitionReport:
         return f"<Report of {self._title}>"
 
 
+def _role(step: ControlStep, body: Partition) -> str:
+    if isinstance(step.instruction.operation, ops.Conditional):
+        return f"Branch {step.bodies.index(body)}"
+    return "Body" if body is step.bodies[-1] else "Condition"
+
+
 def _step_node(entry: ListedStep, name: str, slowest: float, is_end: bool) -> Markup:
     step = entry.step
-    stored = str(step.outputs[0].type) + (f" +{len(step.outputs) - 1}" if step.outputs[1:] else "")
+    stored = str(entry.largest_output.type) + (
+        f" +{len(step.outputs) - 1}" if step.outputs[1:] else ""
+    )
     lines = short_names([entry.how, stored], _CHARACTERS)
     has_failed = isinstance(step, LibraryStep) and bool(step.failure)
     outline = "failing" if has_failed else "end" if is_end else None
@@ -221,7 +230,7 @@ def _step_node(entry: ListedStep, name: str, slowest: float, is_end: bool) -> Ma
         tag("title", "\n".join([entry.main_instruction.label, *map(repr, step.outputs[:8])])),
         tag("rect", width=_WIDTH, height=_HEIGHT, rx=6, class_=outline),
         tag("text", f"{entry.number}. {name}", x=8, y=16, class_="name"),
-        tag("text", seconds_text(step.seconds), x=_WIDTH - 8, y=16, class_="tick row"),
+        tag("text", entry.time, x=_WIDTH - 8, y=16, class_="tick row"),
         tag("text", lines[entry.how], x=8, y=32),
         tag("text", lines[stored], x=8, y=47, class_="faint"),
         tag("path", d=f"M8 54h{length:.0f}", class_="share"),

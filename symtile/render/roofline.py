@@ -8,6 +8,7 @@ from symtile.render.markup import Markup, svg, tag
 from symtile.tuning import Device, DeviceTiling, Gpu
 
 _WIDTH, _HEIGHT = 520, 300
+_WIDEST_SPAN = 10_000  # from the slowest rate that is drawn to the fastest
 _LEFT, _RIGHT, _TOP, _BOTTOM = 52, 498, 14, 262
 
 
@@ -50,8 +51,9 @@ class _LogAxis(NamedTuple):
 
 
 def roofline_svg(device: Device, points: Sequence[RooflinePoint]) -> Markup | None:
-    """None if no kernel does any arithmetic."""
-    points = sorted((x for x in points if x.tiling.flops), key=lambda x: x.is_chosen)
+    """None if no kernel does any arithmetic. Those that do next to none are left out."""
+    least_rate = max((x.rate for x in points), default=0) / _WIDEST_SPAN
+    points = sorted((x for x in points if x.rate > least_rate), key=lambda x: x.is_chosen)
     if not points:
         return None
     bandwidth, peaks = device.memory_bandwidth, {"16-bit products": device.matrix_flops}
@@ -66,9 +68,9 @@ def roofline_svg(device: Device, points: Sequence[RooflinePoint]) -> Markup | No
     parts.append(tag("path", d=f"M{_LEFT} {y.at(least)}L{corner}", class_="roof"))
     for (name, peak), ridge in zip(peaks.items(), ridges, strict=True):
         height, text = y.at(peak), f"{name}, {peak / 1e12:,.0f} TFLOP/s"
-        line = "roof" if peak == max(peaks.values()) else "roof lower"
+        line, shift = ("roof", -5) if peak == max(peaks.values()) else ("roof lower", 12)
         parts.append(tag("path", d=f"M{x.at(ridge)} {height}H{_RIGHT}", class_=line))
-        parts.append(tag("text", text, x=_RIGHT - 3, y=height - 5, class_="tick row"))
+        parts.append(tag("text", text, x=_RIGHT - 3, y=height + shift, class_="tick row"))
     for point in points:
         title = tag("title", f"{point.title}: {point.rate / 1e12:.3g} TFLOP/s")
         style = {"r": 6, "class_": "dot chosen"} if point.is_chosen else {"r": 4, "class_": "dot"}

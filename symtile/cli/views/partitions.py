@@ -79,15 +79,15 @@ def _table(
 
 def _cells(entry: ListedStep, names: dict[str, str], is_in_order: bool) -> tuple[str, ...]:
     step = entry.step
-    first, *others = step.outputs
+    largest, others = entry.largest_output, len(step.outputs) - 1
     return (
         "  " * len(entry.within) * is_in_order + step.name,
         entry.how,
         bytes_text(step.bytes_moved),
-        f"{'>' * isinstance(step, LibraryStep)}{seconds_text(step.seconds)}",
+        entry.time,
         step.tiling.bound if isinstance(step, KernelStep) else "",
         source_text(entry.main_instruction),
-        f"%{names[first.name]} {first.type}" + (f" and {len(others)} more" if others else ""),
+        f"%{names[largest.name]} {largest.type}" + (f" and {others} more" if others else ""),
     )
 
 
