@@ -83,7 +83,7 @@ def _route(
 
 
 def _place(row: list[_Slot]) -> None:
-    """Puts each slot as near to the middle of those below it, or else above it, as there is room."""
+    """Puts each slot near the middle of those below it, or else of those above it."""
     wanted = {
         slot: statistics.fmean([x.x for x in slot.below or slot.above] or [0]) for slot in row
     }
