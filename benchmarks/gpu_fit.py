@@ -16,7 +16,9 @@ from scipy.optimize import minimize
 import symtile
 from benchmarks.measured_matmuls import Config, Problem, measured
 from symtile.tuning.devices.family import KernelFamily
-from symtile.tuning.devices.gpu_memory import gpu_memory
+from symtile.tuning.devices.gpu_placement import Placement
+from symtile.tuning.devices.gpu_registers import registers
+from symtile.tuning.devices.gpu_shared_memory import shared_memory
 from symtile.tuning.devices.gpu_time import gpu_time
 from symtile.tuning.devices.gpu_work import GpuWork, StepWork, gpu_work
 
@@ -42,7 +44,8 @@ def work_of(gpu: symtile.Gpu, problem: Problem, configs: Sequence[Config]) -> It
     for key, numbers in members.items():
         family = KernelFamily(tilings.templates.at(key), sizes[numbers])
         warps, stages = np.array([configs[n][1:] for n in numbers]).T
-        work = gpu_work(gpu, family, warps, stages, gpu_memory(gpu, family, warps, stages))
+        placement = Placement(gpu, family, warps, stages)
+        work = gpu_work(placement, [shared_memory(placement), registers(placement)])
         yield work, [configs[n] for n in numbers]
 
 
@@ -59,7 +62,7 @@ def table_of(gpu: symtile.Gpu, times: dict[Problem, dict[Config, float]]) -> Tab
         columns = zip(*rows, strict=True)
         return [np.concatenate(list(map(np.broadcast_to, x, shapes))) for x in columns]
 
-    no_loop = StepWork(repeats=0.0, steps=1.0)
+    no_loop = StepWork(repeats=0.0)
     scopes = zip(*([*work.steps, no_loop][:2] for work in works), strict=True)
     steps = [StepWork(*joined(scope)) for scope in scopes]
     whole = GpuWork(*joined([work[:-1] for work in works]), steps)

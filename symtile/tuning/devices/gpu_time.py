@@ -65,7 +65,8 @@ def _unit_cycles(gpu: Gpu, step: StepWork, l2_rate: Figures) -> dict[str, Figure
         "tensor cores": products / peak,
         "arithmetic": arithmetic + step.memory_instructions,
         "shared memory": step.shared_bytes / _SHARED_BYTES_PER_CYCLE,
-        "L2 bandwidth": step.sector_bytes / l2_rate + step.lines * c.line_cycles,
+        "L2 bandwidth": (step.sector_bytes + step.spilled_bytes) / l2_rate
+        + (step.lines + step.spilled_bytes / 128) * c.line_cycles,
     }
 
 
