@@ -5,7 +5,7 @@
 1. `strategy` lists the ways to lay vectors along its axes, each with a register tile.
 2. `blocking` estimates their costs, picks one, and cuts the contraction into blocks.
 3. `block` prepares one shape of block: its buffers, its tables of offsets and its `kernel`.
-4. `run` shares the blocks among threads.
+4. `run` shares the blocks among threads, from Python or through the native `driver`.
 """
 
 from symtile.gemm.arithmetic import converts, has_kernel

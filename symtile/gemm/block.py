@@ -3,12 +3,11 @@
 import math
 import struct
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 
 import numpy as np
 
 from symtile.dtypes import Array
-from symtile.gemm.arithmetic import PAIR, VectorArithmetic, converts, lane_bytes
+from symtile.gemm.arithmetic import PAIR, lane_bytes
 from symtile.gemm.kernel import (
     ENTRY_FIELDS,
     OFFSET_BYTES,
@@ -21,12 +20,11 @@ from symtile.gemm.kernel import (
 from symtile.gemm.strategy import STREAMS, GemmStrategy, StreamOrder
 from symtile.gemm.tensors import DType, Labels, Tensor
 from symtile.integers import ceil_div, round_up
-from symtile.jit import LINE, Function, address, floor_power_of_two, kernel_for
-from symtile.runtime import Copy, Loop, Schedule
+from symtile.jit import LINE, NativeJob, address, floor_power_of_two, kernel_for
+from symtile.runtime import Cast, Copy, Loop, native_job
 
 _LONG_SUM = 256
 """With this many terms, streams within one sum are pages apart."""
-_CONVERTED_AT_ONCE = 16
 _pack_call = struct.Struct(f"{len(BlockArguments.indices)}q").pack
 
 
@@ -34,6 +32,8 @@ class BlockAccess:
     """The kernel sees a block as `tensor`, in a buffer of `nbytes`. This base reads in place."""
 
     nbytes = 0
+    job: NativeJob | None = None
+    """What `transfer` runs, if that is all native code."""
 
     def __init__(self, tensor: Tensor) -> None:
         self.tensor = tensor
@@ -43,15 +43,23 @@ class BlockAccess:
 
 
 class PackedBuffer(BlockAccess):
-    """A dense buffer with the labels in `order`.
+    """A dense buffer with the labels in `order`, of the array's `dtype` or one that it casts to.
 
     With `paired`, each element is joined by the one half a step further along that label.
     """
 
+    job: NativeJob
+
     def __init__(
-        self, array: Tensor, order: Labels, *, is_result: bool, paired: str | None = None
+        self,
+        array: Tensor,
+        order: Labels,
+        dtype: DType,
+        *,
+        is_result: bool,
+        paired: str | None = None,
     ) -> None:
-        super().__init__(array.like(order, PAIR if paired else array.dtype))
+        super().__init__(array.like(order, dtype))
         self.nbytes, self._is_result = self.tensor.nbytes, is_result
         source, target = (self.tensor, array) if is_result else (array, self.tensor)
         loops = [
@@ -60,67 +68,36 @@ class PackedBuffer(BlockAccess):
         ]
         if paired:
             loops.append(Loop(2, 4 * array.stride_of[paired], 16))
-        copy = Copy(tuple(loops), 8 * array.dtype.itemsize)
-        self._copy = Schedule([copy], threads=1, engine="native")
+        cast = None if dtype == array.dtype else Cast.between_floats(source.dtype, target.dtype)
+        self.job = native_job(Copy(tuple(loops), 8 * source.dtype.itemsize, conversion=cast))
 
     def transfer(self, array: Array, start: int, buffer: Array) -> None:
         if self._is_result:
-            self._copy.run(buffer, array, (), 0, start)
+            self.job.run(address(buffer), address(array) + start)
         else:
-            self._copy.run(array, buffer, (), start)
-
-
-@dataclass(frozen=True)
-class _ConversionKernel:
-    """`kernel(source, target, count)`, from or to float32. `count` is rounded up to vectors."""
-
-    source: DType
-    target: DType
-
-    def render(self) -> str:
-        function = Function("source", "target", "count")
-        source, target, count = function.arguments
-        arithmetic = VectorArithmetic(function, np.dtype(np.float32))
-        with function.loop(0, count, _CONVERTED_AT_ONCE) as n:
-            x = arithmetic.load(source + n * self.source.itemsize, self.source, _CONVERTED_AT_ONCE)
-            arithmetic.store(target + n * self.target.itemsize, self.target, x)
-        return function.finish()
+            self.job.run(address(array) + start, address(buffer))
 
 
 class ConvertingBuffer(BlockAccess):
-    """A dense buffer of `dtype`. Elements pass through a second one, in their own dtype."""
+    """A dense buffer of `dtype`. numpy converts from or to a second one, of the array's dtype."""
 
-    def __init__(
-        self, array: Tensor, order: Labels, strategy: GemmStrategy, *, is_result: bool
-    ) -> None:
-        dtype, machine = strategy.dtype, strategy.settings.machine
+    def __init__(self, array: Tensor, order: Labels, dtype: DType, *, is_result: bool) -> None:
         super().__init__(array.like(order, dtype))
-        self._unconverted = PackedBuffer(array, order, is_result=is_result)
+        self._unconverted = PackedBuffer(array, order, array.dtype, is_result=is_result)
         self._is_result = is_result
-        room = round_up(array.size, _CONVERTED_AT_ONCE)
-        self._start = room * dtype.itemsize
-        self.nbytes = self._start + room * array.dtype.itemsize
-        dtypes = (dtype, array.dtype) if is_result else (array.dtype, dtype)
-        has_kernel = converts(array.dtype, dtype, machine)
-        self._kernel = kernel_for(_ConversionKernel(*dtypes), machine.cpu) if has_kernel else None
-
-    def transfer(self, array: Array, start: int, buffer: Array) -> None:
-        wide = buffer[: self.tensor.nbytes].view(self.tensor.dtype)
-        unconverted = buffer[self._start :]
-        narrow = unconverted[: self._unconverted.nbytes].view(array.dtype)
-        if self._is_result:
-            self._convert(wide, narrow)
-            self._unconverted.transfer(array, start, unconverted)
-        else:
-            self._unconverted.transfer(array, start, unconverted)
-            self._convert(narrow, wide)
+        self._start = round_up(self.tensor.nbytes, LINE)
+        self.nbytes = self._start + self._unconverted.nbytes
 
     @np.errstate(all="ignore")  # Each thread has its own state.
-    def _convert(self, source: Array, target: Array) -> None:
-        if self._kernel:
-            self._kernel.call(address(source), address(target), source.size, 0, 0)
+    def transfer(self, array: Array, start: int, buffer: Array) -> None:
+        converted = buffer[: self.tensor.nbytes].view(self.tensor.dtype)
+        unconverted = buffer[self._start : self.nbytes].view(array.dtype)
+        if self._is_result:
+            unconverted[...] = converted
+            self._unconverted.transfer(array, start, unconverted)
         else:
-            target[...] = source
+            self._unconverted.transfer(array, start, unconverted)
+            converted[...] = unconverted
 
 
 class GemmBlock:
@@ -147,7 +124,7 @@ class GemmBlock:
 
     def multiply(self, *call: int) -> None:
         """Runs the kernel with the fields of `BlockArguments`."""
-        self._kernel.call(self._address, _pack_call(*call), 0, 0, 0)
+        self.kernel.call(self.parameters, _pack_call(*call), 0, 0, 0)
 
     def _count(self, labels: Sequence[str]) -> int:
         return math.prod([self._sizes[label] for label in labels])
@@ -158,11 +135,15 @@ class GemmBlock:
         strategy, inner = self._strategy, self._vector_labels
         others = [x for labels in strategy.loops for x in labels if x not in inner]
         order = tuple([x for x in (*others, *inner) if x in array.labels])
-        if strategy.converted[position] and strategy.product.paired and position < 2:
-            return PackedBuffer(array, order, is_result=False, paired=strategy.product.paired)
-        if strategy.converted[position]:
-            return ConvertingBuffer(array, order, strategy, is_result=position == 2)
-        return PackedBuffer(array, order, is_result=position == 2)
+        is_result, paired = position == 2, strategy.product.paired
+        if not strategy.converted[position]:
+            return PackedBuffer(array, order, array.dtype, is_result=is_result)
+        if paired and not is_result:
+            return PackedBuffer(array, order, PAIR, is_result=False, paired=paired)
+        kind = (
+            PackedBuffer if Cast.between_floats(array.dtype, strategy.dtype) else ConvertingBuffer
+        )
+        return kind(array, order, strategy.dtype, is_result=is_result)
 
     def _make_tables(self) -> list[Array]:
         """The kernel's tables of outer loops, rows, columns and depth."""
@@ -263,7 +244,7 @@ class GemmBlock:
             prefetch_offsets=address(self._line_offsets),
             prefetch_step=prefetch_step,
         )
-        self._address = address(self._parameters)
+        self.parameters = address(self._parameters)
         label = self._vector_labels[0]
         description = GemmKernel(
             strategy.dtype,
@@ -277,7 +258,7 @@ class GemmBlock:
             prefetches=prefetch_step > 0,
             copies_panels=self.panel_bytes > 0,
         )
-        self._kernel = kernel_for(description, strategy.settings.machine.cpu)
+        self.kernel = kernel_for(description, strategy.settings.machine.cpu)
 
 
 def _fills_tiles(count: int, tile: int) -> bool:

@@ -11,6 +11,7 @@ from symtile.gemm.kernel import ENTRY_BYTES
 from symtile.gemm.strategy import GemmStrategy
 from symtile.gemm.tensors import GemmProblem, Labels, Tensor
 from symtile.integers import ceil_div, round_up
+from symtile.runtime import Cast
 
 # Sizes of one array's block, as multiples of the level 2 cache.
 _PREFETCHED_CACHES = 2
@@ -224,13 +225,14 @@ def _cycles(strategy: GemmStrategy, sizes: Mapping[str, int]) -> float:
 
 
 def _buffer_bytes(strategy: GemmStrategy, sizes: Mapping[str, int], position: int) -> int:
-    """What a buffer for a block of the array at `position` takes, in both dtypes if it converts."""
+    """The bytes of a buffer for the array at `position`, in both dtypes if numpy converts."""
     tensor = strategy.product.tensors[position]
     size = tensor.block_bytes(sizes)
     if strategy.converted[position] and strategy.product.paired and position < 2:
         return 2 * size
     if strategy.converted[position]:
-        size += size // tensor.dtype.itemsize * strategy.dtype.itemsize
+        converted = size // tensor.dtype.itemsize * strategy.dtype.itemsize
+        return converted if Cast.between_floats(tensor.dtype, strategy.dtype) else converted + size
     return size
 
 

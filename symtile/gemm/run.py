@@ -4,17 +4,23 @@ import itertools
 import math
 import threading
 from collections.abc import Iterator, Sequence
+from functools import cached_property
 from typing import NamedTuple
+
+import numpy as np
 
 from symtile.dtypes import Array
 from symtile.gemm.block import GemmBlock
 from symtile.gemm.blocking import choose_blocking
+from symtile.gemm.driver import BlockCall, native_driver
 from symtile.gemm.strategy import GemmStrategy
 from symtile.gemm.tensors import GemmProblem, Labels
 from symtile.integers import ceil_div, round_up
-from symtile.jit import LINE, address, aligned_bytes, parallel
+from symtile.jit import LINE, NativeJob, address, aligned_bytes, parallel
 
 _BLOCKS_PER_TASK = 32
+_BRIEF_CYCLES = 400_000
+"""Less work is over before a sleeping thread wakes."""
 
 
 class _BlockPlace(NamedTuple):
@@ -47,25 +53,15 @@ class _BlockGrid:
         return _BlockPlace(left, right, out, partial)
 
 
-class _BlockCall(NamedTuple):
-    """One call of the kernel. A job is the calls for a result's block, or for a part of its sum."""
-
-    block: GemmBlock
-    starts: tuple[int, int, int]
-    job: int
-    is_first: bool
-    is_last: bool
-    upcoming: int = 0
-    """Where the next block of the prefetched operand starts."""
-
-
 class _Tasks(NamedTuple):
     """What every run does. The first works it out, and compiles the kernels."""
 
-    calls: list[list[_BlockCall]]
+    calls: list[list[BlockCall]]
     """The calls of each task, which one thread makes in order."""
     layout: list[int]
     """Where a thread's three buffers and its panel start, and where they end."""
+    driver: NativeJob | None
+    """What makes all the calls, unless Python's threads do."""
 
 
 class BlockedGemm:
@@ -120,67 +116,77 @@ class BlockedGemm:
             calls = [*self._calls(range(jobs * place // count, jobs * (place + 1) // count))]
             pairs = itertools.pairwise([*calls, calls[-1]])
             tasks.append([a._replace(upcoming=b.starts[prefetched]) for a, b in pairs])
-        needs = [
-            [*(access.nbytes for access in block.accesses), block.panel_bytes]
-            for block in list(self._blocks.values())
-        ]
+        blocks = list(self._blocks.values())
+        needs = [[*(access.nbytes for access in x.accesses), x.panel_bytes] for x in blocks]
         sizes = [round_up(max(buffer), LINE) for buffer in zip(*needs, strict=True)]
-        self._tasks = _Tasks(tasks, [0, *itertools.accumulate(sizes)])
+        layout, cycles, driver = [0, *itertools.accumulate(sizes)], self._blocking.cycles, None
+        needs_numpy = any(x.nbytes and not x.job for block in blocks for x in block.accesses)
+        if cycles < self._strategy.settings.native_cycles and not needs_numpy:
+            driver = native_driver(tasks, layout, prefetched, threads, cycles < _BRIEF_CYCLES)
+        self._tasks = _Tasks(tasks, layout, driver)
         return self._tasks
 
     def run(self, left: Array, right: Array, out: Array | None = None) -> Array:
         if out is None:
             out = self._allocate()
+        tasks = self._tasks or self._prepare()
         arrays = [right, left, out] if self._swaps else [left, right, out]
-        (tasks, layout), threads = self._tasks or self._prepare(), self._blocking.threads
+        if self._parts > 1:
+            arrays[2] = aligned_bytes(self._results.count * self._parts * self._part_bytes)
         # One allocation, as malloc would hand several back to the system after each call.
-        scratch = aligned_bytes(threads * layout[-1])
-        places = itertools.count(0, layout[-1])
+        scratch = aligned_bytes(self._blocking.threads * tasks.layout[-1])
+        if tasks.driver:
+            table = np.array([address(array) for array in arrays])
+            tasks.driver.run(address(table), address(scratch))
+        else:
+            self._run_on_threads(tasks, arrays, scratch)
+        if self._parts > 1:
+            self._add_up(arrays[2].reshape(-1, self._parts, self._part_bytes), out)
+        return out
+
+    def _run_on_threads(self, tasks: _Tasks, arrays: Sequence[Array], scratch: Array) -> None:
+        places = itertools.count(0, tasks.layout[-1])
         buffers: dict[int, _ThreadBuffers] = {}
-        partial_sums: dict[int, Array] = {}
 
         def run_task(number: int) -> None:
             thread = threading.get_ident()
             if thread not in buffers:
-                buffers[thread] = _ThreadBuffers(arrays, scratch[next(places) :], layout)
-            own = buffers[thread]
-            for call in tasks[number]:
-                own.multiply(call, self._strategy.prefetched or 0)
-                if call.is_last and self._packed[2]:
-                    access, buffer = call.block.accesses[2], own.buffer(2)
-                    if self._parts > 1:
-                        partial_sums[call.job] = buffer[: access.nbytes].copy()
-                    else:
-                        access.transfer(out, call.starts[2], buffer)
+                buffers[thread] = _ThreadBuffers(arrays, scratch[next(places) :], tasks.layout)
+            for call in tasks.calls[number]:
+                buffers[thread].multiply(call, self._strategy.prefetched or 0)
 
-        parallel(run_task, len(tasks), threads)
-        self._add_up(partial_sums, out)
-        return out
+        parallel(run_task, len(tasks.calls), self._blocking.threads)
 
-    def _add_up(self, partial_sums: dict[int, Array], out: Array) -> None:
+    @cached_property
+    def _part_bytes(self) -> int:
+        """The room for one part of the sums of a block."""
+        return round_up(self._block(()).accesses[2].nbytes, LINE)
+
+    def _add_up(self, partial_sums: Array, out: Array) -> None:
         """Pairwise, in a fixed order, so that rounding does not depend on the threads' timing."""
-        for first in range(0, len(partial_sums), self._parts):
-            place = self._results.place(first // self._parts)
+        for number, parts in enumerate(partial_sums):
+            place = self._results.place(number)
             access = self._block(place.partial).accesses[2]
-            sums = [
-                partial_sums[job][: access.tensor.nbytes].view(self._strategy.dtype)
-                for job in range(first, first + self._parts)
-            ]
+            sums = list(parts[:, : access.tensor.nbytes].view(self._strategy.dtype))
             while len(sums) > 1:
                 for total in sums[: len(sums) // 2]:
                     total += sums.pop()
-            access.transfer(out, place.out, partial_sums[first])
+            access.transfer(out, place.out, parts[0])
 
-    def _calls(self, jobs: range) -> Iterator[_BlockCall]:
+    def _calls(self, jobs: range) -> Iterator[BlockCall]:
+        """A job is the calls for a result's block, or for a part of its sums, which is kept."""
+        buffered = (*self._packed[:2], self._packed[2] and self._parts == 1)
         for job in jobs:
             result = self._results.place(job // self._parts)
             part = job % self._parts
+            out = result.out if self._parts == 1 else job * self._part_bytes
             first, stop = (self._terms.count * n // self._parts for n in (part, part + 1))
             for number in range(first, stop):
                 term = self._terms.place(number)
-                starts = result.left + term.left, result.right + term.right, result.out
+                starts = result.left + term.left, result.right + term.right, out
                 block = self._block(result.partial + term.partial)
-                yield _BlockCall(block, starts, job, number == first, number == stop - 1)
+                scatters = buffered[2] and number == stop - 1
+                yield BlockCall(block, starts, number > first, scatters, buffered)
 
 
 class _ThreadBuffers:
@@ -194,11 +200,11 @@ class _ThreadBuffers:
     def buffer(self, position: int) -> Array:
         return self.scratch[self.layout[position] : self.layout[position + 1]]
 
-    def multiply(self, call: _BlockCall, prefetched: int) -> None:
+    def multiply(self, call: BlockCall, prefetched: int) -> None:
         addresses = []
         for n, access in enumerate(call.block.accesses):
             start = call.starts[n]
-            if not access.nbytes:
+            if not call.buffered[n]:
                 addresses.append(self.addresses[n] + start)
                 continue
             addresses.append(self.origin + self.layout[n])
@@ -206,4 +212,6 @@ class _ThreadBuffers:
                 access.transfer(self.arrays[n], start, self.buffer(n))
                 self.held[n] = start, access
         panel, upcoming = self.origin + self.layout[3], self.addresses[prefetched] + call.upcoming
-        call.block.multiply(*addresses, panel, upcoming, not call.is_first)
+        call.block.multiply(*addresses, panel, upcoming, call.accumulates)
+        if call.scatters:
+            call.block.accesses[2].transfer(self.arrays[2], call.starts[2], self.buffer(2))

@@ -61,8 +61,10 @@ class GemmSettings:
     """With this many multiplications for each element, arithmetic takes longer than memory."""
     untiled_bytes: int = 128
     """With no tile, one vector spans several registers to hide latency."""
-    cycles_per_thread: int = 500_000
+    cycles_per_thread: int = 200_000
     """The least work that pays for a thread."""
+    native_cycles: int = 10**8
+    """Less work is one native call. More goes through Python, so that Ctrl-C can stop it."""
     least_scratch: int = 1 << 16
     """The bytes that a contraction may take beside its arrays, however small those are."""
 

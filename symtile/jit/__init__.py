@@ -6,7 +6,14 @@ from symtile.jit.cpython import address
 from symtile.jit.machine import Cpu, Machine, current_machine, default_threads, using_machine
 from symtile.jit.memory import LINE, LINE_BITS, aligned_bytes, allocate, bounds
 from symtile.jit.pool import parallel
-from symtile.jit.threads import NativeJob, bind_jobs, caller, claimed_items
+from symtile.jit.threads import (
+    NativeJob,
+    bind_jobs,
+    caller,
+    claimed_items,
+    run_alone,
+    thread_number,
+)
 
 __all__ = [
     "LINE",
@@ -33,5 +40,7 @@ __all__ = [
     "floor_power_of_two",
     "kernel_for",
     "parallel",
+    "run_alone",
+    "thread_number",
     "using_machine",
 ]

@@ -285,9 +285,22 @@ def _emit_job(
             left_open = mailbox.open_slots.atomic_update("xchg", 0).at_least(0)
             _wait(cpu, mailbox, joined=workers - left_open)
         with alone:
-            arguments = (fields.parameters.load(), source, target, zero, scratch)
-            mailbox.faults.store(fields.kernel.load().call(*arguments))
+            mailbox.faults.store(run_alone(job, source, target, scratch))
     return mailbox.faults.load()
+
+
+def run_alone(job: IrValue, source: IrValue, target: IrValue, scratch: IrValue) -> IrValue:
+    """In a kernel, runs all of the job at an address on this thread, and gives its result."""
+    fields, no_slot = _JobFields.at(job), job.function.constant(0)
+    return fields.kernel.load().call(fields.parameters.load(), source, target, no_slot, scratch)
+
+
+def thread_number(slot: IrValue) -> IrValue:
+    """In a kernel, which of the job's threads has `slot`."""
+    number = slot.function.variable(0)
+    with slot.function.when(slot):
+        number.store(_WorkerSlot.at(slot).number.load())
+    return number.load()
 
 
 def _post(mailbox: _Mailbox, job: IrValue, source: IrValue, target: IrValue) -> None:

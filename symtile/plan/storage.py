@@ -11,7 +11,7 @@ import numpy.typing as npt
 
 from symtile.arguments import Shape, as_int
 from symtile.arrays import as_array, row_major
-from symtile.dtypes import ELEMENTS, Array, as_dtype
+from symtile.dtypes import Array, as_dtype
 from symtile.errors import ArgumentError, ArgumentTypeError, LimitError
 from symtile.integers import ceil_div, round_up
 from symtile.jit import allocate
@@ -23,12 +23,6 @@ MAX_BYTES = 1 << 56
 """Bit offsets within an array of this size stay well inside 64-bit integers."""
 
 BYTE = np.dtype(np.uint8)
-_CAST_FLOATS = {
-    element.dtype_name: name
-    for name, element in ELEMENTS.items()
-    if element.kind == "float" and 8 <= element.bits <= 32 and name != "f8e8m0fnu"
-}
-"""XLA's name for each float that a plan can cast, by numpy's."""
 _SMALL_BYTES = 1 << 14
 """Aligning a result of up to this size costs more than it saves."""
 
@@ -298,17 +292,15 @@ def conversion_between(source: Storage, target: Storage) -> Conversion | Cast | 
         return None
     if target.bits < 8 and _holds(source, target.bits):
         return Conversion.NARROW
-    is_native = source.dtype.isnative and target.dtype.isnative
-    if source.bits < 8 and is_native:
+    if source.bits < 8 and target.dtype.isnative:
         if target.dtype.kind == "i":
             return Cast(f"s{source.bits}", f"s{target.bits}")
         if _holds(target, source.bits):
             return Conversion.WIDEN
         if target.dtype.kind == "u" and not isinstance(target, Bits):
             return Cast(f"u{source.bits}", f"u{target.bits}")
-    names = source.dtype.name, target.dtype.name
-    if is_native and all(name in _CAST_FLOATS for name in names):
-        return Cast(*(_CAST_FLOATS[name] for name in names))
+    if cast := Cast.between_floats(source.dtype, target.dtype):
+        return cast
     fix = "cast between float32, bfloat16, float16 and float8, or else call astype on the result"
     if isinstance(source, Bits) or isinstance(target, Bits):
         fix = "with packed elements, use uint8 or a type of the same width, such as ml_dtypes.int4"

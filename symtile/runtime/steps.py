@@ -9,14 +9,23 @@ import math
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import TypeAlias
+from typing import Any, TypeAlias
+
+import numpy as np
 
 from symtile.affine import IndexingMap
+from symtile.dtypes import ELEMENTS
 from symtile.errors import ArgumentError
 from symtile.integers import ceil_div
 
 _LONGEST_ELEMENT = 8192
 """The bytes up to which a run that is contiguous on both sides counts as one element."""
+_CAST_FLOATS = {
+    element.dtype_name: name
+    for name, element in ELEMENTS.items()
+    if element.kind == "float" and 8 <= element.bits <= 32 and name != "f8e8m0fnu"
+}
+"""XLA's name for each float that can be cast, by numpy's."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -49,6 +58,13 @@ class Cast:
 
     source: str
     target: str
+
+    @staticmethod
+    def between_floats(source: np.dtype[Any], target: np.dtype[Any]) -> "Cast | None":
+        """The cast between two dtypes, if both are floats that kernels can cast."""
+        if not all(x.isnative and x.name in _CAST_FLOATS for x in (source, target)):
+            return None
+        return Cast(_CAST_FLOATS[source.name], _CAST_FLOATS[target.name])
 
     @property
     def value(self) -> str:

@@ -51,6 +51,7 @@ def tiny_settings(rng):
         compute_bound_from=pick(rng, [1, 64]),
         untiled_bytes=pick(rng, [16, 128]),
         cycles_per_thread=1000,
+        native_cycles=pick(rng, [0, 10**12]),
         least_scratch=pick(rng, [2048, 1 << 16]),
     )
 

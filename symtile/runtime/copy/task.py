@@ -90,14 +90,14 @@ class CopyTask(Task):
 
     def _decide_and_run(self, source: ArraySide, target: ArraySide) -> None:
         if self.wants_kernel(lambda: self._estimate(source, target)):
-            for job in self._compile():
+            for job in self.compile():
                 job.run(source.address(), target.address())
         else:
             began = time.perf_counter()
             self._run_on_numpy(source, target)
             self.numpy_seconds_left -= time.perf_counter() - began
 
-    def _compile(self) -> tuple[NativeJob, ...]:
+    def compile(self) -> tuple[NativeJob, ...]:
         """Threads may race to do this, since each job keeps alive all that it uses."""
         launch = self.plan()
         job = NativeJob(
@@ -109,7 +109,7 @@ class CopyTask(Task):
             self._constant,
             launch.tables,
         )
-        fills = self._fill._compile() if self._fill and not launch.pads else ()
+        fills = self._fill.compile() if self._fill and not launch.pads else ()
         self.jobs = (job, *fills)
         return self.jobs
 

@@ -116,9 +116,9 @@ def test_nothing_runs_on_after_ctrl_c(monkeypatch):
         multiply(*arguments, **options)
         running.pop()
 
-    x = np.ones((600, 600), np.int64)
+    x = np.ones((1200, 1200), np.int64)  # A shorter product is one native call.
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
         patch.setattr(GemmBlock, "multiply", interrupted)
         einsum("ij,jk->ik", x, x, threads=2)
     assert not running
-    assert (einsum("ij,jk->ik", x, x, threads=2) == 600).all()
+    assert (einsum("ij,jk->ik", x, x, threads=2) == 1200).all()
