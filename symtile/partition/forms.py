@@ -1,5 +1,6 @@
 """Says when two values, or two computations, do the same thing under other names."""
 
+import math
 from collections.abc import Hashable
 from dataclasses import dataclass
 from functools import cached_property
@@ -8,6 +9,7 @@ from symtile.analysis.local_maps import LocalMaps, local_maps_of
 from symtile.graph import operations as ops
 from symtile.graph.graph import Computation, Operation
 from symtile.graph.inline import Value, ancestors, flatten
+from symtile.graph.operations.tile_rules import SumOfProducts
 from symtile.graph.types import ArrayType
 
 _LARGEST_COMPARED = 1 << 16
@@ -24,6 +26,17 @@ class Form:
     @cached_property
     def local_maps(self) -> LocalMaps:
         return local_maps_of(self.value, {})
+
+    @cached_property
+    def terms(self) -> int:
+        """How many elements a reduction combines into each of its own."""
+        return math.prod(s.extent for s in self.local_maps.maps[0].ranges)
+
+    @cached_property
+    def flops(self) -> int:
+        """For one element of a dot or a convolution. Other arithmetic is not counted."""
+        is_product = not self.is_input and isinstance(self.value.tile_rule, SumOfProducts)
+        return 2 * self.terms if is_product else 0
 
 
 class Forms:

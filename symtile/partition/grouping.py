@@ -40,9 +40,8 @@ class Move(NamedTuple):
 
 
 class Change(NamedTuple):
-    """What a move would do."""
+    """What a move would do: the groups that go, and those that come."""
 
-    move: Move
     old: list[StepGroup]
     new: list[StepGroup]
 
@@ -64,7 +63,7 @@ class Grouping:
         self.groups: dict[StepGroup, None] = {}
         self.home: dict[Vertex, StepGroup] = {}
         self.readers: defaultdict[Vertex, dict[StepGroup, None]] = defaultdict(dict)
-        self._computing: defaultdict[Vertex, dict[StepGroup, None]] = defaultdict(dict)
+        self.computing: defaultdict[Vertex, dict[StepGroup, None]] = defaultdict(dict)
         opaque = [StepGroup(tuple(x), list(dict.fromkeys(x[0].operands))) for x in flow.opaque]
         given = {*flow.sources, *(x for group in opaque for x in group.outputs)}
         pending = [*flow.required, *forced]
@@ -72,8 +71,7 @@ class Grouping:
             self._add(group)
         while pending:
             if (vertex := pending.pop()) not in given and vertex not in self.home:
-                outputs = [vertex]
-                self._add(group := self._kernel(outputs))
+                self._add(group := self._kernel([vertex]))
                 pending += group.inputs
         self.stored = given.union(self.home)
         self._raise_levels(self.groups)
@@ -95,7 +93,7 @@ class Grouping:
         for vertex in move.store:
             if vertex in self.home:
                 old[self.home[vertex]] = None
-            elif computing := self._computing.get(move.split or vertex):
+            elif computing := self.computing.get(move.split or vertex):
                 old.update(computing)
             else:
                 return None
@@ -113,7 +111,7 @@ class Grouping:
             if not set(unread).isdisjoint(added):
                 return None
             return self.change(move._replace(fuse=(*move.fuse, *unread)))
-        return None if any(map(self._hides_a_cut, new)) else Change(move, list(old), new)
+        return None if any(map(self._hides_a_cut, new)) else Change(list(old), new)
 
     def _kernel(self, outputs: Sequence[Vertex]) -> StepGroup:
         region = region_of(sorted(outputs, key=lambda vertex: vertex.number), self.stored)
@@ -166,13 +164,18 @@ class Grouping:
             del self.groups[group]
             for vertex in group.outputs:
                 del self.home[vertex]
+                self.stored.remove(vertex)
             for groups in self._lists_of(group):
                 del groups[group]
         for group in change.new:
             self._add(group)
-        self.stored.difference_update(change.move.fuse)
-        self.stored.update(change.move.store)
+            self.stored.update(group.outputs)
         self._raise_levels(change.new)
+
+    def restore(self, groups: Collection[StepGroup]) -> None:
+        """Goes back to the partition that had these groups."""
+        old = [group for group in self.groups if group not in groups]
+        self.apply(Change(old, [group for group in groups if group not in self.groups]))
 
     def _add(self, group: StepGroup) -> None:
         group.level = group.outputs[0].number
@@ -184,7 +187,7 @@ class Grouping:
     def _lists_of(self, group: StepGroup) -> Iterator[dict[StepGroup, None]]:
         yield from (self.readers[vertex] for vertex in group.inputs)
         computed = dict.fromkeys(group.region.computed if group.region else ())
-        yield from (self._computing[vertex] for vertex in computed if not vertex.is_free)
+        yield from (self.computing[vertex] for vertex in computed if not vertex.is_free)
 
     def _raise_levels(self, groups: Iterable[StepGroup]) -> None:
         """Puts these groups, and then their readers, above all that they read from."""

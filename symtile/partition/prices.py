@@ -14,32 +14,34 @@ NO_KERNEL = 1e9
 
 _VIEW = 1e-9
 """The seconds that stand for a view, so that the search leaves none that it need not."""
+_WORK_OF_ANY_SEARCH = 20
 
 
 class Price:
     """The cost of all regions with one structure.
 
-    Until it `is_tuned`, `seconds` is the rough time. After that it has a `tiling`, or else a
+    Until it `is_tuned`, `seconds` and `flops` are rough. After that it has a `tiling`, or else a
     `failure` that says why there is none, or else the region needs no kernel.
     """
 
-    __slots__ = ("failure", "is_tuned", "rough", "seconds", "tiling")
+    __slots__ = ("failure", "flops", "is_tuned", "rough", "seconds", "tiling")
 
     def __init__(self, region: Region, rough: RoughTime) -> None:
         self.rough = rough
         self.seconds = min(rough.seconds, _without_a_kernel(region))
+        self.flops = rough.flops
         self.is_tuned = False
         self.tiling: DeviceTiling | None = None
         self.failure = ""
 
 
 class Prices:
-    """Keeps one `Price` for each structure. `tuned` counts the searches for a tiling."""
+    """Keeps one `Price` for each structure. `work` grows with each search for a tiling."""
 
     def __init__(self, device: Device) -> None:
         self.device = device
         self.rates = Rates.of(device)
-        self.tuned = 0
+        self.work = 0
         self.rough = RoughModel(self.rates)
         self._prices: dict[Structure, Price] = {}
 
@@ -58,11 +60,11 @@ class Prices:
         """Roughly, the arithmetic that computing all of a value takes."""
         return self.rates.seconds_of(vertex.form) * vertex.value.type.size
 
-    def tune(self, price: Price, region: Region) -> None:
+    def tune(self, price: Price | None, region: Region | None) -> None:
         """Finds the best tiling, if that has not been done. It takes its names from `region`."""
-        if price.is_tuned:
+        if not price or not region or price.is_tuned:
             return
-        self.tuned += 1
+        self.work += _WORK_OF_ANY_SEARCH + len(region.vertices) * (1 + len(region.reductions))
         price.is_tuned, graph = True, region.graph()
         try:
             tilings = Analysis(graph, graph.outputs, reductions=True).tilings(self.device)
@@ -71,6 +73,7 @@ class Prices:
             price.failure = "" if price.tiling else tilings.conflict()[0].why
         except (UnsupportedError, UndecidedError, ArgumentError) as error:
             price.failure = f"{error.message}: {error.cause}" if error.cause else error.message
+        price.flops = price.tiling.flops if price.tiling and price.flops else price.flops
         price.seconds = price.tiling.seconds if price.tiling else _without_a_kernel(region)
 
 

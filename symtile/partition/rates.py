@@ -1,10 +1,8 @@
 """The few figures of a device that the rough model needs."""
 
-import math
 from typing import NamedTuple
 
 from symtile.graph import operations as ops
-from symtile.graph.operations.tile_rules import SumOfProducts
 from symtile.partition.forms import Form
 from symtile.tuning import Device, Gpu
 
@@ -15,8 +13,8 @@ _QUICK = {
 }
 _SLOW_FUNCTION = 6
 """How many additions a division, an exponential or the like takes."""
-_SHARE_OF_PEAK = 0.75
-_L2_SPEEDUP = 2
+_SHARE_OF_PEAK = 0.8
+_L2_SPEEDUP = 2.4
 _GPU_TILE, _TPU_TILE = 128 * 256, 1024 * 2048
 _MATRIX_OVER_VECTOR_ON_A_TPU = 32
 
@@ -54,10 +52,10 @@ class Rates(NamedTuple):
         match value.operation:
             case ops.Reduction():
                 rate = self.additions
-                if isinstance(value.tile_rule, SumOfProducts):
+                if form.flops:
                     is_wide = any(x.bits >= 32 for x in value.operand_types[:2])
                     rate = self.wide_products if is_wide else self.narrow_products
-                return math.prod(s.extent for s in form.local_maps.maps[0].ranges) / rate
+                return form.terms / rate
             case ops.Elementwise(function) if function not in _QUICK:
                 return _SLOW_FUNCTION / self.additions
             case ops.Convert():  # narrow floats stay in float32 within a kernel

@@ -61,13 +61,16 @@ def _objections(change: Change, prices: Prices) -> Iterator[_Reason]:
             yield "no fit", f"fused, there would be no kernel: {price.failure}", None
     before, after = (sum(price.seconds for price, _ in pairs) for pairs in (old, new))
     times = f"an estimated {seconds_text(after)}, against {seconds_text(before)}"
-    if after > before:
+    if after >= before:
         for kind, reason, instruction in _waste(change, prices):
             yield kind, f"{reason}: {times}", instruction
         slowest = max((price for price, _ in new), key=lambda price: price.seconds).tiling
         bound = f"bound by {slowest.bound} and " if slowest else ""
         yield "slower", f"fused, it would be {bound}take {times}", None
-    yield "slower", f"the search ended before it tried to fuse this, which takes {times}", None
+    if sum(price.flops for price, _ in new) > sum(price.flops for price, _ in old):
+        for kind, reason, instruction in _waste(change, prices):
+            yield kind, f"{reason}, and FLOPs are kept near the program's own", instruction
+    yield "untried", f"the search passed over fusing it, which would take {times}", None
 
 
 def _waste(change: Change, prices: Prices) -> Iterator[_Reason]:

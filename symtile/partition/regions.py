@@ -33,6 +33,10 @@ class Region(NamedTuple):
         entries = zip(self.vertices, self.structure.entries, strict=True)
         return [vertex for vertex, entry in entries if not entry[0].is_input]
 
+    @property
+    def reductions(self) -> list[Vertex]:
+        return [x for x in self.computed if isinstance(x.value.operation, ops.Reduction)]
+
     def graph(self) -> FlatGraph:
         """The region as a program of its own, on row-major arrays."""
         values: list[Value] = []

@@ -11,11 +11,12 @@ import math
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
+from symtile.graph import operations as ops
 from symtile.graph.types import ArrayType
 from symtile.partition.digits import AxisDigit, Loop, Outline, Outlines
 from symtile.partition.forms import Form
 from symtile.partition.rates import Rates
-from symtile.partition.regions import Structure
+from symtile.partition.regions import Entry, Structure
 
 MOST_VALUES = 400
 """The most values that a kernel may compute, where each way of reading one counts."""
@@ -25,6 +26,8 @@ MOST_LOOP_AXES = 7
 _LONGEST_WHOLE_LOOP = 256
 _LOOP_STEP = 64
 _CONTIGUOUS_BYTES = 64
+_UNMASKED_SHARE = 0.6
+"""The share of a loop's steps that a mask of indices is taken to leave, as a causal one does."""
 
 
 class RoughTime(NamedTuple):
@@ -32,6 +35,7 @@ class RoughTime(NamedTuple):
 
     seconds: float
     busy: float = 1
+    flops: float = 0
 
 
 class _Use(NamedTuple):
@@ -80,6 +84,7 @@ class RoughModel:
         loops: set[Loop] = set()
         reduced: set[int] = set()
         varied: set[object] = set()
+        masked: set[Loop] = set()
         for place in reversed(range(len(entries))):
             form, *operands = entries[place]
             array = form.value.type
@@ -109,11 +114,16 @@ class RoughModel:
                         while inner and inner[-1] not in read.loops:  # it is made before the loop
                             inner = inner[:-1]
                         needed[operand].setdefault(read, inner)
+                if outline.on_grid and len(operands) == 3 and _is_index_mask(entries, place):
+                    masked.update(x for x in around if x in outline.loops)
                 uses.append(_Use(place, form, outline, points, loop))
             if len(uses) > MOST_VALUES:
                 return None
         if sum(extent > 1 for extents, _ in loops for extent in extents) > MOST_LOOP_AXES:
             return None
+        for number, use in enumerate(uses if masked else ()):
+            if use.loop in masked or not masked.isdisjoint(use.outline.loops):
+                uses[number] = use._replace(points=use.points * _UNMASKED_SHARE)
         return uses, [n for n, extent in enumerate(shape) if n not in varied and extent in reduced]
 
 
@@ -156,7 +166,8 @@ class _Costs:
             else:
                 work[1] += points[mask] * use.points * seconds_of(use.form)
             if use.loop:
-                held = min(use.outline.loop_points, _LOOP_STEP)
+                # A result within a loop is an operand there too, which takes room of its own.
+                held = min(use.outline.loop_points, _LOOP_STEP) * (2 if use.outline.loops else 1)
                 self._held[mask] = self._held.get(mask, 0) + held
         self._memory = (sum(read.values()) + written) / rates.bandwidth
 
@@ -205,17 +216,22 @@ class _Costs:
                 if tiles[n] > 1 and added * (min(tiles[n], 2) - 1) <= room:
                     tiles[n] = max(tiles[n] / 2, 1)
                     break
-        return best
+        products = (use for use in self._uses if use.form.flops)
+        return best._replace(flops=sum(use.form.flops * self._elements(use) for use in products))
+
+    def _elements(self, use: _Use) -> float:
+        """How many the whole grid computes, at the tile that `best` chose."""
+        mask = self._masks[use.outline]
+        tiles = math.prod(count for n, count in self._tiles.items() if not mask >> n & 1)
+        return self._product(self._extents, mask) * use.points * tiles
 
     def repetitions(self) -> dict[int, float]:
         """How many times over each value is computed, once `best` has chosen the tile."""
         times: dict[int, float] = {}
         for use in self._uses:
             if not use.form.is_input:
-                mask = self._masks[use.outline]
-                tiles = math.prod(count for n, count in self._tiles.items() if not mask >> n & 1)
-                points = self._product(self._extents, mask) * use.points * tiles
-                times[use.place] = times.get(use.place, 0) + points / use.form.value.type.size
+                share = self._elements(use) / use.form.value.type.size
+                times[use.place] = times.get(use.place, 0) + share
         return times
 
 
@@ -226,6 +242,18 @@ def _overlapped(memory: float, loading: float, computing: float) -> float:
 
 def _element_bytes(array: ArrayType) -> int:
     return max(array.bits // 8, 1)
+
+
+def _is_index_mask(entries: Sequence[Entry], place: int) -> bool:
+    """Whether the entry is a select whose condition reads no input."""
+    form, *operands = entries[place]
+    pending = set(operands[:1])
+    for earlier in reversed(range(place)):
+        if earlier in pending:
+            if entries[earlier][0].is_input:
+                return False
+            pending.update(entries[earlier][1:])
+    return bool(form.value.operation == ops.Elementwise("select"))
 
 
 def _is_plain(outline: Outline) -> bool:

@@ -2,26 +2,49 @@
 
 It starts with most values stored. By the rough model, it fuses them into their readers in the order
 of their gain, and then tries every other move until none gains. Then it tunes each kernel, and
-tries the most promising moves again by the device model, for as long as its budget lasts.
+tries the most promising moves again by the device model, for as long as its budget of work lasts.
 """
 
 import heapq
-import itertools
-from collections.abc import Callable, Collection, Iterable, Iterator
+import math
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from typing import NamedTuple
 
 from symtile.graph import operations as ops
 from symtile.partition.dataflow import Dataflow, Vertex
 from symtile.partition.grouping import Change, Grouping, Move, StepGroup
-from symtile.partition.prices import NO_KERNEL, Prices
+from symtile.partition.prices import NO_KERNEL, Price, Prices
 
+SPARE_WORK = 1500
+"""The work of tuning, as `Prices` counts it, that may go into kernels only to compare them."""
+
+MOST_FLOPS = 1.25
+"""How many times the program's own FLOPs a partition may take, unless that is much faster."""
+MUCH_FASTER = 1.3
+
+_FREE_FLOPS = 250e6
+_ROUGH_MARGIN = 0.1
+"""The rough model does not see padding, so it keeps this far below `MOST_FLOPS`."""
+_TAXES = (2, 8, 32)
 _LONGEST_FIRST_CHAIN = 32
-_NEAREST_SIBLINGS = 6
+_FEW_KERNELS = 8
+"""A value that more kernels share is paired with only this many, which keeps the search linear."""
 _LEAST_GAIN = 1e-4
 """The share of the time of the kernels it replaces that a move must save."""
-_SPARE_TUNINGS = 24
-"""How many kernels may be tuned only to compare them."""
-_HOPE = 0.5
-"""How much of a kernel's time beyond its rough time a move is hoped to save."""
+_LEAST_HOPE = 0.003
+"""The share of the time of all distinct kernels that a move must promise, to be worth tuning."""
+_DOUBT = 0.1
+"""By how much a kernel may prove faster than expected."""
+
+
+class _Prospect(NamedTuple):
+    """What is kept of a change, to judge it while the `old` kernels last.
+
+    Each of the `new` prices comes with those of the old kernels that it is a variant of.
+    """
+
+    old: list[StepGroup]
+    new: list[tuple[Price, list[Price]]]
 
 
 class PartitionSearch:
@@ -39,19 +62,52 @@ class PartitionSearch:
         self._first = {x for x in _first_cuts(flow) if x not in fused}
         partials = [x for vertex in flow.vertices if vertex not in fused for x in vertex.partials]
         self._grouping = Grouping(flow, prices, [*self._first, *partials], forced)
+        self._prospects: dict[Move, _Prospect] = {}
         self._is_exact = False
-        self._most_tuned = 0
+        self._most_work = 0.0
+        self._least_hope = 0.0
+        self._own_flops = sum(x.form.flops * x.value.type.size for x in flow.vertices)
+        self._tax = 0.0  # the seconds that each FLOP counts for, beyond the time it takes
 
     def best(self) -> Grouping:
-        grouping, prices = self._grouping, self._prices
+        grouping, prices, work = self._grouping, self._prices, self._prices.work
         self._improve(self._fusions, 0, 0.2)
-        self._improve(self._moves, 0.2, 0.4)
+        self._improve(self._moves, 0.2, 0.5)
+        self._limit_flops(MOST_FLOPS - _ROUGH_MARGIN, 0.5)
         for number, group in enumerate(grouping.in_order()):
-            self._report(0.4 + 0.3 * number / len(grouping.groups))
-            self._tune(group)
-        self._is_exact, self._most_tuned = True, prices.tuned + _SPARE_TUNINGS
+            self._report(0.5 + 0.2 * number / len(grouping.groups))
+            prices.tune(group.price, group.region)
+        distinct = dict.fromkeys(group.price for group in grouping.groups)
+        self._least_hope = _LEAST_HOPE * sum(x.seconds for x in distinct if x and x.tiling)
+        self._is_exact, self._most_work = True, prices.work + max(prices.work - work, SPARE_WORK)
         self._improve(self._moves, 0.7, 1)
+        self._most_work = prices.work + SPARE_WORK
+        self._limit_flops(MOST_FLOPS, 1)
         return grouping
+
+    def _limit_flops(self, most: float, done: float) -> None:
+        """Taxes FLOPs until they are few enough, and takes that back if it costs too much time.
+
+        The estimates leave out energy, and are least sure of the kernels that recompute.
+        """
+        grouping, limit = self._grouping, max(most * self._own_flops, self._own_flops + _FREE_FLOPS)
+        groups, tax, (seconds, flops) = dict(grouping.groups), self._tax, self._totals()
+        if flops <= limit:
+            return
+        for factor in _TAXES:
+            self._tax = max(factor / (2 * self._prices.rates.narrow_products), tax)
+            self._improve(self._moves, done, done)
+            slower, flops = self._totals()
+            if slower > MUCH_FASTER * seconds:
+                break
+            if flops <= limit:
+                return
+        grouping.restore(groups)
+        self._tax = tax
+
+    def _totals(self) -> tuple[float, float]:
+        prices = [group.price for group in self._grouping.groups if group.price]
+        return sum(price.seconds for price in prices), sum(price.flops for price in prices)
 
     def _improve(
         self, moves_of: Callable[[StepGroup], Iterable[Move]], start: float, end: float
@@ -63,49 +119,54 @@ class PartitionSearch:
             queue, span = [], (end - start) / 2
             for number, move in enumerate(moves):
                 self._report(start + span * number / len(moves))
-                if (change := grouping.change(move)) and (gain := self._gain(change)) > 0:
+                if (gain := self._gain(move)) is not None:
                     queue.append((-gain, number, move))
             heapq.heapify(queue)
             changed, start = [], start + span
             while queue:
                 _, number, move = heapq.heappop(queue)
-                if (change := grouping.change(move)) and (gain := self._gain(change)) > 0:
-                    if queue and gain < -queue[0][0]:
-                        heapq.heappush(queue, (-gain, number, move))
-                    elif not grouping.makes_a_cycle(change) and self._is_confirmed(change):
-                        grouping.apply(change)
-                        changed += change.new
+                if (gain := self._gain(move)) is None:
+                    continue
+                if queue and gain < -queue[0][0]:
+                    heapq.heappush(queue, (-gain, number, move))
+                elif (change := grouping.change(move)) and self._is_confirmed(move, change):
+                    grouping.apply(change)
+                    changed += change.new
             changed = [group for group in changed if group in grouping.groups]
 
-    def _gain(self, change: Change) -> float:
-        """The seconds that a change is expected to save."""
-        old = [group.price for group in change.old if group.price]
-        new = [group.price for group in change.new if group.price]
-        before, scale = sum(price.seconds for price in old), 1.0
-        if self._is_exact and before < NO_KERNEL:
-            # What the rough model misses in these kernels, it will partly miss in the new ones.
-            scale = _HOPE + (1 - _HOPE) * before / sum(price.rough.seconds for price in old)
-            scale = min(scale, before / sum(price.rough.seconds for price in old))
-        after = sum(price.seconds * (1 if price.is_tuned else scale) for price in new)
-        return before * (1 - _LEAST_GAIN) - after
+    def _gain(self, move: Move) -> float | None:
+        """The seconds that a move is expected to save, or None if it is not worth trying."""
+        prospect = self._prospects.get(move)
+        if prospect is None or not all(map(self._grouping.groups.__contains__, prospect.old)):
+            if (change := self._grouping.change(move)) is None:
+                return None
+            prospect = self._prospects[move] = _prospect_of(change)
+        before = sum(group.price.seconds for group in prospect.old if group.price)
+        flops = sum(group.price.flops for group in prospect.old if group.price)
+        gain, doubt = before * (1 - _LEAST_GAIN) + self._tax * flops, 0.0
+        for price, variants in prospect.new:
+            gain -= price.seconds + self._tax * price.flops
+            if self._is_exact and not price.is_tuned:
+                # What the rough model misses in a kernel, it misses in its variants too.
+                missed = sum(x.seconds - x.rough.seconds for x in variants if x.tiling)
+                gain -= missed
+                doubt += _DOUBT * (price.seconds - self._prices.rates.launch) + abs(missed) / 4
+        if not doubt or before >= NO_KERNEL:
+            return gain if gain > 0 else None
+        has_budget = self._prices.work < self._most_work
+        return gain if has_budget and gain + doubt > self._least_hope else None
 
-    def _is_confirmed(self, change: Change) -> bool:
-        """Whether the change still gains once its kernels are tuned, the longest first."""
-        if not self._is_exact:
-            return True
-        is_repair = any(group.price and group.price.failure for group in change.old)
-        for group in sorted(change.new, key=lambda x: -x.price.seconds if x.price else 0):
-            if group.price and not group.price.is_tuned:
-                if self._prices.tuned >= self._most_tuned and not is_repair:
-                    return False
-                self._tune(group)
-                if self._gain(change) <= 0:
-                    return False
-        return True
+    def _is_confirmed(self, move: Move, change: Change) -> bool:
+        """Whether the change can be made, and still gains once its kernels are tuned."""
+        if self._grouping.makes_a_cycle(change):
+            return False
+        self._prospects[move] = _prospect_of(change)
+        for group in change.new if self._is_exact else ():
+            if self._gain(move) is not None:
+                self._prices.tune(group.price, group.region)
+        return self._gain(move) is not None
 
-    def _tune(self, group: StepGroup) -> None:
-        if group.price and group.region:
-            self._prices.tune(group.price, group.region)
+    # The moves that involve a kernel
 
     def _fusions(self, group: StepGroup) -> Iterator[Move]:
         """Fuses something that the kernel reads or stores."""
@@ -113,41 +174,60 @@ class PartitionSearch:
         return (Move(fuse=(x,)) for x in (*group.inputs, *group.outputs) if x not in required)
 
     def _moves(self, group: StepGroup) -> Iterator[Move]:
+        yield from self._fusions(group)
+        first = group.outputs[0]
+        for other in self._neighbours(group):
+            yield Move(merge=(first, other) if first.number < other.number else (other, first))
+        if len(group.outputs) > 1:
+            yield from (Move(store=(vertex,)) for vertex in group.outputs)
+        yield from self._cuts_within(group)
+
+    def _neighbours(self, group: StepGroup) -> Iterator[Vertex]:
+        """An output of each kernel that shares an array with this one."""
+        grouping, number = self._grouping, group.outputs[0].number
+        for vertex in (*group.inputs, *group.outputs):
+            sharing = [grouping.home.get(vertex), *grouping.readers[vertex]]
+            others = [x.outputs[0] for x in sharing if x and x.region and x is not group]
+            yield from heapq.nsmallest(_FEW_KERNELS, others, key=lambda x: abs(x.number - number))
+
+    def _cuts_within(self, group: StepGroup) -> Iterator[Move]:
         assert group.region
-        assert group.price
-        grouping, first = self._grouping, group.outputs[0]
-        fusions = list(self._fusions(group))
-        yield from fusions
-        for vertex in group.inputs:
-            others = [reader.outputs[0] for reader in grouping.readers[vertex]]
-            siblings = heapq.nsmallest(
-                _NEAREST_SIBLINGS, others, key=lambda x: abs(x.number - first.number)
-            )
-            for other in (vertex, *siblings):
-                yield Move(merge=(first, other) if first.number < other.number else (other, first))
-        for vertex in group.outputs:
-            for reader in itertools.islice(grouping.readers[vertex], _NEAREST_SIBLINGS):
-                yield Move(merge=(first, reader.outputs[0]))
-            if group.outputs[1:]:
-                yield Move(store=(vertex,))
+        grouping = self._grouping
+        fusible = [x for move in self._fusions(group) for x in move.fuse]
+        fusible = [x for x in fusible if len(grouping.readers[x]) <= _FEW_KERNELS]
         for vertex in dict.fromkeys(group.region.computed):
-            if vertex in self._fused:
-                continue
-            if vertex.partials:
+            if vertex.partials and vertex not in self._fused:
                 yield Move(store=vertex.partials, split=vertex)
             if vertex not in grouping.stored and self._is_worth_storing(vertex, group):
                 yield Move(store=(vertex,))
-                # This moves a cut, where neither of its two steps alone would gain.
-                near = (x for x in fusions if vertex.nbytes <= 2 * x.fuse[0].nbytes)
-                yield from (fusion._replace(store=(vertex,)) for fusion in near)
+                if len(grouping.computing[vertex]) <= _FEW_KERNELS:
+                    # This moves a cut, where neither of its two steps alone would gain.
+                    near = (x for x in fusible if vertex.nbytes <= 2 * x.nbytes)
+                    yield from (Move(store=(vertex,), fuse=(x,)) for x in near)
 
     def _is_worth_storing(self, vertex: Vertex, group: StepGroup) -> bool:
-        assert group.price
-        if vertex.is_free or not vertex.users:
+        seconds = group.price.seconds if group.price else math.inf
+        if vertex.is_free or vertex in self._fused or not vertex.users:
             return False
-        is_affordable = 2 * vertex.nbytes < group.price.seconds * self._prices.rates.bandwidth
+        if seconds >= NO_KERNEL:
+            return True
         is_candidate = vertex in self._first or isinstance(vertex.value.operation, ops.Slice)
-        return is_affordable and (is_candidate or group.price.seconds >= NO_KERNEL)
+        return is_candidate and 2 * vertex.nbytes < seconds * self._prices.rates.bandwidth
+
+
+def _prospect_of(change: Change) -> _Prospect:
+    def variants(group: StepGroup) -> list[Price]:
+        return [x.price for x in change.old if x.price and _is_variant(group, x)]
+
+    return _Prospect(change.old, [(x.price, variants(x)) for x in change.new if x.price])
+
+
+def _is_variant(new: StepGroup, old: StepGroup) -> bool:
+    """Whether it has all the reductions of the old kernel, or for lack of any, an output of it."""
+    assert new.region
+    assert old.region
+    kept: Sequence[Vertex] = old.region.reductions or old.outputs[:1]
+    return all(x in new.region.vertices and x not in new.inputs for x in kept)
 
 
 def _first_cuts(flow: Dataflow) -> Iterator[Vertex]:
@@ -163,15 +243,10 @@ def _first_cuts(flow: Dataflow) -> Iterator[Vertex]:
 
 def _is_better_fused(vertex: Vertex) -> bool:
     """A reshape is as good as its operand, and a step of arithmetic as its one user's result."""
-    operation = vertex.value.operation
+    operation, users = vertex.value.operation, set(vertex.users)
     if isinstance(operation, ops.Reshape | ops.Copy | ops.Broadcast | ops.Slice):
         return True
-    users = set(vertex.users)
     if len(users) != 1 or not isinstance(operation, ops.Pointwise):
         return False
     (user,) = users
-    return (
-        isinstance(user.value.operation, ops.Pointwise)
-        and user.nbytes <= vertex.nbytes
-        and (user.value.type.size == vertex.value.type.size)
-    )
+    return isinstance(user.value.operation, ops.Pointwise) and user.nbytes <= vertex.nbytes
