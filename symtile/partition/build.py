@@ -18,7 +18,7 @@ from symtile.partition.grouping import Grouping, StepGroup
 from symtile.partition.loops import trip_count
 from symtile.partition.partition import ControlStep, Partition
 from symtile.partition.prices import Price, Prices, is_fill, is_view
-from symtile.partition.reasons import explain_cuts
+from symtile.partition.reasons import Explainer
 from symtile.partition.regions import Region
 from symtile.partition.search import PartitionSearch
 from symtile.partition.steps import Buffer, KernelStep, LibraryStep, PartitionStep
@@ -120,7 +120,7 @@ class _Partitioner:
             for vertices in (flow.inputs, flow.sources[len(flow.inputs) :], flow.outputs)
         )
         steps = [self._step(group, buffers) for group in grouping.in_order()]
-        explain = functools.partial(explain_cuts, flow, grouping, self._prices, buffers)
+        explain = Explainer(flow, grouping, self._prices, buffers)
         made = Partition(name, device, inputs, constants, steps, outputs, explain)
         return self._partitions.setdefault(computation, made)
 
@@ -172,12 +172,12 @@ class _Partitioner:
     ) -> PartitionStep:
         computed = sorted(region.computed, key=lambda vertex: vertex.number)
         instructions = tuple(dict.fromkeys(x for vertex in computed for x in vertex.instructions))
-        main = max(reversed(computed), key=self._prices.seconds_of_once).value.instruction
+        main = _main_work(region)
         if tiling := price.tiling:
-            described = self._name(price, main.opcode), instructions, operands, outputs
+            described = self._name(price, main), instructions, operands, outputs
             return KernelStep(*described, moved, tiling.flops, tiling.seconds, tiling)
         kind = "view" if is_view(region) else "fill" if is_fill(region) else "no kernel"
-        name = self._name(price, main.opcode if price.failure else kind)
+        name = self._name(price, main if price.failure else kind)
         moved = 0 if kind == "view" else moved
         figures = moved, 0, self._copying(moved) if moved else 0
         graph = region.graph()
@@ -188,6 +188,19 @@ class _Partitioner:
     def _copying(self, size: int) -> float:
         """The least time of any step that reads and writes so many bytes."""
         return self._prices.rates.launch + size / self._prices.rates.bandwidth
+
+
+def _main_work(region: Region) -> str:
+    """A word for what a kernel does."""
+    reductions, computed = region.reductions, region.computed
+    products = [x for x in reductions if x.form.flops]
+    bodies = [
+        x.value.operation.body for x in reductions if isinstance(x.value.operation, ops.Reduce)
+    ]
+    has_exponential = any(x.value.operation == ops.Elementwise("exponential") for x in computed)
+    if has_exponential and {"maximum", "add"} <= set(map(commutative_function, bodies)):
+        return "attention" if len(products) > 1 else "softmax"
+    return (products or reductions or computed)[-1].value.instruction.opcode
 
 
 def _require_fusible(flow: Dataflow, forced: Collection[Vertex], fused: Collection[Vertex]) -> None:

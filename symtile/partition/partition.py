@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from symtile.dtypes import Array
-from symtile.errors import LimitError
+from symtile.errors import ArgumentError, LimitError
 from symtile.graph import operations as ops
 from symtile.graph.graph import Instruction
 from symtile.graph.inputs import bind
@@ -36,7 +36,7 @@ class Partition:
         constants: Sequence[Buffer],
         steps: Sequence[PartitionStep],
         outputs: Sequence[Buffer],
-        explain: Callable[[], list[Cut]],
+        explain: Callable[[Buffer], Cut | None],
     ) -> None:
         self.name, self.device = name, device
         self.inputs, self.constants = tuple(inputs), tuple(constants)
@@ -58,8 +58,22 @@ class Partition:
     @cached_property
     def cuts(self) -> tuple[Cut, ...]:
         """Why each array that passes from one step to another is stored, in bodies too."""
-        bodies = (x for step in self.steps if isinstance(step, ControlStep) for x in step.bodies)
-        return (*self._explain(), *(cut for body in dict.fromkeys(bodies) for cut in body.cuts))
+        return tuple(cut for step in dict.fromkeys(self.all_steps()) for cut in self.cuts_of(step))
+
+    def cuts_of(self, step: PartitionStep) -> list[Cut]:
+        """Those of `cuts` that one step stores. Explaining them may take some tuning."""
+        owner = self._owners.get(step)
+        if owner is None:
+            raise ArgumentError(f"{step!r:.80} is no step of this partition")
+        return list(filter(None, map(owner._explain, step.outputs)))
+
+    @cached_property
+    def _owners(self) -> dict[PartitionStep, Partition]:
+        owners = dict.fromkeys(self.steps, self)
+        for step in self.steps:
+            for body in step.bodies if isinstance(step, ControlStep) else ():
+                owners |= body._owners
+        return owners
 
     @property
     def bytes_moved(self) -> int:

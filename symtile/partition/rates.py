@@ -14,7 +14,8 @@ _QUICK = {
 _SLOW_FUNCTION = 6
 """How many additions a division, an exponential or the like takes."""
 _SHARE_OF_PEAK = 0.8
-_L2_SPEEDUP = 2.4
+_FIRST_LOAD_SECONDS = 1.5e-6
+_L2_SPEEDUP = 3
 _GPU_TILE, _TPU_TILE = 128 * 256, 1024 * 2048
 _MATRIX_OVER_VECTOR_ON_A_TPU = 32
 
@@ -37,8 +38,9 @@ class Rates(NamedTuple):
 
     @classmethod
     def of(cls, device: Device) -> "Rates":
-        bandwidth, products = device.memory_bandwidth, device.matrix_flops / 2 * _SHARE_OF_PEAK
-        shared = device.cores, device.launch_seconds, bandwidth
+        bandwidth = device.memory_bandwidth * _SHARE_OF_PEAK
+        products = device.matrix_flops / 2 * _SHARE_OF_PEAK
+        shared = device.cores, device.launch_seconds + _FIRST_LOAD_SECONDS, bandwidth
         if isinstance(device, Gpu):
             lanes = device.cores * device.vector_lanes * device.clock_hertz
             wide = lanes * _SHARE_OF_PEAK

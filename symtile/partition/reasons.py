@@ -2,10 +2,11 @@
 
 from collections.abc import Iterator, Mapping
 
+from symtile.graph import operations as ops
 from symtile.graph.graph import Instruction
 from symtile.partition.dataflow import Dataflow, Vertex
 from symtile.partition.grouping import Change, Grouping, Move, StepGroup
-from symtile.partition.prices import Prices
+from symtile.partition.prices import Prices, is_view
 from symtile.partition.rough import MOST_LOOP_AXES, MOST_VALUES
 from symtile.partition.splits import PARTIAL
 from symtile.partition.steps import Buffer, Cut
@@ -17,12 +18,23 @@ _CLEARLY_SLOWER = 1.15
 """A fusion that is roughly this much slower needs no tuning to be explained."""
 
 
-def explain_cuts(
-    flow: Dataflow, grouping: Grouping, prices: Prices, buffers: Mapping[Vertex, Buffer]
-) -> list[Cut]:
-    passed = [x for group in grouping.in_order() for x in group.outputs if grouping.readers[x]]
-    outputs = set(flow.outputs)
-    return [Cut(buffers[x], *_reason(x, x in outputs, grouping, prices)) for x in passed]
+class Explainer:
+    """Gives the cuts of each step, which may take some tuning, when they are first asked for."""
+
+    def __init__(
+        self, flow: Dataflow, grouping: Grouping, prices: Prices, buffers: Mapping[Vertex, Buffer]
+    ) -> None:
+        self._outputs, self._grouping, self._prices = set(flow.outputs), grouping, prices
+        self._vertices = {buffer: vertex for vertex, buffer in buffers.items()}
+        self._cuts: dict[Buffer, Cut] = {}
+
+    def __call__(self, buffer: Buffer) -> Cut | None:
+        """None if no step of this computation reads the array."""
+        vertex = self._vertices.get(buffer)
+        if vertex and self._grouping.readers[vertex] and buffer not in self._cuts:
+            reason = _reason(vertex, vertex in self._outputs, self._grouping, self._prices)
+            self._cuts[buffer] = Cut(buffer, *reason)
+        return self._cuts.get(buffer)
 
 
 def _reason(vertex: Vertex, is_output: bool, grouping: Grouping, prices: Prices) -> _Reason:
@@ -32,13 +44,19 @@ def _reason(vertex: Vertex, is_output: bool, grouping: Grouping, prices: Prices)
     for group in (grouping.home[vertex], *grouping.readers[vertex]):
         if not group.region:
             opaque = group.outputs[0].value.instruction
-            return "no rule", f"{opaque.label} has no indexing rule, so it is a step", opaque
+            way = "comes from" if vertex in group.outputs else "goes into"
+            is_control = isinstance(opaque.operation, ops.While | ops.Conditional | ops.Scan)
+            why = "runs kernels of its own" if is_control else "has no indexing rule"
+            return "no rule", f"it {way} {opaque.label}, which {why}", opaque
     if is_output:
         return "output", "it is an output, so it is stored anyway", None
     if instruction.name.endswith(PARTIAL):
         whole, parts = instruction.name.removesuffix(PARTIAL), vertex.value.type.shape[0]
         reason = f"%{whole} has too few results for {prices.rates.cores} cores"
         return "split", f"{reason}, so it is reduced in {parts} parts first", instruction
+    for reader in grouping.readers[vertex]:
+        if reader.region and is_view(reader.region):
+            return "view", f"{reader.outputs[0]} is a view of it, which needs no kernel", None
     change = grouping.change(Move(fuse=(vertex,)))
     if change is None:
         return "forced", "fusing it would also fuse a cut that materialize names", None
@@ -51,14 +69,14 @@ def _objections(change: Change, prices: Prices) -> Iterator[_Reason]:
     new = [(x.price, x.region) for x in change.new if x.price and x.region]
     if any(price.rough.seconds == float("inf") for price, _ in new):
         limits = f"{MOST_VALUES} values or {MOST_LOOP_AXES} axes of loops"
-        yield "too large", f"fused, a kernel would have over {limits}", None
+        yield "too large", f"if it were fused, a kernel would have over {limits}", None
     before = sum(price.rough.seconds for price, _ in old)
     if sum(price.rough.seconds for price, _ in new) > _CLEARLY_SLOWER * before:
         yield from _waste(change, prices)
     for price, region in new:
         prices.tune(price, region)
         if price.failure:
-            yield "no fit", f"fused, there would be no kernel: {price.failure}", None
+            yield "no fit", f"if it were fused, there would be no kernel: {price.failure}", None
     before, after = (sum(price.seconds for price, _ in pairs) for pairs in (old, new))
     times = f"an estimated {seconds_text(after)}, against {seconds_text(before)}"
     if after >= before:
@@ -66,7 +84,7 @@ def _objections(change: Change, prices: Prices) -> Iterator[_Reason]:
             yield kind, f"{reason}: {times}", instruction
         slowest = max((price for price, _ in new), key=lambda price: price.seconds).tiling
         bound = f"bound by {slowest.bound} and " if slowest else ""
-        yield "slower", f"fused, it would be {bound}take {times}", None
+        yield "slower", f"if it were fused, it would be {bound}take {times}", None
     if sum(price.flops for price, _ in new) > sum(price.flops for price, _ in old):
         for kind, reason, instruction in _waste(change, prices):
             yield kind, f"{reason}, and FLOPs are kept near the program's own", instruction
@@ -90,10 +108,14 @@ def _waste(change: Change, prices: Prices) -> Iterator[_Reason]:
         kernels = sum(vertex in x.region.computed for x in change.new if x.region)
         where = f"in {kernels} kernels" if kernels > 1 else "for the tiles that share it"
         reason = f"{instruction.label} would be computed about {times_after[vertex]:,.0f} times"
-        yield "repeats", f"fused, {reason}, {where}", instruction
+        yield "repeats", f"if it were fused, {reason}, {where}", instruction
     if slowest.busy < 1 and idle > old / 100:
         busy = max(round(slowest.busy * prices.rates.cores), 1)
-        yield "idle", f"fused, it would keep about {busy} of {prices.rates.cores} cores busy", None
+        yield (
+            "idle",
+            f"if it were fused, it would keep about {busy} of {prices.rates.cores} cores busy",
+            None,
+        )
 
 
 def _times_computed(groups: list[StepGroup], prices: Prices) -> dict[Vertex, float]:

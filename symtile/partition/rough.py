@@ -52,6 +52,7 @@ class RoughModel:
     def __init__(self, rates: Rates) -> None:
         self._rates = rates
         self._outlines = Outlines()
+        self.repetitions = functools.cache(self._repetitions)
         self._seconds_of = functools.cache(rates.seconds_of)
 
     def time(self, structure: Structure) -> RoughTime:
@@ -59,7 +60,7 @@ class RoughModel:
         costs = self._costs(structure)
         return costs.best() if costs else RoughTime(math.inf)
 
-    def repetitions(self, structure: Structure) -> dict[int, float]:
+    def _repetitions(self, structure: Structure) -> dict[int, float]:
         """For the place of each value that is computed, about how many times over it is."""
         costs = self._costs(structure)
         return costs.repetitions() if costs and costs.best() else {}

@@ -10,6 +10,7 @@ import math
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
+from symtile.arguments import Shape
 from symtile.graph import operations as ops
 from symtile.partition.dataflow import Dataflow, Vertex
 from symtile.partition.grouping import Change, Grouping, Move, StepGroup
@@ -20,7 +21,7 @@ SPARE_WORK = 1500
 
 MOST_FLOPS = 1.25
 """How many times the program's own FLOPs a partition may take, unless that is much faster."""
-MUCH_FASTER = 1.3
+MUCH_FASTER = 1.5
 
 _FREE_FLOPS = 250e6
 _ROUGH_MARGIN = 0.1
@@ -33,8 +34,12 @@ _LEAST_GAIN = 1e-4
 """The share of the time of the kernels it replaces that a move must save."""
 _LEAST_HOPE = 0.003
 """The share of the time of all distinct kernels that a move must promise, to be worth tuning."""
-_DOUBT = 0.1
-"""By how much a kernel may prove faster than expected."""
+_PROMISING = 5
+"""A move that promises this many times more may overdraw the budget."""
+_DOUBTS = (0.1, 0.4, 0.8)
+"""By how much a kernel may prove faster than expected. Each is tried while there is budget."""
+_SHORT_KERNEL = 16
+"""Kernels that take fewer launches' time than this may be merged only to save a launch."""
 
 
 class _Prospect(NamedTuple):
@@ -63,7 +68,8 @@ class PartitionSearch:
         partials = [x for vertex in flow.vertices if vertex not in fused for x in vertex.partials]
         self._grouping = Grouping(flow, prices, [*self._first, *partials], forced)
         self._prospects: dict[Move, _Prospect] = {}
-        self._is_exact = False
+        self._doubt = 0.0  # until the kernels are tuned, rough times are taken as they are
+        self._short: dict[Shape, list[Vertex]] = {}
         self._most_work = 0.0
         self._least_hope = 0.0
         self._own_flops = sum(x.form.flops * x.value.type.size for x in flow.vertices)
@@ -79,9 +85,11 @@ class PartitionSearch:
             prices.tune(group.price, group.region)
         distinct = dict.fromkeys(group.price for group in grouping.groups)
         self._least_hope = _LEAST_HOPE * sum(x.seconds for x in distinct if x and x.tiling)
-        self._is_exact, self._most_work = True, prices.work + max(prices.work - work, SPARE_WORK)
-        self._improve(self._moves, 0.7, 1)
-        self._most_work = prices.work + SPARE_WORK
+        self._most_work = prices.work + max(prices.work - work, SPARE_WORK)
+        for number, self._doubt in enumerate(_DOUBTS):
+            if prices.work < self._most_work:
+                self._improve(self._moves, 0.7 + 0.1 * number, 0.8 + 0.1 * number)
+        self._doubt, self._most_work = _DOUBTS[0], prices.work + SPARE_WORK
         self._limit_flops(MOST_FLOPS, 1)
         return grouping
 
@@ -115,6 +123,7 @@ class PartitionSearch:
         """Makes moves in the order of their gain. Each round looks at the kernels of the last."""
         grouping, changed = self._grouping, self._grouping.in_order()
         while changed:
+            self._short = self._short_kernels()
             moves = dict.fromkeys(x for group in changed if group.region for x in moves_of(group))
             queue, span = [], (end - start) / 2
             for number, move in enumerate(moves):
@@ -146,14 +155,15 @@ class PartitionSearch:
         gain, doubt = before * (1 - _LEAST_GAIN) + self._tax * flops, 0.0
         for price, variants in prospect.new:
             gain -= price.seconds + self._tax * price.flops
-            if self._is_exact and not price.is_tuned:
+            if self._doubt and not price.is_tuned:
                 # What the rough model misses in a kernel, it misses in its variants too.
                 missed = sum(x.seconds - x.rough.seconds for x in variants if x.tiling)
                 gain -= missed
-                doubt += _DOUBT * (price.seconds - self._prices.rates.launch) + abs(missed) / 4
+                doubt += self._doubt * (price.seconds - self._prices.rates.launch + 2 * abs(missed))
         if not doubt or before >= NO_KERNEL:
             return gain if gain > 0 else None
-        has_budget = self._prices.work < self._most_work
+        is_promising = gain > _PROMISING * self._least_hope
+        has_budget = self._prices.work < self._most_work + is_promising * SPARE_WORK
         return gain if has_budget and gain + doubt > self._least_hope else None
 
     def _is_confirmed(self, move: Move, change: Change) -> bool:
@@ -161,7 +171,7 @@ class PartitionSearch:
         if self._grouping.makes_a_cycle(change):
             return False
         self._prospects[move] = _prospect_of(change)
-        for group in change.new if self._is_exact else ():
+        for group in change.new if self._doubt else ():
             if self._gain(move) is not None:
                 self._prices.tune(group.price, group.region)
         return self._gain(move) is not None
@@ -174,7 +184,11 @@ class PartitionSearch:
         return (Move(fuse=(x,)) for x in (*group.inputs, *group.outputs) if x not in required)
 
     def _moves(self, group: StepGroup) -> Iterator[Move]:
-        yield from self._fusions(group)
+        fusions = list(self._fusions(group))
+        yield from fusions
+        read = tuple(x for move in fusions for x in move.fuse if x in group.inputs)
+        if len(read) > 1 and all(len(self._grouping.readers[x]) <= _FEW_KERNELS for x in read):
+            yield Move(fuse=read)
         first = group.outputs[0]
         for other in self._neighbours(group):
             yield Move(merge=(first, other) if first.number < other.number else (other, first))
@@ -183,12 +197,30 @@ class PartitionSearch:
         yield from self._cuts_within(group)
 
     def _neighbours(self, group: StepGroup) -> Iterator[Vertex]:
-        """An output of each kernel that shares an array with this one."""
+        """An output of each kernel that shares an array with this one, or might share a launch."""
         grouping, number = self._grouping, group.outputs[0].number
         for vertex in (*group.inputs, *group.outputs):
             sharing = [grouping.home.get(vertex), *grouping.readers[vertex]]
             others = [x.outputs[0] for x in sharing if x and x.region and x is not group]
             yield from heapq.nsmallest(_FEW_KERNELS, others, key=lambda x: abs(x.number - number))
+        if self._is_short(group):
+            alike = self._short[group.outputs[0].value.type.shape]
+            place = alike.index(group.outputs[0])
+            yield from alike[max(place - 2, 0) : place + 3]
+
+    def _short_kernels(self) -> dict[Shape, list[Vertex]]:
+        """An output of each, in order, by its shape."""
+        found: dict[Shape, list[Vertex]] = {}
+        for group in filter(self._is_short, self._grouping.in_order()):
+            found.setdefault(group.outputs[0].value.type.shape, []).append(group.outputs[0])
+        return found
+
+    def _is_short(self, group: StepGroup) -> bool:
+        if not group.price or len(group.outputs) >= _FEW_KERNELS:
+            return False
+        return group.price.seconds < self._prices.rates.launch * (
+            3 if group.price.flops else _SHORT_KERNEL
+        )
 
     def _cuts_within(self, group: StepGroup) -> Iterator[Move]:
         assert group.region

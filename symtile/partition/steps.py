@@ -115,8 +115,8 @@ class Cut(NamedTuple):
     """An array that one step stores for others, and the `reason` in a sentence.
 
     `instruction` is the one that the reason names, if any. `kind` is `"forced"`, `"output"`,
-    `"no rule"`, `"split"`, `"too large"`, `"no fit"`, `"repeats"`, `"idle"`, `"slower"` or
-    `"untried"`.
+    `"no rule"`, `"view"`, `"split"`, `"too large"`, `"no fit"`, `"repeats"`, `"idle"`, `"slower"`
+    or `"untried"`.
     """
 
     buffer: Buffer

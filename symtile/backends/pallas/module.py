@@ -7,17 +7,16 @@ from typing import NamedTuple
 
 from symtile.affine import Atom, Expr, Kind, Var
 from symtile.arguments import Shape
-from symtile.backends.pallas.blocks import LARGEST_INDEX, is_squeezed, vmem_bytes
+from symtile.backends.pallas.blocks import is_squeezed
 from symtile.backends.pallas.body import PallasWriter, ScratchTile, suits_tpu
-from symtile.backends.pallas.functions import holds, jax_type
+from symtile.backends.pallas.functions import jax_type
 from symtile.backends.pallas.library import FUNCTIONS
 from symtile.backends.pallas.loads import BlockSpec
+from symtile.backends.pallas.refusals import require_pallas
 from symtile.backends.pallas.unused import names_read, without_unused
-from symtile.backends.refusals import operations_of, refusal, require_expressible
+from symtile.backends.pallas.vmem import kernel_vmem_bytes, vmem_limit_mib
 from symtile.backends.tables import table_text, tables_of
 from symtile.graph.inline import Value
-from symtile.integers import ceil_div
-from symtile.kernel.body import ir
 from symtile.kernel.body.dialect import Dialect
 from symtile.kernel.kernel import Kernel
 from symtile.kernel.writing import Names, PythonPrinter, comment_text, tuple_text, wrapped
@@ -29,9 +28,6 @@ DIALECT = Dialect(
     dot_step=512,
     most_taps=math.inf,
 )
-_MIB = 1 << 20
-_DEFAULT_VMEM, _LARGEST_VMEM = 16 * _MIB, 128 * _MIB
-_LIVE_TILES = 3
 _LONGEST_LAMBDA = 86
 
 _IMPORTS = {
@@ -60,8 +56,7 @@ class _PallasModule:
     def __init__(self, kernel: Kernel) -> None:
         self._kernel = kernel
         self._body = body = kernel.body(DIALECT)
-        require_expressible(body, "Pallas", holds)
-        _require_small_indices(body.statements)
+        require_pallas(body)
         tables, outputs = tables_of(body), range(len(kernel.outputs))
         stored = [f"out{n}" for n in outputs] if outputs[1:] else ["out"]
         stems = {x: Names().fresh(x.name) for x in (*kernel.inputs, *tables)}
@@ -172,8 +167,10 @@ class _PallasModule:
             specs = ["grid_spec=grid_spec"]
         kinds = ['"parallel"' if grid.is_parallel(v) else '"arbitrary"' for v in grid.axes]
         options = [f"dimension_semantics={tuple_text(kinds)}"] if kinds else []
-        if (needed := self._kernel.options.vmem_bytes or self._vmem_bytes()) > _DEFAULT_VMEM:
-            options.append(f"vmem_limit_bytes={ceil_div(needed, _MIB)} * 2**20")
+        blocks = (*self._blocks, *self._stored.values())
+        needed = self._kernel.options.vmem_bytes or kernel_vmem_bytes(writer, blocks)
+        if limit := vmem_limit_mib(needed):
+            options.append(f"vmem_limit_bytes={limit} * 2**20")
         specs += [f"compiler_params=pltpu.CompilerParams({', '.join(options)})"] if options else []
         arguments = ", ".join(["kernel", "out_shape", *specs, "interpret=interpret"])
         yield from wrapped("call = ", f"pl.pallas_call({arguments})", 4)
@@ -262,33 +259,6 @@ class _PallasModule:
         # It is not simplified again, as Mosaic must see that an element's start is a multiple.
         return PythonPrinter(text_of, "jnp").sum(e.substitute(writer.grid.fetched))
 
-    def _vmem_bytes(self) -> int:
-        """An estimate: two buffers for each block, the scratch, and a few of the largest tile."""
-        blocks = {
-            spec: 2 * vmem_bytes(spec.sizes, spec.array.type.element) * spec.count_of_blocks
-            for spec in (*self._blocks, *self._stored.values())
-        }
-        held = sum(blocks.values()) + sum(_tile_bytes(x.op) for x in self._writer.scratch)
-        gathers = self._writer.gather_bytes
-        tiles = {op: _tile_bytes(op) + gathers.get(op, 0) for op in operations_of(self._body)}
-        spec, op = max(blocks, key=blocks.__getitem__), max(tiles, key=tiles.__getitem__)
-        if held + tiles[op] > _LARGEST_VMEM:
-            is_block = blocks[spec] >= tiles[op]
-            largest = f"block of {spec.sizes}" if is_block else "tile"
-            raise refusal(
-                "Pallas",
-                spec.array if is_block else op.origin,
-                f"with its {largest}, the kernel holds {ceil_div(held + tiles[op], _MIB):,} MiB, "
-                f"and no TPU has over {_LARGEST_VMEM // _MIB} MiB of VMEM",
-                "use smaller sizes, cut the loops too with reductions=True or --reductions, "
-                "or materialize an instruction that uses it",
-            )
-        return min(held + _LIVE_TILES * tiles[op], _LARGEST_VMEM)
-
-
-def _tile_bytes(op: ir.Op) -> int:
-    return vmem_bytes(tuple(lane.extent for lane in op.lanes), op.element)
-
 
 def _reshaped(name: str, shape: Shape) -> str:
     return f"{name}.reshape({', '.join(map(str, shape)) or '()'})"
@@ -297,16 +267,3 @@ def _reshaped(name: str, shape: Shape) -> str:
 def _listed(name: str, entries: Iterable[list[str]]) -> list[str]:
     lines = [line for entry in entries for line in entry]
     return [f"    {name} = [", *lines, "    ]"] if lines else [f"    {name} = []"]
-
-
-def _require_small_indices(statements: Iterable[ir.Statement]) -> None:
-    for access in ir.all_statements(statements):
-        if isinstance(access, ir.Load | ir.Store):
-            atoms = [x for e in access.index for atom in e.atoms() for x in atom.operands]
-            if any(max(-e.lower, e.upper) > LARGEST_INDEX for e in (*access.index, *atoms)):
-                raise refusal(
-                    "Pallas",
-                    access.array,
-                    "a TPU computes indices in 32 bits, and one here passes 2^31",
-                    "reshape the long axis into two",
-                )
