@@ -81,7 +81,9 @@ def test_autotune_runs_a_kernel_of_ones_own_at_each_config():
 
 
 def test_an_emitted_kernel_does_not_compile_at_other_sizes(tmp_path):
-    kernel = symtile.from_jax(jnp.exp, *of(F32, (1024,))).analyze().kernel([256])
+    kernel = (
+        symtile.load_hlo("x = f32[1024] parameter(0) y = exponential(x)").analyze().kernel([256])
+    )
     module = imported(kernel.source("triton"), tmp_path)
     module.BLOCK_I = 512
     with pytest.raises(triton.CompilationError, match="BLOCK_I == 256"):

@@ -21,6 +21,7 @@ import ml_dtypes
 import numpy as np
 import torch
 import triton.language as tl
+from triton.compiler import code_generator  # noqa: F401  # it must see the language unpatched
 from triton.runtime import interpreter
 from triton.runtime.jit import JITFunction
 

@@ -20,7 +20,7 @@ from symtile.tuning.devices.gpus import Gpu
 _LEAST_COPY_BYTES = 4
 
 
-class Conversion(NamedTuple):
+class LayoutChange(NamedTuple):
     """The statement `user` needs `tile` in another layout, which takes `scratch` bytes."""
 
     user: ir.Op | ir.Store
@@ -69,7 +69,7 @@ class Placement:
         self.ahead = dict(self._pipelined_loads())
         """How many steps ahead of its dot a load runs."""
         self.layout: dict[ir.Statement, ThreadBits] = dict(self._access_layouts())
-        self.conversions: list[Conversion] = []
+        self.conversions: list[LayoutChange] = []
         self._on_tensor_cores: set[ir.Op] = set()
         self._lay_out()
 
@@ -195,7 +195,7 @@ class Placement:
         if isinstance(tile, ir.Load):  # a small one is loaded again, and so is a pipelined one
             is_large = self.family.volume(tile.lanes) >= self.threads
             scratch = scratch * (is_large & (self.ahead.get(tile, 0) == 0))
-        self.conversions.append(Conversion(user, tile, scratch))
+        self.conversions.append(LayoutChange(user, tile, scratch))
 
     def _lay_out_dot(self, op: ir.DotLanes) -> None:
         is_matmul = self.shapes[op].is_matmul
