@@ -2,10 +2,13 @@
 
 import itertools
 import math
-from typing import NamedTuple
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
 
 from symtile.affine import Expr, Kind, Var, as_expr, maximum, minimum, select, simplify
-from symtile.backends.pallas.blocks import reach_of
+from symtile.backends.pallas.blocks import LEAST_GAIN, reach_of
 from symtile.kernel.body import ir
 from symtile.kernel.body.build import Body
 
@@ -46,7 +49,9 @@ class PallasGrid:
     skipped steps and other phases, so that Pallas fetches nothing for them.
     """
 
-    def __init__(self, body: Body) -> None:
+    def __init__(self, body: Body, *, keeps_order: bool = False) -> None:
+        """With `keeps_order`, no axis is moved to be the `fastest_tile`."""
+        self._loads = [x for x in ir.all_statements(body.statements) if isinstance(x, ir.Load)]
         self.stores = [x for x in ir.all_statements(body.statements) if isinstance(x, ir.Store)]
         tiles = [axis.counter for axis in body.grid if axis.counter]
         self.tiles = sorted(tiles, key=lambda v: sum(v not in _counters(x) for x in self.stores))
@@ -57,6 +62,10 @@ class PallasGrid:
                 after = itertools.takewhile(_is_total, body.statements[place + 1 :])
                 totals = tuple(x for x in after if isinstance(x, ir.Total))
                 self.phases.append(Phase(loop, counters, first, totals))
+        if self.tiles and not keeps_order:
+            counts = {v: v.extent for axis in body.axes if (v := axis.counter)}
+            fastest = self.fastest_tile(counts, lambda lanes: math.prod(v.extent for v in lanes))
+            self.tiles.append(self.tiles.pop(int(fastest)))
         self.step = Var(Kind.DIM, -1, 0, self.phases[-1].last) if self.phases[1:] else None
         steps = [self.step] if self.step else [v for x in self.phases for v in x.counters]
         self.axes = [*self.tiles, *steps]
@@ -69,6 +78,29 @@ class PallasGrid:
                 if self.step and v in self.fetched:
                     e = select(self.step - phase.last, e, self.fetched[v])
                 self.fetched[v] = simplify(e)
+
+    def fastest_tile(self, counts: Mapping[Var, Any], volume: Callable[[ir.Lanes], Any]) -> Any:
+        """The place in `tiles` of the counter that should move fastest. Figures may be arrays.
+
+        Pallas keeps a block while its index stays the same. So the last counter gives way to one
+        that leaves far more in place, as the rows of a product do with a large block of weights.
+        """
+        looped = {v for phase in self.phases for v in phase.counters}
+        is_free = all(map(self.is_parallel, self.tiles))
+        loads = []
+        for x in {(x.array, x.counters): x for x in self._loads}.values():
+            is_streamed = math.prod(counts[v] for v in x.counters & looped) > 1
+            loads.append((x.counters, volume(x.lanes) * x.array.type.bits, is_streamed))
+        place: Any = -1
+        least: Any = np.inf
+        for number, v in reversed(list(enumerate(self.tiles))):
+            fetched = sum(
+                size if v in counters else size / np.where(is_streamed, 1, counts[v])
+                for counters, size, is_streamed in loads
+            )
+            is_better = (counts[v] > 1) & (fetched < LEAST_GAIN * least) & ((place < 0) | is_free)
+            place, least = np.where(is_better, number, place), np.where(is_better, fetched, least)
+        return place
 
     def _counters_within(self, phase: Phase) -> dict[Var, Expr]:
         if self.step is None:

@@ -3,6 +3,8 @@
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
+import numpy as np
+
 from symtile.backends.pallas.blocks import vmem_bytes
 from symtile.backends.pallas.body import PallasWriter
 from symtile.backends.pallas.grid import Phase
@@ -19,6 +21,7 @@ USABLE_SHARE = 7 / 8
 """The share of a limit on VMEM that an estimate may fill. Mosaic has scratch of its own too."""
 
 _MIB = 1 << 20
+_PIECE_BYTES = 2 * _MIB
 _DEFAULT_MIB, _LARGEST_MIB = 16, 128
 
 
@@ -40,8 +43,8 @@ def kernel_vmem_bytes(writer: PallasWriter, specs: Iterable[BlockSpec]) -> int:
     }
     held = sum(blocks.values()) + sum(tile_bytes(x.op) for x in writer.scratch)
     phases = writer.grid.phases
-    points = live_tiles(phases, stages_of(writer.body.statements, phases))
-    tiles = {op: int(live_bytes(op, tile_bytes(op), writer.takes)) for x in points for op in x}
+    live = LiveTiles(phases, stages_of(writer.body.statements, phases))
+    tiles = {op: int(live.bytes(op, tile_bytes(op), writer.takes)) for x in live.points for op in x}
     largest = max(tiles.values(), default=0)
     if held + largest > _LARGEST_MIB * _MIB:
         spec = max(blocks, key=blocks.__getitem__)
@@ -55,15 +58,7 @@ def kernel_vmem_bytes(writer: PallasWriter, specs: Iterable[BlockSpec]) -> int:
             "use smaller sizes, cut the loops too with reductions=True or --reductions, "
             "or materialize an instruction that uses it",
         )
-    return held + max((sum(tiles[op] for op in live) for live in points), default=0)
-
-
-def live_bytes(op: ir.Op, tile_bytes: Any, takes: Mapping[ir.Op, TakeCost]) -> Any:
-    """What `op` takes while it is live. A load that is only an index of its block takes nothing."""
-    if not isinstance(op, ir.Load):
-        return tile_bytes
-    take, is_masked = takes.get(op, TakeCost()), op.fill is not None and not op.predicate.is_trivial
-    return tile_bytes * (is_masked | take.is_a_copy) + take.one_hot_bytes
+    return held + max((sum(tiles[op] for op in point) for point in live.points), default=0)
 
 
 def scratch_tiles(phases: Sequence[Phase], stages: Stages) -> list[ir.Op]:
@@ -72,24 +67,41 @@ def scratch_tiles(phases: Sequence[Phase], stages: Stages) -> list[ir.Op]:
     return [op for phase, kept in pairs for op in (*kept, *phase.loop.accumulators)]
 
 
-def live_tiles(phases: Sequence[Phase], stages: Stages) -> list[list[ir.Op]]:
-    """For each statement, the tiles that Mosaic may have to hold while it runs.
+class LiveTiles:
+    """`points` has, for each statement, the tiles that Mosaic may have to hold while it runs.
 
     Mosaic spills to VMEM whatever its few registers cannot hold. An elementwise result may take the
     place of an operand that is no longer needed, but the result of a dot or a reduction may not.
+    A tile that flows only through elementwise operations into memory is made a piece at a time.
     """
-    live = [x for stage in stages.between for x in _live_in(stage.statements, ())]
-    for phase, stage in zip(phases, stages.within, strict=True):
-        live += _live_in(stage.statements, [x.update for x in phase.loop.accumulators])
-    return live
 
+    def __init__(self, phases: Sequence[Phase], stages: Stages) -> None:
+        self.points: list[list[ir.Op]] = []
+        self._held_whole: set[ir.Op] = set()
+        for stage in stages.between:
+            self._add(stage.statements, ())
+        for phase, stage in zip(phases, stages.within, strict=True):
+            self._add(stage.statements, [x.update for x in phase.loop.accumulators])
 
-def _live_in(statements: Sequence[ir.Statement], results: Sequence[ir.Op]) -> Iterator[list[ir.Op]]:
-    """Goes backwards from the point after `statements`, at which `results` are needed."""
-    made = {x for x in ir.all_statements(statements) if isinstance(x, ir.Op) and x.lanes}
-    made.update(x for loop in statements if isinstance(loop, ir.ForLoop) for x in loop.accumulators)
-    for live in _backwards(statements, dict.fromkeys(results)):
-        yield [op for op in live if op in made]
+    def _add(self, statements: Sequence[ir.Statement], results: Sequence[ir.Op]) -> None:
+        made: set[ir.Op] = set()
+        for x in reversed(list(ir.all_statements(statements))):
+            if isinstance(x, ir.ForLoop):
+                made.update(x.accumulators)
+                self._held_whole.update(x.accumulators, (y.update for y in x.accumulators))
+            elif isinstance(x, ir.Op):
+                made.add(x)
+                flows = isinstance(x, ir.Compute) and x not in self._held_whole
+                self._held_whole.update(y for y in x.operands if not flows or y.lanes != x.lanes)
+        for live in _backwards(statements, dict.fromkeys(results)):
+            self.points.append([op for op in live if op in made and op.lanes])
+
+    def bytes(self, op: ir.Op, tile_bytes: Any, takes: Mapping[ir.Op, TakeCost]) -> Any:
+        """What `op` takes while it is live. A load that only indexes its block takes nothing."""
+        if not isinstance(op, ir.Load):
+            return tile_bytes if op in self._held_whole else np.minimum(tile_bytes, _PIECE_BYTES)
+        take, is_masked = takes.get(op, TakeCost()), op.fill and not op.predicate.is_trivial
+        return tile_bytes * (bool(is_masked) | take.is_a_copy) + take.one_hot_bytes
 
 
 def _backwards(

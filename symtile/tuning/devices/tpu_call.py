@@ -18,7 +18,7 @@ class TpuCall:
     def __init__(self, family: KernelFamily) -> None:
         self.family = family
         axes, axis_of = family.body.axes, family.template.axis_of
-        self.grid = grid = PallasGrid(family.body)
+        self.grid = grid = PallasGrid(family.body, keeps_order=True)
         self.stages = stages_of(family.body.statements, grid.phases)
         self.tile_axes = [axis_of[v] for v in grid.tiles]
         self.phase_axes = [[axis_of[v] for v in phase.counters] for phase in grid.phases]
@@ -31,6 +31,10 @@ class TpuCall:
             self.is_on_grid[axis] = family.size(axis) > 1 if is_window else True
         self.steps = {x: np.where(self.is_on_grid[x], family.tiles(x), 1) for x in axes}
         """The steps that the grid takes along each axis."""
+        counts = {x.counter: self.steps[x] for x in axes if x.counter}
+        fastest = grid.fastest_tile(counts, family.volume)
+        self.is_fastest = {x: fastest == place for place, x in enumerate(self.tile_axes)}
+        """Whether each of `tile_axes` is moved behind the others."""
         self._shapes: dict[ir.Lanes, Sequence[Figures]] = {(): [family.volume(())] * 3}
 
     def axes_in(self, e: Expr) -> list[KernelAxis]:

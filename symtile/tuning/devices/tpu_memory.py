@@ -6,7 +6,7 @@ import numpy as np
 
 from symtile.backends.pallas.blocks import vmem_bytes
 from symtile.backends.pallas.takes import TakeCost
-from symtile.backends.pallas.vmem import BUFFERS, live_bytes, live_tiles, scratch_tiles
+from symtile.backends.pallas.vmem import BUFFERS, LiveTiles, scratch_tiles
 from symtile.kernel.body import ir
 from symtile.tuning.devices.family import Figures
 from symtile.tuning.devices.model import MemoryItem, MemoryUse
@@ -33,8 +33,8 @@ def _tile_bytes(call: TpuCall, op: ir.Op) -> Figures:
 
 def _live_items(call: TpuCall, takes: Mapping[ir.Op, TakeCost]) -> list[MemoryItem]:
     """The tiles that are live at the statement where they take the most."""
-    points = live_tiles(call.grid.phases, call.stages)
-    tiles = list(dict.fromkeys(op for live in points for op in live))
+    live = LiveTiles(call.grid.phases, call.stages)
+    tiles = list(dict.fromkeys(op for point in live.points for op in point))
     if not tiles:
         return []
     known: dict[object, Figures] = {}
@@ -42,7 +42,7 @@ def _live_items(call: TpuCall, takes: Mapping[ir.Op, TakeCost]) -> list[MemoryIt
     for number, op in enumerate(tiles):
         if (key := (op.lanes, op.element)) not in known:
             known[key] = _tile_bytes(call, op)
-        amounts[number] = live_bytes(op, known[key], takes)
-    is_live = np.array([[op in live for op in tiles] for live in map(set, points)], float)
+        amounts[number] = live.bytes(op, known[key], takes)
+    is_live = np.array([[op in x for op in tiles] for x in map(set, live.points)], float)
     at_peak = is_live[(is_live @ amounts).argmax(axis=0)].T * amounts
     return [MemoryItem(op.origin, "a live tile", x) for op, x in zip(tiles, at_peak, strict=True)]

@@ -2,7 +2,7 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping
 from typing import NamedTuple
 
 import numpy as np
@@ -28,7 +28,7 @@ class TpuTime(NamedTuple):
 class _PhaseSteps(NamedTuple):
     """A program skips all but `taken` of the `steps` along `axes`, which each do `work`."""
 
-    axes: Sequence[KernelAxis]
+    axes: Mapping[KernelAxis, Figures]
     steps: Figures
     taken: Figures
     work: TpuWork
@@ -50,6 +50,9 @@ class _Pipeline:
         self._constants = c = tpu.constants
         self._once, self._phases = _phase_steps(call, WorkCounter(call, blocks.takes, tpu.mxu_size))
         self._turns = call.family.programs / _gain_from_cores(tpu, call)  # on the busiest core
+        self._slower_steps = {
+            x: np.where(call.is_fastest[x], 1, call.steps[x]) for x in call.tile_axes
+        }
         self._rate = tpu.memory_bandwidth * c.memory_share / tpu.cores
         self._overhead = c.step_seconds + c.block_seconds * sum(x.specs for x in self._blocks)
         self._limits: dict[str, Figures] = defaultdict(float)
@@ -103,14 +106,16 @@ class _Pipeline:
 
         Pallas keeps a block for as long as its index stays the same from one step to the next.
         """
+        call, programs = self._call, self._call.family.programs
 
-        def changes(axes: Sequence[KernelAxis], count: Figures, total: Figures) -> Figures:
-            for axis in axes:
-                total = total * (steps := self._call.steps[axis])
+        def changes(axes: Mapping[KernelAxis, Figures], count: Figures, total: Figures) -> Figures:
+            for axis, steps in axes.items():
+                total = total * steps
                 count = np.where(steps > 1, total, count) if axis in block.movers else count
             return count
 
-        outer, programs = changes(self._call.tile_axes, 1.0, 1.0), self._call.family.programs
+        always = sum(call.is_fastest[axis] for axis in block.movers & call.is_fastest.keys())
+        outer = np.where(always, programs, changes(self._slower_steps, 1.0, 1.0))
         found: dict[int | None, Figures] = {
             number: np.maximum(changes(x.axes, outer, programs) * x.taken / x.steps, outer)
             for number, x in enumerate(self._phases)
@@ -147,13 +152,14 @@ def _phase_steps(call: TpuCall, counter: WorkCounter) -> tuple[TpuWork, list[_Ph
     for phase, axes, stage in zip(
         call.grid.phases, call.phase_axes, call.stages.within, strict=True
     ):
-        loop, steps = phase.loop, math.prod(call.steps[axis] for axis in axes)
+        loop, along = phase.loop, {axis: call.steps[axis] for axis in axes}
+        steps = math.prod(along.values())
         with_taps = math.prod(family.tiles(family.template.axis_of[v]) for v in loop.steps)
         taken = np.maximum(steps * counter.steps[loop] / with_taps, 1)
         work = counter.work(stage.statements, loop.accumulators)
         work = TpuWork().plus(work, counter.steps[loop] / taken)
         once = once.plus(counter.work((), loop.accumulators))
-        phases.append(_PhaseSteps(axes, steps, taken, work))
+        phases.append(_PhaseSteps(along, steps, taken, work))
     return once, phases
 
 

@@ -26,7 +26,7 @@ _INSTRUCTIONS = {
     **dict.fromkeys(("asin", "acos", "asinh", "acosh", "atanh"), 40),
     "bitcast": 0,
 }
-_STORE_INSTRUCTIONS = 4  # a core stores one register a cycle
+_STORE_INSTRUCTIONS = 2  # stores have fewer slots than arithmetic has
 
 
 class TpuWork(NamedTuple):
@@ -115,7 +115,7 @@ class WorkCounter:
         results = self.registers(op.lanes)
         return TpuWork(
             is_matmul * padded * _PASSES.get(element or "", 0),
-            np.where(is_matmul, results * np.ceil(depth / side), by_vectors),
+            np.where(is_matmul, results, by_vectors),
             np.where(is_matmul, 0, results),
         )
 
