@@ -5,6 +5,7 @@ predicted from the strides of each index. That is exact for a tile that is an al
 array. Any other prediction is *rough*, and is confirmed on the kernel's own body.
 """
 
+import itertools
 import math
 from collections import Counter
 from collections.abc import Hashable, Sequence
@@ -18,6 +19,7 @@ from symtile.backends.pallas.body import PallasWriter
 from symtile.backends.pallas.loads import LONGEST_GATHERED, MOST_ROW_BLOCKS
 from symtile.backends.pallas.rounding import LANES, SUBLANES, WORD_BITS, alignments, packing
 from symtile.backends.pallas.takes import TakeCost
+from symtile.backends.pallas.unused import names_read, without_unused
 from symtile.integers import ceil_div, round_up
 from symtile.kernel.body import ir
 from symtile.kernel.body.axes import KernelAxis
@@ -67,7 +69,11 @@ def _emitted(call: TpuCall) -> CallBlocks:
     outputs = ["out"] * max((x.number + 1 for x in call.grid.stores), default=0)
     writer = PallasWriter(template.body, (), {x.array: "x" for x in template.accesses}, outputs)
     writer.write_kernel()
-    for spec, load in writer.first_loads.items():
+    loads = writer.first_loads
+    if writer.offsets:  # indices that only index maps read have no block
+        read = names_read(without_unused("\n".join(["def _():", *writer.scopes[0].lines])))
+        loads = {spec: load for spec, load in loads.items() if writer.blocks[spec] in read}
+    for spec, load in loads.items():
         variables = {v for e in spec.index for v in e.variables}
         calls = [writer.offsets[v] for v in variables if v.kind is Kind.RUNTIME]
         variables.update(v for x in calls for e in x.arguments for v in e.variables)
@@ -124,6 +130,10 @@ class _Predictor:
                 places = ((e.terms, round(e.constant / (2 * LANES))) for e in x.index)
                 groups.setdefault((x.array, *places), []).append(x)
         blocks = list(map(self._shared_block, groups.values()))
+        for a, b in itertools.combinations(blocks, 2):
+            if a.access.array is b.access.array and a.movers != b.movers:  # they may be one block
+                steps = math.prod(self._call.steps[axis] for axis in a.movers ^ b.movers)
+                self._is_rough = self._is_rough | (steps == 1)
         for axis in family.body.axes:
             if axis.counter and axis not in family.body.grid:  # the template may lack its mask
                 self._is_rough = self._is_rough | (axis.extent % family.size(axis) > 0)

@@ -71,6 +71,7 @@ class _Pipeline:
         program = program + self._step(compute, transfer)
         taken = turns * (sum(x.taken for x in phases) if phases else 1)
         steps = turns * (sum(x.steps for x in phases) if phases else 1)
+        limits["DMA latency"] = (taken - 1) * self._constants.latency_seconds / BUFFERS
         limits["grid steps"] = steps * self._overhead
         copied = sum(x.copied_bytes for x in self._blocks)
         copies = sum(x.copied_bytes > 0 for x in self._blocks)
