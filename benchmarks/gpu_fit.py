@@ -22,8 +22,10 @@ from symtile.tuning.devices.gpu_shared_memory import shared_memory
 from symtile.tuning.devices.gpu_time import gpu_time
 from symtile.tuning.devices.gpu_work import GpuWork, StepWork, gpu_work
 
-TEMPERATURE = 0.02
-"""Configs whose estimates are this close, as a share, count as almost equally likely picks."""
+TEMPERATURES = (0.02, 0.06)
+"""Configs with estimates this close are about equally likely to be the first pick, or in five."""
+RANGES = {"share": (0.01, 1), "overlap": (1, 6), "load_cycles": (400, 4000)}
+"""By the end of a constant's name. Matmuls alone would take some past what is physical."""
 
 
 class Table(NamedTuple):
@@ -80,11 +82,11 @@ def loss(estimated: np.ndarray, table: Table) -> float:
         return np.add.reduceat(x * weights, table.starts) / np.add.reduceat(weights, table.starts)
 
     model, truth = np.log(estimated), np.log(table.seconds)
-    regret = mean(over_best(truth), np.exp(-over_best(model) / TEMPERATURE))
+    regret = np.mean([mean(over_best(truth), np.exp(-over_best(model) / t)) for t in TEMPERATURES])
     weights = np.exp(-2 * over_best(truth))
     bias = mean(model - truth, weights)
     spread = mean(np.hypot(model - truth - bias.repeat(counts), 0.02), weights)
-    return regret.mean() + 0.3 * spread.mean() + 0.1 * np.hypot(bias, 0.02).mean()
+    return regret + 0.3 * spread.mean() + 0.1 * np.hypot(bias, 0.02).mean()
 
 
 def fitted(gpu: symtile.Gpu, table: Table) -> symtile.Gpu:
@@ -100,7 +102,8 @@ def fitted(gpu: symtile.Gpu, table: Table) -> symtile.Gpu:
         return loss(gpu_time(with_constants(logs), table.work)[0], table)
 
     start = np.log([gpu.launch_seconds, *gpu.constants[1:]])
-    bounds = [(None, None), *((None, 0 if name.endswith("_share") else None) for name in names)]
+    ranges = [[r for end, r in RANGES.items() if x.endswith(end)] for x in ("launch", *names)]
+    bounds = [np.log(found[0]) if found else (None, None) for found in ranges]
     return with_constants(minimize(objective, start, bounds=bounds, options={"maxiter": 80}).x)
 
 

@@ -1,6 +1,7 @@
 """The model of a GPU that runs the Triton which symtile emits."""
 
 import math
+from collections.abc import Iterator
 
 import numpy as np
 
@@ -28,7 +29,8 @@ MOST_STAGES = 16
 _WARPS = (4, 8, 2, 16)  # of equally fast ones, the first is chosen
 _STAGES = (2, 3, 4, 5, 1)
 _SMALLEST_TILE, _LARGEST_TILE = 256, 1 << 16
-_DOT_SIDE, _LONGEST_HEAD = 16, 256
+_DOT_SIDE, _LONGEST_HEAD, _LONGEST_STEP = 16, 256, 512
+_SMALL_RESULT, _MANY_WAVES = 64 * 64, 8
 
 
 class GpuModel(DeviceModel):
@@ -55,24 +57,40 @@ class GpuModel(DeviceModel):
 
     def volume_ranges(self, templates: Templates) -> list[VolumeRange]:
         first = templates.first
-        tiles = {first.tuned_axes(x.lanes) for x in first.statements if isinstance(x, ir.Op)}
-        tiles |= {first.tuned_axes(x.lanes) for x in first.accesses}
+        tiles = {
+            first.tuned_axes(x.lanes) for x in first.statements if not isinstance(x, ir.ForLoop)
+        }
         ranges = [VolumeRange(axes, 1, _LARGEST_TILE) for axes in tiles]
         ranges.append(VolumeRange(frozenset().union(*tiles), _SMALLEST_TILE, math.inf))
-        # A short dot within another loop, as that of attention's scores, is best taken whole.
         loops = [x for x in first.statements if isinstance(x, ir.ForLoop)]
         nested = {op for x in loops for y in x.body if y in loops for op in ir.all_statements([y])}
         for op in first.statements:
             if isinstance(op, ir.DotLanes):
-                batch, *sides = map(first.tuned_axes, (*matrix_lanes(op), op.reduced))
-                lengths = [math.prod(templates.axes[n].extent for n in axes) for axes in sides]
-                if min(lengths) >= _DOT_SIDE:
-                    ranges.append(VolumeRange(batch, 1, 1))
-                if min(lengths) > 1:
-                    ranges += [VolumeRange(axes, _DOT_SIDE, math.inf) for axes in sides]
-                if op in nested and lengths[-1] <= _LONGEST_HEAD:
-                    ranges.append(VolumeRange(sides[-1], lengths[-1], math.inf))
+                ranges += self._dot_ranges(templates, op, is_nested=op in nested)
         return ranges
+
+    def _dot_ranges(
+        self, templates: Templates, op: ir.DotLanes, *, is_nested: bool
+    ) -> Iterator[VolumeRange]:
+        """Keeps a dot to shapes that suit tensor cores, where its own shape allows any."""
+        groups = map(templates.first.tuned_axes, (*matrix_lanes(op), op.reduced))
+        batch, rows, columns, depth = groups
+
+        def length(axes: frozenset[int]) -> int:
+            return math.prod(templates.axes[n].extent for n in axes)
+
+        shortest = min(map(length, (rows, columns, depth)))
+        if shortest > 1:
+            yield from (VolumeRange(axes, _DOT_SIDE, math.inf) for axes in (rows, columns))
+            yield VolumeRange(depth, _DOT_SIDE, _LONGEST_STEP)
+        if shortest >= _DOT_SIDE:
+            yield VolumeRange(batch, 1, 1)
+            # Small tiles help only to fill the device.
+            filling = length(batch | rows | columns) // (_MANY_WAVES * self.device.cores)
+            least = 1 if is_nested else min(filling, _SMALL_RESULT)
+            yield VolumeRange(rows | columns, least, _LARGEST_TILE // 2)
+        if is_nested and length(depth) <= _LONGEST_HEAD:  # as that of attention's scores
+            yield VolumeRange(depth, length(depth), math.inf)
 
     def estimate(self, family: KernelFamily, warps: int | None, stages: int | None) -> Estimates:
         gpu = self.device

@@ -57,16 +57,15 @@ def _unit_cycles(gpu: Gpu, step: StepWork, l2_rate: Figures) -> dict[str, Figure
     """How long one step of one program keeps each unit of a core busy."""
     c = gpu.constants
     peak = gpu.matrix_flops / (2 * gpu.cores * gpu.clock_hertz)
-    products = step.group_products / c.group_tensor_share + step.warp_products / c.warp_tensor_share
+    products = step.group_products + step.warp_products / c.warp_tensor_share
     arithmetic = np.maximum(
         step.instructions / gpu.vector_lanes, step.special_instructions / _SPECIAL_LANES
     )
     return {
         "tensor cores": products / peak,
-        "arithmetic": arithmetic + step.memory_instructions,
+        "arithmetic": arithmetic,
         "shared memory": step.shared_bytes / _SHARED_BYTES_PER_CYCLE,
-        "L2 bandwidth": (step.sector_bytes + step.spilled_bytes) / l2_rate
-        + (step.lines + step.spilled_bytes / 128) * c.line_cycles,
+        "L2 bandwidth": step.sector_bytes / l2_rate + step.lines * c.line_cycles + step.l1_requests,
     }
 
 
@@ -82,7 +81,7 @@ def _cycles_alone(gpu: Gpu, step: StepWork, units: dict[str, Figures], warps: Fi
     covered = np.maximum(dots, arithmetic) + np.minimum(dots, arithmetic) * _SCHEDULERS / warps
     working = np.maximum(in_turn, covered) + step.stall_cycles
     waits = np.maximum(step.waits, step.blocking_loads / _LOADS_IN_FLIGHT)
-    working = working + waits * c.load_cycles
+    working = working + waits * c.load_cycles + step.narrow_copies * c.narrow_copy_cycles
     # A buffer is filled, used and freed in turn, and the prefetched buffers do so side by side.
     cycle = (working + c.copy_cycles + transfer) / (step.prefetched + c.early_copy_share)
     return np.where(step.prefetched > 0, np.maximum(working, cycle), working + transfer)

@@ -9,7 +9,14 @@ import numpy as np
 from symtile.affine import Var
 from symtile.dtypes import ELEMENTS
 from symtile.kernel.body import ir
-from symtile.tuning.devices.family import LINE_BYTES, SECTOR_BYTES, FamilyScope, Figures
+from symtile.tuning.devices.family import (
+    LINE_BYTES,
+    SECTOR_BYTES,
+    VECTOR_BYTES,
+    FamilyScope,
+    Figures,
+    element_bytes,
+)
 from symtile.tuning.devices.gpu_dots import uses_tensor_cores
 from symtile.tuning.devices.gpu_layouts import ThreadBits, count_of
 from symtile.tuning.devices.gpu_placement import DotOperand, Placement, width_of
@@ -39,30 +46,22 @@ _INSTRUCTIONS = {
 
 
 class StepWork(NamedTuple):
-    """What one program does in one step of a loop, or outside all loops. It `repeats` that often.
+    """What one program does in one step of a loop, or outside all loops."""
 
-    Tensor cores do `warp_products` multiply-adds in instructions of one warp, and `group_products`
-    in those of four, both scaled to 16-bit operands. `instructions` and `special_instructions`
-    count each thread. Loads and stores take `memory_instructions` of a warp, and move
-    `sector_bytes` in `lines` requests to L2. Some tiles are `prefetched` that many steps ahead.
-    For the others, each thread has `blocking_loads`, and `waits` once, or twice for a gather. In
-    its `stall_cycles`, all warps wait for a barrier or for a result.
-    """
-
-    repeats: Figures
-    warp_products: Figures = 0.0
-    group_products: Figures = 0.0
-    shared_bytes: Figures = 0.0
-    instructions: Figures = 0.0
-    special_instructions: Figures = 0.0
-    memory_instructions: Figures = 0.0
-    sector_bytes: Figures = 0.0
-    lines: Figures = 0.0
-    spilled_bytes: Figures = 0.0
-    blocking_loads: Figures = 0.0
-    waits: Figures = 0.0
-    prefetched: Figures = 0.0
-    stall_cycles: Figures = 0.0
+    repeats: Figures  # of the step, in one program
+    warp_products: Figures = 0.0  # on tensor cores by single warps, scaled to 16-bit operands
+    group_products: Figures = 0.0  # the same by groups of four warps
+    shared_bytes: Figures = 0.0  # read from shared memory or written to it
+    instructions: Figures = 0.0  # of all threads
+    special_instructions: Figures = 0.0  # those of them for the special function unit
+    sector_bytes: Figures = 0.0  # moved to or from L2
+    lines: Figures = 0.0  # requests to L2
+    l1_requests: Figures = 0.0  # instructions of a warp that move data through L1
+    prefetched: Figures = 0.0  # how many steps ahead pipelined tiles are copied
+    narrow_copies: Figures = 0.0  # of a thread, for pipelined tiles, of under 16 bytes each
+    blocking_loads: Figures = 0.0  # of a thread, for all other tiles
+    waits: Figures = 0.0  # for those loads: one, or two for a gather
+    stall_cycles: Figures = 0.0  # in which all warps wait for a barrier or for a result
 
 
 class GpuWork(NamedTuple):
@@ -79,7 +78,8 @@ class GpuWork(NamedTuple):
 
 def gpu_work(placement: Placement, memory: Sequence[MemoryUse]) -> GpuWork:
     gpu, family, (shared, registers, *_) = placement.gpu, placement.family, memory
-    spilled = np.maximum(registers.amount - registers.capacity, 0) * placement.threads
+    # A register that spills is written and read back in each step.
+    spilled = 2 * 4 * np.maximum(registers.amount - registers.capacity, 0) * placement.threads
     steps = [_StepCounter(placement, scope).work(spilled) for scope in family.scopes]
     resident = _programs_per_core(gpu, placement.warps, shared.amount, registers.amount)
     moved, runs = memory_traffic(gpu, family, np.minimum(resident * gpu.cores, family.programs))
@@ -104,7 +104,7 @@ class _StepCounter:
         self._threads = placement.threads
         self._counts: dict[str, Figures] = defaultdict(float)
 
-    def work(self, spilled_registers: Figures) -> StepWork:
+    def work(self, spilled_bytes: Figures) -> StepWork:
         placement, statements = self._placement, set(self._scope.statements)
         for op in self._scope.statements:
             if isinstance(op, ir.Load | ir.Store):
@@ -122,7 +122,8 @@ class _StepCounter:
                 self._through_shared_memory(tile, scratch > 0)
         self._add(
             instructions=self._threads * _INSTRUCTIONS_OF_A_STEP,
-            spilled_bytes=2 * 4 * spilled_registers,  # each is written and read back
+            sector_bytes=spilled_bytes,
+            lines=spilled_bytes / LINE_BYTES,
         )
         return StepWork(self._scope.repeats, **self._counts)
 
@@ -148,20 +149,22 @@ class _StepCounter:
         each = np.maximum(self._family.volume(access.lanes) / vector / self._threads, 1)
         atoms = {x for e in access.index for x in e.atoms() if not isinstance(x, Var)}
         divisions = sum(not atom.variables.isdisjoint(access.lanes) for atom in atoms)
+        ahead = self._placement.ahead.get(access, 0) if isinstance(access, ir.Load) else 0
+        width = vector * element_bytes(access)
+        is_narrow_copy = (ahead > 0) & (width < VECTOR_BYTES)
         self._add(
             instructions=each * self._threads * (2 + 4 * divisions),
-            memory_instructions=each * self._placement.warps,
             sector_bytes=runs * sectors * SECTOR_BYTES,
             lines=runs * lines,
+            l1_requests=each * self._placement.warps * (is_narrow_copy | (ahead == 0)),
+            narrow_copies=each * is_narrow_copy,
         )
         if isinstance(access, ir.Load):
-            counts, ahead = self._counts, self._placement.ahead.get(access, 0)
-            words = np.maximum(vector * width_of(access) / 8, 1)  # a wide load counts as two
-            self._add(blocking_loads=each * words * (ahead == 0))
+            counts, waits = self._counts, 2 if access.operands else 1
+            # A load of 16 bytes counts as two.
+            self._add(blocking_loads=each * np.maximum(width / 8, 1) * (ahead == 0))
             counts["prefetched"] = np.maximum(counts["prefetched"], ahead)
-            counts["waits"] = np.maximum(
-                counts["waits"], (ahead == 0) * (1 + bool(access.operands))
-            )
+            counts["waits"] = np.maximum(counts["waits"], waits * (ahead == 0))
 
     def _arithmetic(self, operations: Sequence[ir.Compute]) -> None:
         alike: dict[object, list[ir.Compute]] = defaultdict(list)

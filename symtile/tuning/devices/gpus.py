@@ -14,13 +14,13 @@ class GpuConstants(NamedTuple):
     """What data sheets do not say. `python -m benchmarks.gpu_fit` fits these to measured times."""
 
     fitted_on: str
-    group_tensor_share: float  # of the peak, for tensor core instructions of four warps
-    warp_tensor_share: float  # the same for those of one warp
+    warp_tensor_share: float  # of the peak, for tensor core instructions of a single warp
     memory_share: float  # of the peak bandwidth
     run_overhead_bytes: float  # what starting a contiguous run in memory costs
     l2_bytes_per_cycle: float  # for the whole device
     line_cycles: float  # for a core to ask L2 for one line
     copy_cycles: float  # the latency of an asynchronous copy into shared memory
+    narrow_copy_cycles: float  # what each such copy of under 16 bytes holds a thread up
     load_cycles: float  # the latency of a load into registers
     program_cycles: float  # to start a program, fill its pipeline and drain its stores
     early_copy_share: float  # of a step, by which a buffer's next copy starts before it ends
@@ -67,37 +67,37 @@ class Gpu(Device):
 
 _A100_CONSTANTS = GpuConstants(
     fitted_on="a100",
-    group_tensor_share=1.0,
     warp_tensor_share=1.0,
-    memory_share=0.89,
-    run_overhead_bytes=13,
-    l2_bytes_per_cycle=7000,
-    line_cycles=1.25,
-    copy_cycles=840,
-    load_cycles=400,
+    memory_share=0.95,
+    run_overhead_bytes=24,
+    l2_bytes_per_cycle=4600,
+    line_cycles=1.15,
+    copy_cycles=780,
+    narrow_copy_cycles=90,
+    load_cycles=450,
     program_cycles=2000,
-    early_copy_share=0.04,
-    drift_share=0.27,
-    unit_overlap=3,
+    early_copy_share=0.33,
+    drift_share=0.3,
+    unit_overlap=5,
     memory_overlap=2.2,
-    latency_overlap=4,
+    latency_overlap=4.2,
 )
 _H100_CONSTANTS = GpuConstants(
     fitted_on="h100",
-    group_tensor_share=1.0,
     warp_tensor_share=0.42,
-    memory_share=0.79,
-    run_overhead_bytes=11,
-    l2_bytes_per_cycle=20000,
+    memory_share=0.84,
+    run_overhead_bytes=24,
+    l2_bytes_per_cycle=14000,
     line_cycles=1.1,
-    copy_cycles=1300,
-    load_cycles=1000,
-    program_cycles=2000,
-    early_copy_share=0.35,
-    drift_share=0.12,
-    unit_overlap=8,
-    memory_overlap=1.46,
-    latency_overlap=2.1,
+    copy_cycles=1500,
+    narrow_copy_cycles=68,
+    load_cycles=750,
+    program_cycles=2900,
+    early_copy_share=0.45,
+    drift_share=0.04,
+    unit_overlap=6,
+    memory_overlap=1.77,
+    latency_overlap=2.55,
 )
 
 A100 = Gpu(
@@ -127,7 +127,7 @@ H100 = Gpu(
     l2_bytes=50 * MIB,
     shared_bytes=227 * KIB,
     shared_bytes_per_core=228 * KIB,
-    launch_seconds=4.5e-6,
+    launch_seconds=4e-6,
     constants=_H100_CONSTANTS,
 )
 B200 = Gpu(

@@ -143,7 +143,8 @@ class DeviceTilings(Iterator["DeviceTiling"]):
         choices = [free if axis.given is None else [given[axis.given]] for axis, free in pairs]
         ranked = self.search.ranked(choices, options)
         fitting = in_confirmed_order(self.search, (x for x in ranked if not x.overflow))
-        return self._tiling(next(fitting, ranked[0]))
+        # If no steps fit, the fastest are nearer to what the user would write than the smallest.
+        return self._tiling(next(fitting, None) or min(ranked, key=lambda x: x.seconds))
 
     def _tiling(self, candidate: Candidate) -> DeviceTiling:
         return DeviceTiling(self, confirmed(self.search, candidate))
