@@ -29,11 +29,13 @@ def gpu_time(gpu: Gpu, work: GpuWork) -> tuple[Figures, dict[str, Figures]]:
     l2_rate = c.l2_bytes_per_cycle * turns / work.programs  # for each core that has work
 
     busy: Figures = 0.0
-    alone: Figures = c.program_cycles
+    tail: Figures = 0.0  # the last program's last step, which nothing overlaps
+    alone = np.where(work.has_matmul, c.program_cycles, c.load_cycles)
     limits: dict[str, Figures] = defaultdict(float)
     for step in work.steps:
         units = _unit_cycles(gpu, step, l2_rate)
-        busy = busy + step.repeats * _soft_maximum(units.values(), c.unit_overlap)
+        once = _soft_maximum(units.values(), c.unit_overlap)
+        busy, tail = busy + step.repeats * once, np.maximum(tail, once)
         alone = alone + step.repeats * _cycles_alone(gpu, step, units, work.warps)
         for name, cycles in units.items():
             limits[name] = limits[name] + step.repeats * cycles * (turns / gpu.clock_hertz)
@@ -45,7 +47,8 @@ def gpu_time(gpu: Gpu, work: GpuWork) -> tuple[Figures, dict[str, Figures]]:
     moved = work.memory_bytes + c.run_overhead_bytes * work.memory_runs
     memory = moved / (gpu.memory_bandwidth * c.memory_share)
     throughput = _soft_maximum([busy, memory], c.memory_overlap)
-    seconds = _soft_maximum([throughput, latency], c.latency_overlap) + gpu.launch_seconds
+    seconds = _soft_maximum([throughput, latency], c.latency_overlap)
+    seconds = seconds + tail / gpu.clock_hertz + gpu.launch_seconds
 
     # A program alone also waits for its own work, which is named for the unit that does it.
     is_waiting = latency > 1.5 * busy

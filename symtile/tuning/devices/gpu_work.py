@@ -70,6 +70,7 @@ class GpuWork(NamedTuple):
     programs: Figures
     programs_per_core: Figures
     warps: Figures
+    has_matmul: Figures
     flops: Figures
     memory_bytes: Figures
     memory_runs: Figures
@@ -83,7 +84,10 @@ def gpu_work(placement: Placement, memory: Sequence[MemoryUse]) -> GpuWork:
     steps = [_StepCounter(placement, scope).work(spilled) for scope in family.scopes]
     resident = _programs_per_core(gpu, placement.warps, shared.amount, registers.amount)
     moved, runs = memory_traffic(gpu, family, np.minimum(resident * gpu.cores, family.programs))
-    return GpuWork(family.programs, resident, placement.warps, family.flops, moved, runs, steps)
+    has_matmul = sum(shape.is_matmul for shape in placement.shapes.values()) > 0
+    return GpuWork(
+        family.programs, resident, placement.warps, has_matmul, family.flops, moved, runs, steps
+    )
 
 
 def _programs_per_core(gpu: Gpu, warps: Figures, shared: Figures, registers: Figures) -> Figures:

@@ -22,7 +22,7 @@ class GpuConstants(NamedTuple):
     copy_cycles: float  # the latency of an asynchronous copy into shared memory
     narrow_copy_cycles: float  # what each such copy of under 16 bytes holds a thread up
     load_cycles: float  # the latency of a load into registers
-    program_cycles: float  # to start a program, fill its pipeline and drain its stores
+    program_cycles: float  # to start a program that has a dot, fill its pipeline and end it
     early_copy_share: float  # of a step, by which a buffer's next copy starts before it ends
     drift_share: float  # of the last wave's idle time, which programs fill by drifting apart
     unit_overlap: float  # how well a core's units work at once; 1 is not at all

@@ -21,10 +21,11 @@ from symtile.tuning.devices.templates import Templates
 
 _Rows = np.ndarray[Any, Any]
 
-_SAMPLE, _WIDEST_PRODUCT = 600, 8192
+_SAMPLE, _WIDEST_PRODUCT = 256, 4096
 _LEADERS, _ROUNDS = 6, 8
 _MOST_STATEMENTS, _FEW_TEMPLATES = 1500, 4  # in all templates; allowed whatever their size
 _MOST_PAIRED_AXES = 12
+_SLIGHT_SHARE = 0.001  # of all bytes, as a bias or a table of offsets has
 
 
 class Options(NamedTuple):
@@ -63,7 +64,8 @@ class EstimatedFamily:
         Kernels that agree in those differ only in which axes make up their tiles.
         """
         family, columns = self.family, [np.zeros(len(self.family))]
-        for access in family.template.accesses:
+        moved = {x: family.distinct_bytes(x) for x in family.template.accesses}
+        for access in (x for x in moved if moved[x] >= _SLIGHT_SHARE * sum(moved.values())):
             run = np.minimum(family.runs(access).run_bytes, LINE_BYTES)
             columns += [family.volume(access.lanes), run * family.volume(())]
         return list(map(tuple, np.column_stack(columns).tolist()))

@@ -61,7 +61,7 @@ def test_a_few_rows_fill_the_device_and_wait_for_memory():
 
 def test_a_transpose_gets_small_tiles_of_whole_lines():
     for tiling in analysis_of(jnp.transpose, (8192, 8192)).tilings("h100").best(2):
-        assert min(tiling.sizes) >= 64 and math.prod(tiling.sizes) <= 128 * 256
+        assert min(tiling.sizes) >= 64 and math.prod(tiling.sizes) <= 128 * 128
 
 
 def test_a_row_is_read_once_if_it_fits_and_else_in_steps():
