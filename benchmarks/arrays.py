@@ -46,7 +46,7 @@ def split_copy(target: Array, source: Array, threads: int = THREADS) -> Callable
     """`np.copyto`, cut along the first axis that gives each thread a part."""
     axis = next((i for i, extent in enumerate(target.shape) if extent >= 4 * threads), 0)
     targets, sources = (np.array_split(array, threads, axis) for array in (target, source))
-    return lambda: parallel(lambda i: np.copyto(targets[i], sources[i]), threads, threads)
+    return lambda: parallel(lambda i: np.copyto(targets[i], sources[i], "unsafe"), threads, threads)
 
 
 def threaded_copy(target: Array, source: Array) -> Callable[[], None]:

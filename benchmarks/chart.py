@@ -16,6 +16,8 @@ GROUPS = {
     "The cases of the HPTT paper": "HPTT's 57 cases, against HPTT",
     "Medium transposes, out=": "Transposes, from 256 KB",
     "Packs and layouts, out=": "Packs and layouts",
+    "Casts": "Layouts with a cast",
+    "Checkpoints in a new process": "Checkpoints, in a new process",
     "Gathers, out=": "Gathers",
     "einsum: TCCG, bound by data movement": "Einsum: TCCG, data movement",
     "einsum: TCCG, bound by GEMM": "Einsum: TCCG, GEMM-bound",

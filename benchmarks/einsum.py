@@ -11,11 +11,10 @@ import numpy as np
 import symtile
 from benchmarks import tccg
 from benchmarks.arrays import THREADS, extra_memory, peer
-from benchmarks.harness import FASTEST, Row, Target, main, time_peers
+from benchmarks.harness import FASTEST, Row, Target, best_time, main, time_peers
 from symtile.arrays import as_array
 from symtile.dtypes import as_dtype
 
-MATMUL = "np.matmul"
 TCCG_ELEMENTS = 25 << 20
 """Gives the extents that TCCG has for float64. The cases run in float32."""
 MAX_MULTIPLICATIONS = 1 << 32
@@ -26,8 +25,8 @@ BLAS_SPIN_SECONDS = 0.15
 """How long OpenBLAS's threads keep the cores busy after a call."""
 
 AHEAD = (Target(FASTEST, 1),)
-TWICE = (Target(FASTEST, 2, mean=True),)
-AS_MATMUL = (Target(MATMUL, 0.95),)
+THRICE = (Target(FASTEST, 3, mean=True),)
+LEVEL = (Target(FASTEST, 0.95, mean=True), Target(FASTEST, 0.8))
 
 
 @dataclass(frozen=True)
@@ -86,18 +85,8 @@ def peer_calls(case: Case, operands: list[np.ndarray]) -> dict[str, Callable[[],
     return calls
 
 
-def matmul_call(case: Case, *, allocating: bool) -> Callable[[], Any]:
-    """The same arithmetic on plain matrices: what is left if no data has to move."""
-    left, right, out = map(set, case.terms)
-    batch = [case.count(left & right & out)] if left & right & out else []
-    m, n, k = (case.count(labels) for labels in (left - right, right - left, left - out))
-    a, b = np.ones((*batch, m, k), case.dtype), np.ones((*batch, k, n), case.dtype)
-    c = None if allocating else a @ b
-    return lambda: np.matmul(a, b, out=c)
-
-
 def measure(group: str, case: Case, targets: tuple[Target, ...]) -> Iterator[Row]:
-    """A row for the allocating call and one for `out=`. Only np.matmul is given an `out` too."""
+    """A row for the allocating call and one for `out=`. The peers allocate."""
     operands = case.operands()
     calls = peer_calls(case, operands)
     out = np.asarray(symtile.einsum(case.equation, *operands))
@@ -111,19 +100,19 @@ def measure(group: str, case: Case, targets: tuple[Target, ...]) -> Iterator[Row
         group: lambda: symtile.einsum(case.equation, *operands),
         f"{group}, out=": lambda: symtile.einsum(case.equation, *operands, out=out),
     }
-    peers = time_peers(calls, budget=0.05)
+    peers = {}
+    if "numpy" in calls:  # It goes first and alone, since BLAS's threads spin for long.
+        peers["numpy"] = best_time(calls.pop("numpy"), budget=0.05)
+        time.sleep(BLAS_SPIN_SECONDS)
+    peers |= time_peers(calls | ours, budget=0.05)
+    seconds = {title: peers.pop(title) for title in ours}
     size = sum(x.nbytes for x in (*operands, out))
     for title, call in ours.items():
-        times = {title: call}
-        if targets == AS_MATMUL:
-            times[MATMUL] = matmul_call(case, allocating=title == group)
-            time.sleep(BLAS_SPIN_SECONDS)
-        seconds = time_peers(times, budget=0.1)
         yield Row(
             title,
             str(case),
-            seconds.pop(title),
-            peers | seconds,
+            seconds[title],
+            peers,
             targets,
             peak_bytes=extra_memory(call, out.nbytes * (title == group)),
             peak_limit=max(size, 1 << 16),
@@ -136,8 +125,8 @@ def tccg_cases() -> list[Case]:
     return [next(c for c in row if c.count(c.extents) <= MAX_MULTIPLICATIONS) for row in options]
 
 
-def fresh_case(rng: np.random.Generator) -> Case:
-    """A contraction in any order of labels, whose largest array has 2 to 16 million elements."""
+def fresh_case(rng: np.random.Generator, least: float = 2e6, most: float = 16e6) -> Case:
+    """A contraction in any order of labels, whose largest array has `least` to `most` elements."""
     while True:
         counts = [rng.integers(2), *rng.integers(1, 4, 3)]
         letters = iter("abcdefghij")
@@ -146,20 +135,22 @@ def fresh_case(rng: np.random.Generator) -> Case:
         left, right, out = ("".join(rng.permutation(term)) for term in terms)
         extents = {x: int(2 ** rng.uniform(2, 7.5)) for x in sorted(left + right)}
         drawn = Case(f"{left},{right}->{out}", extents, rng.choice(["float32", "float64"]).item())
-        if 2e6 < max(map(drawn.count, drawn.terms)) < 16e6 and not drawn.is_gemm_bound:
+        if least < max(map(drawn.count, drawn.terms)) < most and not drawn.is_gemm_bound:
             return drawn
 
 
 def groups(seed: int) -> dict[str, tuple[tuple[Target, ...], list[Case]]]:
     rng = np.random.default_rng(seed)
+    short = np.random.default_rng([seed, 1])
+    sides = (8 * short.integers(60, 250, 9)).tolist()
     published = tccg_cases()
     scores, values = "bqhd,bkhd->bhqk", "bhqk,bkhd->bqhd"
     other_dtypes = ["bfloat16", "float16", "int8", "int32", "int64", "bool", "complex64"]
     return {
-        "TCCG, bound by data movement": (TWICE, [c for c in published if not c.is_gemm_bound]),
-        "TCCG, bound by GEMM": (AS_MATMUL, [c for c in published if c.is_gemm_bound]),
+        "TCCG, bound by data movement": (THRICE, [c for c in published if not c.is_gemm_bound]),
+        "TCCG, bound by GEMM": (LEVEL, [c for c in published if c.is_gemm_bound]),
         "other contractions": (
-            TWICE,
+            THRICE,
             [
                 case("abcd,dbea->ec", abcde=72),
                 case("abcde,efbad->cf", ae=48, bd=32, cf=24),
@@ -180,15 +171,19 @@ def groups(seed: int) -> dict[str, tuple[tuple[Target, ...], list[Case]]]:
             ],
         ),
         "GEMM": (
-            AS_MATMUL,
+            LEVEL,
             [
                 case("ij,jk->ik", ijk=2048),
                 case("ij,jk->ik", "float64", ijk=1000),
                 case("ij,kj->ik", i=512, j=4096, k=1376),
                 case("ij,jk->ik", ijk=256),
                 case("bij,bjk->bik", b=32, ijk=256),
+                case("ij,jk->ik", "bfloat16", **dict(zip("ijk", sides[:3], strict=True))),
+                case("ij,kj->ik", "bfloat16", **dict(zip("ijk", sides[3:6], strict=True))),
+                case("ij,kj->ik", **dict(zip("ijk", sides[6:], strict=True))),
             ],
         ),
+        "0.1 to 2 ms": (AHEAD, [fresh_case(short, 1e5, 1e6) for _ in range(8)]),
         "tiny operands": (
             AHEAD,
             [

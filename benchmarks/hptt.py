@@ -84,7 +84,7 @@ def measure(x: np.ndarray, perm: tuple[int, ...], out: np.ndarray, wanted: np.nd
         "The cases of the HPTT paper",
         case,
         *race(ours, {COPY: arrays.threaded_copy(out, x), **peers}, budget=0.06),
-        (Target("hptt", 1.6, mean=True),),
+        (Target("hptt", 2, mean=True), Target("hptt", 1)),
         peak_bytes=peak_memory(ours),
         peak_limit=arrays.LAYOUT_MEMORY,
         moved_bytes=2 * x.nbytes,

@@ -13,7 +13,7 @@ from benchmarks import arrays, iree_peer
 from benchmarks.harness import COPY, FASTEST, Row, Target, best_time, main, peak_memory, race
 from symtile.integers import ceil_div
 
-TARGETS = (Target(FASTEST, 2, mean=True), Target(COPY, 0.9, mean=True))
+TARGETS = (Target(FASTEST, 2.5, mean=True), Target(COPY, 1.1, mean=True))
 
 
 @dataclass(frozen=True)
@@ -260,7 +260,7 @@ def measure(case: Case) -> Iterator[Row]:
         f"{case.group}: {case.name}",
         best_time(allocating, budget=0.05),
         {COPY: times[COPY]},  # Into memory that is mapped already: page faults vary too much.
-        (Target(COPY, 0.9, mean=True),),
+        TARGETS[1:],
         moved_bytes=x.nbytes + out.nbytes,
     )
 

@@ -1,5 +1,6 @@
 """Operations on packed elements, beside a plain copy and numpy (unpack, rearrange, repack)."""
 
+import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
@@ -10,7 +11,7 @@ import symtile
 from benchmarks import arrays
 from benchmarks.harness import COPY, Row, Target, best_time, main, peak_memory, race
 
-TARGETS = (Target(COPY, 0.5, mean=True),)
+TARGETS = (Target(COPY, 0.7, mean=True), Target(COPY, 0.3))
 
 
 @dataclass(frozen=True)
@@ -130,9 +131,29 @@ def all_cases(rng: np.random.Generator) -> Iterator[Case]:
         yield from (short((side, length)), short((length, side)))
 
 
+def width_cases(bits: int, count: int) -> Iterator[Case]:
+    """Elements that run on from one byte into the next."""
+
+    def pack(x: np.ndarray) -> np.ndarray:
+        words = sum((x[i::8] & 2**bits - 1).astype("<u8") << np.uint64(bits * i) for i in range(8))
+        return words.view(np.uint8).reshape(-1, 8)[:, :bits].copy()
+
+    def unpack(data: np.ndarray) -> np.ndarray:
+        words = np.pad(data.reshape(-1, bits), [(0, 0), (0, 8 - bits)]).view("<u8")[:, 0]
+        fields = [(words >> np.uint64(bits * i)).astype(np.uint8) for i in range(8)]
+        return np.stack(fields, axis=-1) & 2**bits - 1
+
+    case, name = partial(Case, "Other sub-byte operations"), _name(bits, (count,))
+    yield case(f"pack_bits {name}", count, partial(symtile.pack_bits, bits=bits), pack)
+    ours = partial(symtile.unpack_bits, shape=(count,), bits=bits, dtype=np.uint8)
+    yield case(f"unpack_bits {name}", count * bits // 8, ours, unpack)
+
+
 def measure(case: Case) -> Row:
     data = arrays.random_array((case.size,), np.uint8)
+    start = time.perf_counter()
     wanted = case.theirs(data)
+    numpy_seconds = time.perf_counter() - start  # It is far too slow to need a second turn.
     out = np.empty_like(case.ours(data, out=None))
     ours = partial(case.ours, data, out=out)
     best_time(ours, budget=0.02)  # Long enough for the kernels to be compiled.
@@ -141,14 +162,14 @@ def measure(case: Case) -> Row:
         raise AssertionError(f"wrong result for {case.name}")
     # Where the two sides differ in size, the copy moves as many bytes in all.
     half = np.ones((data.nbytes + out.nbytes) // 2, np.uint8)
-    peers = {
-        COPY: arrays.threaded_copy(np.empty_like(half), half),
-        "numpy": partial(case.theirs, data),
-    }
+    seconds, times = race(
+        ours, {COPY: arrays.threaded_copy(np.empty_like(half), half)}, budget=0.09
+    )
     return Row(
         case.group,
         case.name,
-        *race(ours, peers, budget=0.09),
+        seconds,
+        times | {"numpy": numpy_seconds},
         TARGETS,
         peak_bytes=peak_memory(ours),
         peak_limit=arrays.LAYOUT_MEMORY,
@@ -157,7 +178,11 @@ def measure(case: Case) -> Row:
 
 
 def run(seed: int, quick: bool) -> list[Row]:
-    cases = list(all_cases(np.random.default_rng(seed)))
+    rng = np.random.default_rng(seed)
+    cases = list(all_cases(rng))
+    cases += [
+        case for bits in (3, 6) for case in width_cases(bits, 8 * int(rng.integers(4e6, 6e6)))
+    ]
     return [measure(case) for case in cases[:: 6 if quick else 1]]
 
 

@@ -11,12 +11,12 @@ from benchmarks import arrays
 from benchmarks.harness import COPY, FASTEST, Row, Target, best_time, main, race
 
 LARGE_TARGETS = (
-    Target(FASTEST, 2, mean=True),
-    Target(COPY, 0.9, mean=True),
-    Target(COPY, 0.6),
+    Target(FASTEST, 3, mean=True),
+    Target(COPY, 1.1, mean=True),
+    Target(COPY, 0.7),
     Target(FASTEST, 1),
 )
-MEDIUM_TARGETS = (Target(FASTEST, 1.5, mean=True), Target(FASTEST, 1))
+MEDIUM_TARGETS = (Target(FASTEST, 3, mean=True), Target(FASTEST, 1))
 
 
 @dataclass(frozen=True)
