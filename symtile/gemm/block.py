@@ -20,7 +20,7 @@ from symtile.gemm.kernel import (
 from symtile.gemm.strategy import STREAMS, GemmStrategy, StreamOrder
 from symtile.gemm.tensors import DType, Labels, Tensor
 from symtile.integers import ceil_div, round_up
-from symtile.jit import LINE, NativeJob, address, floor_power_of_two, kernel_for
+from symtile.jit import LINE, NativeJob, address, current_machine, floor_power_of_two, kernel_for
 from symtile.runtime import Cast, Copy, Loop, native_job
 
 _LONG_SUM = 256
@@ -69,7 +69,9 @@ class PackedBuffer(BlockAccess):
         if paired:
             loops.append(Loop(2, 4 * array.stride_of[paired], 16))
         cast = None if dtype == array.dtype else Cast.between_floats(source.dtype, target.dtype)
-        self.job = native_job(Copy(tuple(loops), 8 * source.dtype.itemsize, conversion=cast))
+        self.job = native_job(
+            Copy(tuple(loops), 8 * source.dtype.itemsize, conversion=cast), current_machine()
+        )
 
     def transfer(self, array: Array, start: int, buffer: Array) -> None:
         if self._is_result:

@@ -10,6 +10,8 @@ from pathlib import Path
 from symtile.caches import bounded_cache
 
 _USUAL_CACHES = {1: 32 << 10, 2: 1 << 20, 3: 16 << 20}
+_LARGEST_SHARE = 64 << 20
+"""A larger last cache is shared by so many cores that one copy cannot count on it."""
 
 
 @dataclass(frozen=True)
@@ -74,6 +76,11 @@ class Machine:
     def cache_bytes(self, level: int) -> int:
         """The size of the data cache at `level` 1, 2 or 3."""
         return self.caches[level - 1] if self.caches else _host_cache_bytes(level)
+
+    @property
+    def last_cache(self) -> int:
+        """The bytes of the last cache that one copy can count on."""
+        return min(self.cache_bytes(3), _LARGEST_SHARE)
 
     def usable_threads(self, limit: int | None = None) -> int:
         """The threads to use within a user's `limit`. More than the CPUs would only wait."""

@@ -10,7 +10,7 @@ import numpy as np
 from symtile.arguments import as_int
 from symtile.dtypes import Array
 from symtile.errors import ArgumentError, ArgumentTypeError
-from symtile.jit import Machine, NativeJob, bind_jobs, bounds, caller, current_machine
+from symtile.jit import Machine, bind_jobs, bounds, caller, current_machine
 from symtile.runtime import fallback
 from symtile.runtime.copy.task import CopyTask
 from symtile.runtime.fallback import ArraySide
@@ -154,16 +154,8 @@ class Schedule:
                 lines.append("  kernel: numpy")
             else:
                 task = self._task(step, padding)
-                lines.append(f"  kernel: {task.spec()}; threads: {task.kernel_threads()}")
+                lines.append(f"  kernel: {task}; threads: {task.kernel_threads()}")
         return "\n".join(lines)
-
-
-def native_job(step: Copy) -> NativeJob:
-    """A copy that is not empty, compiled for one thread. Nothing checks what it reaches."""
-    (task,) = Schedule([step], threads=1)._make_tasks()
-    assert isinstance(task, CopyTask)
-    (job,) = task.compile()
-    return job
 
 
 def _hull(reaches: list[ByteRange]) -> ByteRange | None:

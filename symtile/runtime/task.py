@@ -43,6 +43,9 @@ class Task(abc.ABC):
     def spec(self) -> KernelSpec:
         """The step's kernel."""
 
+    def __str__(self) -> str:
+        return str(self.spec())
+
     def kernel_threads(self) -> int:
         """The threads that the kernel runs on."""
         return self.threads

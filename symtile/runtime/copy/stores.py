@@ -26,7 +26,7 @@ def choose_kernel(view: MatrixView) -> CopyKernel:
     if micro.is_buffered:
         # Filling the buffer prefetches far enough for a source that is in the last cache.
         source_bytes = view.target_bytes * form.source_bits // form.target_bits
-        prefetch = source_bytes >= 2 * view.last_cache // 3 and not view.rows_crowd_level_2
+        prefetch = source_bytes >= 2 * view.machine.last_cache // 3 and not view.rows_crowd_level_2
     width = _stream_width(view, vector)
     is_short = view.is_scattered or (not width and view.stretch_bits < 6 * LINE_BITS)
     if is_short or not view.is_large:

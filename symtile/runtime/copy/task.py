@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 
@@ -17,6 +18,7 @@ from symtile.runtime.steps import (
     Fill,
     extent_of,
     fill_as_copy,
+    normalize,
     padding_of,
     source_bits,
     target_bits,
@@ -90,14 +92,14 @@ class CopyTask(Task):
 
     def _decide_and_run(self, source: ArraySide, target: ArraySide) -> None:
         if self.wants_kernel(lambda: self._estimate(source, target)):
-            for job in self.compile():
+            for job in self._compile():
                 job.run(source.address(), target.address())
         else:
             began = time.perf_counter()
             self._run_on_numpy(source, target)
             self.numpy_seconds_left -= time.perf_counter() - began
 
-    def compile(self) -> tuple[NativeJob, ...]:
+    def _compile(self) -> tuple[NativeJob, ...]:
         """Threads may race to do this, since each job keeps alive all that it uses."""
         launch = self.plan()
         job = NativeJob(
@@ -109,7 +111,7 @@ class CopyTask(Task):
             self._constant,
             launch.tables,
         )
-        fills = self._fill.compile() if self._fill and not launch.pads else ()
+        fills = self._fill._compile() if self._fill and not launch.pads else ()
         self.jobs = (job, *fills)
         return self.jobs
 
@@ -132,3 +134,21 @@ class CopyTask(Task):
             return
         parts = list(fallback.pieces(step, ceil_div(extent_of(step.loops), 4 * threads)))
         parallel(lambda i: fallback.run_copy(parts[i], source, target), len(parts), threads)
+
+
+def native_job(
+    step: Copy, machine: Machine, *, prefetches: bool = False, streams: bool = False
+) -> NativeJob:
+    """A copy that is not empty, compiled for one thread. Nothing checks what it reaches.
+
+    The options are for a block of a source, or of a target, that is too large for the cache.
+    """
+    normal = normalize(step)
+    assert isinstance(normal, Copy)
+    if streams:
+        machine = replace(machine, caches=(machine.cache_bytes(1), machine.cache_bytes(2), 0))
+    task = CopyTask(normal, machine, threads=1, engine="native")
+    if prefetches:
+        task._launch = replace(task.plan(), kernel=replace(task.plan().kernel, prefetch=True))
+    (job,) = task._compile()
+    return job

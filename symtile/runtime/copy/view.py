@@ -18,8 +18,6 @@ ONCE = Loop(1, 0, 0)
 
 _LONGEST_PERIOD = 2048
 """The most entries in one period of a table of rows or columns."""
-_LARGEST_SHARE = 64 << 20
-"""A larger last cache is shared by so many cores that one copy cannot count on it."""
 _WAY_LINES = 64
 """Lines that are a multiple of this apart compete for the same places in a level 1 cache."""
 _CROWDING_LINES = 128
@@ -88,14 +86,9 @@ class MatrixView:
         return min(self.row_count, self.column_count) >= 64
 
     @property
-    def last_cache(self) -> int:
-        """The bytes of the last cache that the copy can count on."""
-        return min(self.machine.cache_bytes(3), _LARGEST_SHARE)
-
-    @property
     def is_large(self) -> bool:
         """Whether the source and the target are too large to stay in the cache together."""
-        return self.target_bytes >= self.last_cache // 3
+        return self.target_bytes >= self.machine.last_cache // 3
 
     @property
     def stretch_bits(self) -> int:
