@@ -229,10 +229,23 @@ def test_an_unknown_operator_is_opaque_by_name():
     program = from_torch(factored, randn(3, 3))
     (opaque,) = program.analyze().opaque
     line = factored.__code__.co_firstlineno + 1
-    assert opaque.label.endswith(f"(linalg_qr, {__file__}:{line})")
+    assert opaque.label == f"%linalg_qr (linalg_qr, {__file__}:{line})"
     with pytest.raises(UnsupportedError, match=r"what 'aten\.linalg_qr\.default' computes"):
         program.run(randn(3, 3))
     assert program.analyze(1).verify((2, 2))
+
+
+def test_dropout_in_training_says_how_to_run():
+    with pytest.raises(UnsupportedError, match=r"model\.eval\(\)"):
+        from_torch(nn.Dropout(), randn(3)).run(randn(3))
+
+
+def test_autocast_rounds_the_operands_of_a_product():
+    def gram(x):
+        with torch.autocast("cpu", torch.bfloat16):
+            return x @ x.T
+
+    assert_runs_like(from_torch(gram, randn(4, 3)), gram, randn(4, 3), tolerance=0)
 
 
 def test_symbolic_sizes_are_refused_until_they_are_fixed():

@@ -51,7 +51,9 @@ class TensorBuilder:
 
     def name_result(self, result: Any) -> None:
         """Gives the operator's own name to the step that makes its result, or its first one."""
-        first = result[0] if isinstance(result, list) and result else result
+        first = result[0] if isinstance(result, list | tuple) and result else result
+        if isinstance(first, Instruction) and isinstance(first.operation, ops.GetTupleElement):
+            (first,) = first.operands
         if first in self.graph.instructions[self._first :]:
             first.name = self._name
 

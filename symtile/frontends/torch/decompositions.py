@@ -5,11 +5,12 @@ a few shapes.
 """
 
 import operator
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 import torch
 from torch._decomp import decomposition_table
+from torch.export._trace import _ignore_backend_decomps
 from torch.fx.experimental.proxy_tensor import make_fx
 from torch.fx.node import map_aggregate, map_arg
 from torch.utils import _pytree as pytree
@@ -37,10 +38,15 @@ class Decompositions:
         return self._graphs[key]
 
 
+def nodes_within(module: Any) -> Iterator[Any]:
+    """The nodes of a `GraphModule`, and of those that it calls."""
+    for inner in module.modules():
+        yield from inner.graph.nodes if isinstance(inner, torch.fx.GraphModule) else ()
+
+
 def has_mutation(module: Any) -> bool:
-    """Whether a `GraphModule`, or one within it, updates a tensor in place."""
-    graphs = (x.graph for x in module.modules() if isinstance(x, torch.fx.GraphModule))
-    schemas = (getattr(node.target, "_schema", None) for graph in graphs for node in graph.nodes)
+    """Whether a `GraphModule` updates a tensor in place."""
+    schemas = (getattr(node.target, "_schema", None) for node in nodes_within(module))
     return any(schema is not None and schema.is_mutable for schema in schemas)
 
 
@@ -57,7 +63,8 @@ def _decomposed(target: Any, examples: Any) -> Any:
 
     def traced(function: Callable[..., Any], table: Mapping[Any, Any]) -> Any:
         trace = make_fx(function, table, "fake", _allow_non_fake_inputs=True)
-        return trace(*(leaves[n].detach() for n in places))
+        with _ignore_backend_decomps():  # or else an LSTM would become a call to oneDNN
+            return trace(*(leaves[n].detach() for n in places))
 
     try:
         module = traced(call, _TABLE)

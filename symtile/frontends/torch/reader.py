@@ -109,7 +109,6 @@ class FxReader:
             leaves = pytree.tree_leaves((args, kwargs))
             tensors = [x for x in leaves if isinstance(x, Instruction)]
             found = self.read(self._decompositions.of(node), tensors, is_part=True)
-        # Under autocast, the program's types differ from those that the decomposition gives.
         return b.as_types(found, result)
 
     def _opaque(self, node: Any, leaves: Sequence[Any]) -> Any:
@@ -118,7 +117,10 @@ class FxReader:
         examples, structure = pytree.tree_flatten(node.meta.get("val"))
         types = [_types_of(x) for x in examples if x is not None]
         operands = [x for x in leaves if isinstance(x, Instruction)]
-        parts = iter(b.parts(b.add(ops.Unknown(one_or_tuple(types), str(node.target)), *operands)))
+        is_random = torch.Tag.nondeterministic_seeded in getattr(node.target, "tags", ())
+        fix = "it draws random numbers; for dropout, call model.eval() first" if is_random else ""
+        unknown = ops.Unknown(one_or_tuple(types), str(node.target), fix)
+        parts = iter(b.parts(b.add(unknown, *operands)))
         return pytree.tree_unflatten(
             [None if x is None else next(parts) for x in examples], structure
         )

@@ -12,7 +12,7 @@ from symtile.arrays import as_array
 from symtile.dtypes import element_of
 from symtile.errors import ArgumentError
 from symtile.frontends.torch.builder import TensorBuilder
-from symtile.frontends.torch.decompositions import Decompositions, has_mutation
+from symtile.frontends.torch.decompositions import Decompositions, has_mutation, nodes_within
 from symtile.frontends.torch.reader import FxReader, type_of
 from symtile.graph import operations as ops
 from symtile.graph.graph import Instruction
@@ -35,7 +35,7 @@ def read_exported_program(exported: Any, name: str) -> Module:
 
     The outputs are the results, and then the new value of each tensor that is updated in place.
     """
-    exported = _without_mutation(exported)
+    exported = _made_explicit(exported)
     b = TensorBuilder(name)
     inputs = _read_inputs(b, exported)
     placeholders = exported.graph.find_nodes(op="placeholder")
@@ -54,17 +54,25 @@ def read_exported_program(exported: Any, name: str) -> Module:
     return Module(name, [entry], entry)
 
 
-def _without_mutation(exported: Any) -> Any:
-    """The program with a new value in place of each update in place. That traces it again."""
-    if not has_mutation(exported.graph_module):
+def _made_explicit(exported: Any) -> Any:
+    """The program with new values for its updates in place, and with the casts of autocast.
+
+    torch traces it again for that, so a program that has neither is left as it is.
+    """
+    module = exported.graph_module
+    if not (has_mutation(module) or any(map(_turns_autocast_on, nodes_within(module)))):
         return exported
     try:
         with warnings.catch_warnings(action="ignore", category=FutureWarning):
             return exported.run_decompositions({})
     except Exception as error:
         raise ArgumentError(
-            "torch cannot rewrite the program's updates in place", cause=f"{error!s:.1000}"
+            "torch cannot rewrite the program's updates and casts", cause=f"{error!s:.1000}"
         ) from error
+
+
+def _turns_autocast_on(node: Any) -> bool:
+    return getattr(node.target, "__name__", "") == "wrap_with_autocast" and bool(node.args[2])
 
 
 def _read_inputs(b: TensorBuilder, exported: Any) -> dict[Any, Any]:

@@ -44,10 +44,12 @@ class Unknown(Opaque):
     """Anything of which only the type is known, such as a collective.
 
     A `type` of None stands for the first operand's. `target` is the function of a custom call.
+    `fix` is any advice for a user who tries to run it.
     """
 
     type: Type | None
     target: str = ""
+    fix: str = ""
 
     def result_type(self, operands: Types) -> Type:
         return self.type or arrays(operands)[0]

@@ -43,7 +43,8 @@ def _refusal(instruction: Instruction) -> UnsupportedError:
     return UnsupportedError(
         f"cannot evaluate {instruction.label}",
         cause=f"symtile does not know what {target or instruction.opcode!r} computes",
-        fix="run an output or a fusion that does not depend on it; analysis still works",
+        fix=getattr(instruction.operation, "fix", "")
+        or "run an output or a fusion that does not depend on it; analysis still works",
     )
 
 
