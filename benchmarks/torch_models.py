@@ -7,7 +7,7 @@ import torch
 import transformers
 
 from benchmarks.harness import Row, Target, main
-from symtile.frontends.torch import from_torch
+from symtile import from_torch
 
 
 def seconds_of(call: Callable[[], object]) -> float:

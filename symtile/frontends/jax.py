@@ -37,6 +37,7 @@ def from_jax(f: Any, *args: Any, optimized: bool = False) -> Module:
             return _with_every_argument(module, f.in_avals, f.module_kept_var_idx, is_exported=True)
         positional, named = jax.tree.unflatten(f.in_tree, f.in_avals)
         f = _lowered(jax, f.call, positional, **named)
+    _require_fixed_sizes(jax, jax.tree.leaves(f.args_info))
     try:
         f = f.lower() if isinstance(f, stages.Traced) else f
         f = f.compile() if optimized and isinstance(f, stages.Lowered) else f

@@ -112,6 +112,11 @@ def _refusal(message: str, content: str | bytes) -> SymtileError:
         return UnsupportedError(
             "the StableHLO has a symbolic dimension", cause=problem, fix=FIX_THE_SIZES
         )
+    if "Only dense elements" in problem:
+        return UnsupportedError(
+            "the StableHLO has a constant that is elided, or held as a dense_resource",
+            fix="print it with every constant written out, as Lowered.as_text() does",
+        )
     if isinstance(content, str) and file == _OWN_TEXT:
         start = sum(len(text) + 1 for text in content.split("\n")[: max(int(line) - 1, 0)])
         is_cut_off = reader and content.count("{") > content.count("}")

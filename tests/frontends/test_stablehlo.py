@@ -10,9 +10,8 @@ jax = pytest.importorskip("jax")
 import jax.numpy as jnp
 from jaxlib import _jax
 
-from symtile import ArgumentError, ParseError, UnsupportedError, from_jax, load_hlo
+from symtile import ArgumentError, ParseError, UnsupportedError, from_jax, load, load_hlo
 from symtile.cli import main
-from symtile.frontends.loading import load
 from tests.program.checks import assert_close, sizes_to_try
 from tests.program.jax_programs import PROGRAMS
 
@@ -132,9 +131,7 @@ def test_a_symbolic_dimension_is_refused():
 
 def test_a_bounded_axis_is_noted():
     program = load("x = f32[<=8,3] parameter(0)\ny = f32[<=8,3] negate(x)")
-    assert program.computation.notes == (
-        "each axis <=n counts as its bound n, so f32[<=8,3] is f32[8,3]",
-    )
+    assert program.notes == ("each axis <=n counts as its bound n, so f32[<=8,3] is f32[8,3]",)
 
 
 @pytest.mark.parametrize(
@@ -156,6 +153,18 @@ def test_a_bounded_axis_is_noted():
 def test_damaged_content_gets_its_cause(content, message):
     with pytest.raises(ParseError, match=message):
         load(content())
+
+
+def test_an_elided_constant_is_refused():
+    module = jax.jit(flipped).lower(X, X).compiler_ir()
+    with pytest.raises(UnsupportedError, match="constant that is elided"):
+        load(module.operation.get_asm(large_elements_limit=4))
+
+
+def test_a_folder_stands_for_its_module(tmp_path):
+    text = jax.jit(flipped).lower(X, X).compile().as_text()
+    (tmp_path / "module_0001.jit_flipped.cpu_after_optimizations.txt").write_text(text)
+    assert load(tmp_path).name == "jit_flipped"
 
 
 def test_without_jax_the_extra_is_named(monkeypatch):

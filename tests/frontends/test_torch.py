@@ -12,10 +12,9 @@ from torch import nn
 from torch.nn import functional as F
 from torch.utils._pytree import tree_leaves
 
-from symtile import ArgumentError, ParseError, UnsupportedError, load
+from symtile import ArgumentError, ParseError, UnsupportedError, from_torch, load
 from symtile.arrays import as_array
 from symtile.cli import main
-from symtile.frontends.torch import from_torch
 from symtile.graph import operations as ops
 from tests.program.checks import assert_close, assert_matches
 

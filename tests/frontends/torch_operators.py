@@ -14,9 +14,8 @@ import torch
 from torch.testing._internal.common_methods_invocations import op_db
 from torch.utils import _pytree as pytree
 
-from symtile import SymtileError
+from symtile import SymtileError, from_torch
 from symtile.arrays import as_array
-from symtile.frontends.torch import from_torch
 from tests.program.checks import assert_close
 
 TOLERANCES = {torch.bfloat16: 3e-2, torch.float16: 4e-3}

@@ -10,7 +10,7 @@ import torch
 import transformers
 from torch.utils._pytree import tree_leaves
 
-from symtile.frontends.torch import from_torch
+from symtile import from_torch
 from tests.partition.runs import TINY_GPU, assert_matches
 from tests.program.checks import assert_close
 

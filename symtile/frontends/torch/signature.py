@@ -21,7 +21,7 @@ from symtile.graph.types import ArrayType
 from symtile.program.program import Module
 
 _MAX_CONSTANT_ELEMENTS = 4096
-"""A tensor that the code makes from literals is a constant up to this size, and then a weight."""
+"""A tensor that is no attribute of the module is a constant up to this size, and then a weight."""
 
 _UPDATES = (
     OutputKind.USER_INPUT_MUTATION,
@@ -104,8 +104,8 @@ def _read_inputs(b: TensorBuilder, exported: Any) -> dict[Any, Any]:
         if not (node.users and isinstance(tensor, torch.Tensor)):
             continue
         array = type_of(tensor, f"the weight {spec.target}")
-        is_literal = spec.kind is InputKind.CONSTANT_TENSOR and "lifted_tensor" in spec.target
-        if is_literal and array.size <= _MAX_CONSTANT_ELEMENTS and not tensor.is_meta:
+        is_loose = spec.kind is InputKind.CONSTANT_TENSOR and "lifted_tensor" in spec.target
+        if is_loose and array.size <= _MAX_CONSTANT_ELEMENTS and not tensor.is_meta:
             constant = ops.Constant(array, (as_array(tensor.cpu(), spec.target),))
             inputs[node] = b.graph.add(constant, name=spec.target)
         else:
