@@ -4,6 +4,7 @@ import itertools
 import math
 from collections.abc import Hashable, Iterator, Mapping, Set
 from dataclasses import dataclass
+from functools import cached_property
 
 from symtile.affine import Bound, Expr, Interval, Kind, Var, as_expr
 from symtile.arguments import Shape
@@ -28,7 +29,7 @@ class KernelAxis:
     counter: Var | None
     lanes: Lanes
 
-    @property
+    @cached_property
     def lane(self) -> Expr:
         """The position within a tile."""
         position = as_expr(0)
@@ -36,11 +37,11 @@ class KernelAxis:
             position = position * digit.extent + digit
         return position
 
-    @property
+    @cached_property
     def position(self) -> Expr:
         return self.lane if self.counter is None else self.counter * self.size + self.lane
 
-    @property
+    @cached_property
     def inside(self) -> Bound:
         """Holds unless the last tile overhangs the axis."""
         return Bound(self.position, Interval(0, self.extent - 1))
