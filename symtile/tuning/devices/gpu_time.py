@@ -40,6 +40,8 @@ def gpu_time(gpu: Gpu, work: GpuWork) -> tuple[Figures, dict[str, Figures]]:
         for name, cycles in units.items():
             limits[name] = limits[name] + step.repeats * cycles * (turns / gpu.clock_hertz)
 
+    waiting = np.maximum(1 - busy / alone, 0)  # the share in which a lone program does no work
+
     # Programs drift apart from wave to wave, which fills part of the last wave's idle time.
     drift, even_turns = c.drift_share * (1 - 1 / waves), work.programs / gpu.cores
     busy = busy * (turns + drift * (even_turns - turns)) / gpu.clock_hertz
@@ -50,10 +52,12 @@ def gpu_time(gpu: Gpu, work: GpuWork) -> tuple[Figures, dict[str, Figures]]:
     seconds = _soft_maximum([throughput, latency], c.latency_overlap)
     seconds = seconds + tail / gpu.clock_hertz + gpu.launch_seconds
 
-    # A program alone also waits for its own work, which is named for the unit that does it.
-    is_waiting = latency > 1.5 * busy
-    limits |= {"memory bandwidth": memory, "launch": gpu.launch_seconds}
-    return seconds, limits | {"latency": np.where(is_waiting, latency, latency - busy).clip(0)}
+    limits |= {
+        "memory bandwidth": memory,
+        "latency": waiting * latency,
+        "launch": gpu.launch_seconds,
+    }
+    return seconds, limits
 
 
 def _unit_cycles(gpu: Gpu, step: StepWork, l2_rate: Figures) -> dict[str, Figures]:
@@ -67,7 +71,7 @@ def _unit_cycles(gpu: Gpu, step: StepWork, l2_rate: Figures) -> dict[str, Figure
     return {
         "tensor cores": products / peak,
         "arithmetic": arithmetic,
-        "shared memory": step.shared_bytes / _SHARED_BYTES_PER_CYCLE,
+        "shared bandwidth": step.shared_bytes / _SHARED_BYTES_PER_CYCLE,
         "L2 bandwidth": step.sector_bytes / l2_rate + step.lines * c.line_cycles + step.l1_requests,
     }
 
@@ -76,7 +80,7 @@ def _cycles_alone(gpu: Gpu, step: StepWork, units: dict[str, Figures], warps: Fi
     """How long one step takes if its program has a core to itself."""
     c, transfer = gpu.constants, units["L2 bandwidth"]
     dots, arithmetic = (
-        np.maximum(units["tensor cores"], units["shared memory"]),
+        np.maximum(units["tensor cores"], units["shared bandwidth"]),
         units["arithmetic"],
     )
     # A warp does its dots and its arithmetic in turn, but those of one scheduler cover each other.
