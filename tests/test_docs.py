@@ -24,6 +24,7 @@ def blocks(page, language):
 def in_scratch_folder(tmp_path, monkeypatch):
     (tmp_path / "examples").symlink_to(ROOT / "examples")
     monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr("symtile.cli.progress._SECONDS_BETWEEN_REPORTS", float("inf"))
 
 
 @pytest.mark.parametrize("page", [p for p in PAGES if blocks(p, "pycon")], ids=lambda p: p.name)

@@ -30,6 +30,7 @@ _REGISTER_GRANULE = 8
 _BARRIER_CYCLES, _SHUFFLE_CYCLES, _TENSOR_CYCLES = 20, 25, 100  # their latencies
 _INSTRUCTIONS_OF_A_STEP = 24  # for each thread, to count the step and to move its pointers
 
+_COPY_SHARE = 0.5  # of its bytes that a copy costs shared memory, as it also fills idle cycles
 _PRODUCT_COSTS = {8: 0.5, 16: 1, 64: 16}  # on tensor cores, by the bits of an operand
 
 # Instructions for each element, and how many of those go to the special function unit.
@@ -234,11 +235,12 @@ class _StepCounter:
         if not uses_tensor_cores(dot):  # each thread reads the rows and columns of its own square
             copies = np.sqrt(self._threads) / 2
         if isinstance(tile, ir.Load) or not is_new:
-            self._add(shared_bytes=elements * width_of(tile) * (copies + is_new))
+            self._add(shared_bytes=elements * width_of(tile) * (copies + _COPY_SHARE * is_new))
             return
         # Either each warp converts what it reads, or the finished tile goes through memory again.
         width = max(map(width_of, loads), default=0)
-        direct, again = width * (copies + 1), 2 * width + width_of(tile) * (copies + 1)
+        direct = width * (copies + _COPY_SHARE)
+        again = width * (1 + _COPY_SHARE) + width_of(tile) * (copies + 1)
         self._add(
             shared_bytes=elements * np.where(is_direct, direct, again),
             instructions=elements * np.where(is_direct, copies, 1),
