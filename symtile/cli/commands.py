@@ -183,11 +183,13 @@ def fusions(source: Input, options: Namespace) -> Outcome:
 def partition(source: Input, options: Namespace) -> Outcome:
     from symtile.cli.partitioning import partition_of
     from symtile.cli.targets import DEFAULT_GPU, required_device
-    from symtile.cli.views.partitions import show_partition
+    from symtile.cli.views.partitions import cuts_data, partition_data, partition_text
 
     top, device = _top(options, _STEPS_SHOWN), required_device(options, DEFAULT_GPU)
     found = partition_of(inputs.load_program(source, options), device, options)
-    return show_partition(found, None if options.full else top)
+    if options.json:  # explaining every cut takes long, and the text may show only a few
+        return Outcome("", partition_data(found) | cuts_data(found.cuts))
+    return Outcome(partition_text(found, None if options.full else top), {})
 
 
 @command(

@@ -211,7 +211,7 @@ class _Derivation:
             "size": f"{counted(self.size, 'instruction')}, with calls inlined",
             "inputs": _arrays_text(self._program.inputs),
             "outputs": _arrays_text(self._program.outputs),
-            "reductions": _tally(x.opcode for x in reductions),
+            "reductions": _tally(x.operation.opcode for x in reductions),
             "opaque": _tally(x.opcode for x in instructions if x.is_opaque),
         }
 

@@ -25,8 +25,10 @@ from symtile.text import escape_controls
 _OBJECTS_BETWEEN_COLLECTIONS = 100_000
 _MODULES_NAMED = 4
 _EPILOG = """\
-example:
+examples:
   symtile explain '(d0) -> (d0 floordiv 6, d0 mod 6), domain: d0 in [0, 47]' --tile 4
+  symtile tiles 'ij,jk->ik' --shapes 4096x4096 4096x4096 --dtype bf16 --target h100
+  symtile partition model.hlo --target h100
 
 exit status: 0 valid or done, 1 invalid or a mismatch, 2 bad input, 3 unknown"""
 

@@ -6,8 +6,16 @@ from typing import NamedTuple
 from symtile.dumps.control import RunCount
 from symtile.graph import operations as ops
 from symtile.graph.graph import Instruction
-from symtile.partition import Buffer, ControlStep, KernelStep, LibraryStep, Partition, PartitionStep
-from symtile.render.captions import config_text
+from symtile.partition import (
+    Buffer,
+    ControlStep,
+    Cut,
+    KernelStep,
+    LibraryStep,
+    Partition,
+    PartitionStep,
+)
+from symtile.render.captions import config_text, source_text
 from symtile.text import counted, seconds_text
 
 
@@ -59,6 +67,13 @@ class ListedStep(NamedTuple):
                 if isinstance(instruction.operation, kind):
                     return instruction
         return self.largest_output.instruction
+
+
+def reason_text(cut: Cut) -> str:
+    """The cut's reason, without the folders of the source file that it names."""
+    if cut.instruction is None or cut.instruction.source is None:
+        return cut.reason
+    return cut.reason.replace(str(cut.instruction.source), source_text(cut.instruction))
 
 
 def is_view(step: PartitionStep) -> bool:

@@ -15,6 +15,7 @@ from symtile.render.listing import (
     equal_steps,
     is_view,
     listed_steps,
+    reason_text,
     working_bodies,
 )
 from symtile.render.markup import Markup, joined, table, tag
@@ -34,7 +35,7 @@ from symtile.text import bytes_text, counted, seconds_text
 
 _WIDTH, _HEIGHT = 224, 60
 _NAME_CHARACTERS, _CHARACTERS = 20, 30
-_STEPS_DRAWN, _STEPS_LISTED, _KERNELS_SHOWN = 120, 400, 100
+_STEPS_DRAWN, _STEPS_LISTED, _KERNELS_SHOWN = 120, 200, 100
 _COSTLIEST = 8
 _INSTRUCTIONS_NAMED = 60
 
@@ -147,11 +148,11 @@ class PartitionReport:
         return tag("div", roofline and tag("div", roofline), costliest, class_="pair")
 
     def _steps(self) -> Markup | None:
-        reasons = {cut.buffer: cut.reason for cut in self._partition.cuts}
         rows = []
         for entry in self._listed[:_STEPS_LISTED]:
             step = entry.step
             stores = [] if isinstance(step, ControlStep) else step.outputs
+            reasons = {cut.buffer: reason_text(cut) for cut in self._partition.cuts_of(step)}
             stored = [tag("p", tag("code", x), " ", _faint(reasons.get(x))) for x in stores]
             if isinstance(step, LibraryStep) and step.failure:
                 stored.append(tag("p", step.failure, class_="excess"))

@@ -3,12 +3,11 @@
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from symtile.cli.outcome import Outcome
 from symtile.cli.views.analyses import instruction_data
 from symtile.cli.views.devices import device_data, tiling_data
 from symtile.partition import Buffer, ControlStep, Cut, KernelStep, LibraryStep, Partition
 from symtile.render.captions import estimate_note, source_text
-from symtile.render.listing import ListedStep, counts_text, equal_steps, listed_steps
+from symtile.render.listing import ListedStep, counts_text, equal_steps, listed_steps, reason_text
 from symtile.render.names import short_names
 from symtile.text import bytes_text, columns, seconds_text
 
@@ -17,10 +16,9 @@ _CUTS_SHOWN = 2  # for each step
 _HEADINGS = ("step", "tiles", "bytes", "time", "bound", "source", "stores")
 
 
-def show_partition(partition: Partition, top: int | None) -> Outcome:
+def partition_text(partition: Partition, top: int | None) -> str:
     """The steps in order. If they are more than `top`, that many of the distinct ones, by time."""
     listed = listed_steps(partition)
-    cuts = {cut.buffer: cut for cut in partition.cuts}
     totals = (
         f"{bytes_text(partition.bytes_moved)} read and written, {partition.flops:.3g} FLOPs, "
         f"about {seconds_text(partition.seconds)}"
@@ -43,15 +41,15 @@ def show_partition(partition: Partition, top: int | None) -> Outcome:
             "--full lists all steps in order."
         )
     if shown:
-        lines += ["", *_table(shown, [headings, *leads], cuts, in_full=top is None)]
+        lines += ["", *_table(partition, shown, [headings, *leads], in_full=top is None)]
     lines += ["", estimate_note(partition.device), *_key(listed)]
-    return Outcome("\n".join(lines), partition_data(partition) | _cuts_data(partition.cuts))
+    return "\n".join(lines)
 
 
 def _table(
+    partition: Partition,
     shown: Sequence[ListedStep],
     leads: Sequence[list[str]],
-    cuts: dict[Buffer, Cut],
     *,
     in_full: bool,
 ) -> Iterator[str]:
@@ -69,9 +67,8 @@ def _table(
         if isinstance(step, LibraryStep) and step.failure:
             yield f"{indent}no kernel: {step.failure}"
         reasons: dict[str, list[str]] = {}
-        stores = () if isinstance(step, ControlStep) else step.outputs
-        for buffer in filter(cuts.__contains__, stores):
-            reasons.setdefault(cuts[buffer].reason, []).append(f"%{names[buffer.name]}")
+        for cut in () if isinstance(step, ControlStep) else partition.cuts_of(step):
+            reasons.setdefault(reason_text(cut), []).append(f"%{names[cut.buffer.name]}")
         for reason, stored in list(reasons.items())[: None if in_full else _CUTS_SHOWN]:
             subject = f" at {stored[0]}{', ...' * bool(stored[1:])}" if step.outputs[1:] else ""
             yield f"{indent}cut{subject}: {reason}"
@@ -140,7 +137,7 @@ def _buffer_data(buffer: Buffer) -> dict[str, Any]:
     return {"name": buffer.name, "type": str(buffer.type), "bytes": buffer.nbytes}
 
 
-def _cuts_data(cuts: Sequence[Cut]) -> dict[str, Any]:
+def cuts_data(cuts: Sequence[Cut]) -> dict[str, Any]:
     listed = [
         {
             "name": cut.buffer.name,
