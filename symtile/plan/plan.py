@@ -179,7 +179,7 @@ class Plan:
     def source(self, language: str, sizes: Ints | None = None) -> str:
         """A module in `"triton"` or `"pallas"`, whose `run(x, *runtime)` gives `(plan(x),)`.
 
-        `sizes` tile the result. By default, they make both the loads and the stores contiguous.
+        `sizes` tile the result. By default, they are the best for an A100 or a TPU v5e.
         """
         from symtile.program.plan_source import plan_source
 

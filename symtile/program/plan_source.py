@@ -14,19 +14,15 @@ from symtile.kernel.writing import Names, comment_text, wrapped
 from symtile.plan import Plan
 from symtile.plan.storage import Bits, Storage
 from symtile.program.analysis import Analysis
-from symtile.program.default_sizes import (
-    MEMORY_OF_LANGUAGE,
-    TARGET_OF_LANGUAGE,
-    ranked_sizes,
-    unranked_sizes,
-)
 from symtile.program.plan_program import plan_program
+from symtile.tuning import DeviceTilings
 
 
 class _ArrayLibrary(NamedTuple):
     """The arrays that a language's `run` takes. `widest` is the most bits that move at once."""
 
     module: str
+    device: str  # what default sizes are chosen for
     widest: int
     dtypes: frozenset[str]
     flatten: str
@@ -40,6 +36,7 @@ _WIDE = "int64 uint64 float64 complex64 complex128"
 _LIBRARIES = {
     "triton": _ArrayLibrary(
         "torch",
+        "a100",
         64,
         frozenset(f"{_SHARED} {_FLOAT8} {_WIDE}".split()),
         "{x}.contiguous().view(-1)",
@@ -47,6 +44,7 @@ _LIBRARIES = {
     ),
     "pallas": _ArrayLibrary(
         "jnp",
+        "tpu-v5e",
         32,
         frozenset(f"{_SHARED} {_FLOAT8}".split()),
         "jnp.ravel({x})",
@@ -61,12 +59,12 @@ def plan_source(plan: Plan, language: str, sizes: Ints | None) -> str:
     require_language(language)
     library = _LIBRARIES[language]
     analysis = plan_program(plan, library.widest).analyze()
-    if sizes is None:
-        kernel = analysis.kernel(_default_sizes(analysis, language))
-    else:
-        given = as_ints(sizes, "sizes", length=len(plan.output_storage.shape), minimum=1)
-        kernel = analysis.kernel(_on_buffer(given, plan.output_storage, analysis.shape))
     try:
+        if sizes is None:
+            kernel = _best_kernel(analysis, library.device)
+        else:
+            given = as_ints(sizes, "sizes", length=len(plan.output_storage.shape), minimum=1)
+            kernel = analysis.kernel(_on_buffer(given, plan.output_storage, analysis.shape))
         module = kernel.source(language)
     except UnsupportedError as error:  # its message and fix are about instructions
         raise UnsupportedError(
@@ -78,11 +76,12 @@ def plan_source(plan: Plan, language: str, sizes: Ints | None) -> str:
     return f"{module}\n\n{_run(plan, kernel, library)}\n"
 
 
-def _default_sizes(analysis: Analysis, language: str) -> Shape:
-    if language == "triton":
-        return unranked_sizes(analysis, language)
-    tilings = analysis.tilings(TARGET_OF_LANGUAGE[language], MEMORY_OF_LANGUAGE[language])
-    return ranked_sizes(tilings, language) or unranked_sizes(analysis, language)
+def _best_kernel(analysis: Analysis, device: str) -> Kernel:
+    tilings = analysis.tilings(device)
+    assert isinstance(tilings, DeviceTilings)
+    if best := tilings.best(1):
+        return best[0].kernel()
+    raise tilings.refusal or UnsupportedError("no tiling", cause=f"no tiling of it suits {device}")
 
 
 def _on_buffer(sizes: Shape, target: Storage, buffer: Shape) -> Shape:

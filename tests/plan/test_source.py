@@ -107,6 +107,17 @@ def test_ef57(triton_runs, perm, options):
     assert_same(y, plan(x))
 
 
+@pytest.mark.parametrize(
+    ("dtype", "out_dtype"), [("f32", "bf16"), ("f16", "f32"), (Packed(4), "int8")], ids=str
+)
+def test_casts(triton_runs, dtype, out_dtype):
+    plan = symtile.plan_transpose((6, 10), (1, 0), dtype, out_dtype=out_dtype)
+    x = (np.arange(plan.input_size) * 7.1).astype(plan.input_storage.dtype)
+    x = x.reshape(random_plans.input_shape(plan))
+    (y,) = triton_runs.interpreted(plan.source("triton"), x)
+    assert y.tobytes() == plan(x).tobytes()
+
+
 @pytest.mark.parametrize("shape", [(0, 3), (3, 0)])
 @pytest.mark.parametrize("elements", ["c16", Packed(4, row_aligned=True)])
 def test_empty_arrays(triton_runs, shape, elements):
