@@ -27,7 +27,7 @@ from symtile.tuning import DeviceTilings
 
 
 def emit_source(source: Input, options: Namespace) -> Outcome:
-    """Its text is the source."""
+    """The outcome's text is the source, and its data says what that computes, and how."""
     needs_device = options.tile is None or options.warps is not None or options.stages is not None
     default = DEFAULT_DEVICES.get(options.to, DEFAULT_GPU) if needs_device else None
     hardware = read_hardware(options, default)

@@ -2,13 +2,10 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from functools import cached_property, partial
 
-from symtile.affine import IndexingMap
-from symtile.affine.printing import format_domain, format_signature
 from symtile.analysis.verdicts import ProgramVerdict
 from symtile.arguments import Ints, Shape
 from symtile.errors import UndecidedError
@@ -16,9 +13,7 @@ from symtile.graph.graph import Instruction
 from symtile.kernel.blocks import Block
 from symtile.kernel.kernel import Kernel
 from symtile.partition import LeastCuts, least_cuts
-from symtile.program import Access
 from symtile.render.captions import device_notes, estimate_note, least_cuts_heading, materialize_fix
-from symtile.render.figures import boxes_figure, drawn_edges, graph_svg, map_class
 from symtile.render.markup import Markup, joined, table, tag
 from symtile.render.names import short_names
 from symtile.render.page import (
@@ -30,13 +25,13 @@ from symtile.render.page import (
     sectioned,
     whole_page,
 )
-from symtile.render.picture import draw_middle_tile
 from symtile.render.report_device import (
     device_figures,
     memory_figure,
     neighbours_figure,
     time_figure,
 )
+from symtile.render.report_program import ProgramViews
 from symtile.render.report_sizes import sizes_figure
 from symtile.text import point_text
 from symtile.tiling import NEVER, Clause, time_limit
@@ -46,10 +41,7 @@ from symtile.tuning.traffic import LINE_BYTES, TILE_BYTES
 
 _TILINGS_SHOWN = 10
 _CLAUSES_SHOWN = 100
-_MAPS_SHOWN = 300
 _NAMES_SHOWN = 6
-_PICTURES_SHOWN = 8
-_FEW_ELEMENTS = 256
 _LONGEST_NAME = 24
 
 _COST_NOTE = (
@@ -239,29 +231,7 @@ class Report:
         )
 
     def _program(self) -> Markup | None:
-        readers: dict[Access, list[Block]] = {}
-        for block in self._limits.blocks:
-            readers.setdefault(block.node.access, []).append(block)
-        if not readers:
-            return None
-        numbers = {access: number for number, access in enumerate(readers)}
-        failing = self._failing_blocks()
-        edges, omitted = drawn_edges(self._limits.blocks, failing)
-        graph = None
-        if edges:
-            drawing = graph_svg(
-                edges, lambda b: (self._tile_text(b), numbers[b.node.access]), failing
-            )
-            graph = tag("div", drawing, class_="graph")
-            key = "A node is a value and its tile. Nodes of one colour and label share a map."
-            marks = "A red outline and a ! mark where the sizes fail." if failing else ""
-            omitted = " ".join(filter(None, (key, marks, omitted)))
-        rows = [
-            self._map_row(n, blocks) for n, blocks in enumerate([*readers.values()][:_MAPS_SHOWN])
-        ]
-        maps = table(["", "values", "map from the output", "first tile"], rows, "maps")
-        usual = note("Offsets that are all 0, and strides that are all 1, are not listed.")
-        return joined(graph, note(omitted), maps, usual, left_out(len(readers) - len(rows), "maps"))
+        return ProgramViews(self._limits.kernel, self._box_sizes).graph(self._failing_blocks())
 
     def _failing_blocks(self) -> list[Block]:
         """The blocks of the instruction that the verdict names, or of those that leave no sizes."""
@@ -272,66 +242,10 @@ class Report:
             failing = self._least_cuts.clashing
         return [block for block in self._limits.blocks if block.node.value.instruction in failing]
 
-    def _tile_text(self, block: Block) -> str:
-        """The tile's type at the sizes shown, or else its formula."""
-        sizes: Sequence[object] = block.sizes
-        if self._box_sizes is not None:
-            values = self._analysis.constraints.bind(self._box_sizes)
-            sizes = [size.evaluate(values) for size in block.sizes]
-        return f"{block.node.value.type.element}[{','.join(map(str, sizes))}]"
-
-    def _map_row(self, number: int, blocks: Sequence[Block]) -> Markup:
-        ordered = sorted(blocks, key=lambda block: not block.is_input)
-        names = [
-            tag("code", f"{value} ", tag("span", value.type, class_="note"))
-            for value in (block.node.value for block in ordered)
-        ]
-        if rest := names[_NAMES_SHOWN:]:
-            names[_NAMES_SHOWN:] = [tag("details", tag("summary", f"{len(rest):,} more"), rest)]
-        node = blocks[0].node
-        formulas = {
-            "sizes": (node.tile.size_map.results, None),
-            "offsets": (node.tile.offset_map.results, 0),
-            "strides": (node.tile.stride_map.results, 1),
-        }
-        lines = [
-            tag("code", tag("span", f"{name} ", class_="note"), point_text(exprs))
-            for name, (exprs, usual) in formulas.items()
-            if any(e != usual for e in exprs)
-        ]
-        return tag(
-            "tr",
-            tag("td", tag("span", f"M{number}", class_=f"chip {map_class(number)}")),
-            tag("td", names),
-            tag("td", _map_lines(node.map)),
-            tag("td", lines),
-        )
-
     def _pictures(self) -> Markup | None:
         if self._verdict is not None and self._verdict.picture:
             return tag("div", Markup(self._verdict.picture.svg()), class_="cells")
-        blocks = self._limits.blocks
-        if not self._shown or self._box_sizes is None or not blocks:
-            return None
-        inputs = [block for block in blocks if block.is_input and block.shape]
-        inputs.sort(key=lambda block: block.node.value.order)
-        sizes, index = self._shown.sizes, tuple(count // 2 for count in self._shown.grid)
-        outputs = [block for block in blocks if block.is_output]
-        drawn = dict.fromkeys([*outputs[:_PICTURES_SHOWN], *inputs[:_PICTURES_SHOWN]])
-        return joined(
-            note(f"Tile {point_text(index)} of the grid, on the last two axes of each array."),
-            boxes_figure(list(drawn), sizes, index),
-            [self._elements(block, sizes) for block in inputs[:_PICTURES_SHOWN]],
-            left_out(len(inputs) - _PICTURES_SHOWN, "inputs' tiles"),
-        )
-
-    def _elements(self, block: Block, sizes: Shape) -> Markup:
-        """A tile in the middle of those that read the block, element by element."""
-        picture = draw_middle_tile(block.node.tile, sizes)
-        summary = f"{block.node.value} element by element, in tiles of {self._tile_text(block)}"
-        is_open = "open" if math.prod(sizes) <= _FEW_ELEMENTS else None
-        drawing = Markup(picture.svg())
-        return tag("details", tag("summary", summary), drawing, class_="cells", open=is_open)
+        return ProgramViews(self._limits.kernel, self._box_sizes).pictures()
 
     def _kernel(self) -> Markup | None:
         """The kernel at the sizes that were given, valid or not, or else at the best."""
@@ -365,15 +279,6 @@ class Report:
 
     def __repr__(self) -> str:
         return f"<Report of {self._title}>"
-
-
-def _map_lines(m: IndexingMap) -> Markup:
-    """The map, and under it, fainter, its domain."""
-    names = m.variable_names
-    return joined(
-        tag("code", format_signature(m.variables, m.results, names)),
-        tag("code", format_domain(m.domain, names), class_="note"),
-    )
 
 
 def _clause_table(clauses: Sequence[Clause]) -> Markup:

@@ -95,7 +95,7 @@ def _obstacle(cost: StepCost) -> str:
 def _without_empty_columns(rows: Sequence[Sequence[str]]) -> list[list[str]]:
     """A column with no entry loses its heading too."""
     is_used = [any(column[1:]) for column in zip(*rows, strict=True)]
-    return [[cell * used for cell, used in zip(row, is_used, strict=True)] for row in rows]
+    return [[cell if used else "" for cell, used in zip(row, is_used, strict=True)] for row in rows]
 
 
 def _result_text(step: Instruction) -> str:

@@ -1,11 +1,19 @@
 """Shows a partition: its steps, and why each array between them is stored."""
 
 from collections.abc import Iterator, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from symtile.cli.views.analyses import instruction_data
 from symtile.cli.views.devices import device_data, tiling_data
-from symtile.partition import Buffer, ControlStep, Cut, KernelStep, LibraryStep, Partition
+from symtile.partition import (
+    Buffer,
+    ControlStep,
+    Cut,
+    KernelStep,
+    LibraryStep,
+    Partition,
+    PartitionStep,
+)
 from symtile.render.captions import estimate_note, source_text
 from symtile.render.listing import ListedStep, counts_text, equal_steps, listed_steps, reason_text
 from symtile.render.names import short_names
@@ -16,6 +24,14 @@ _CUTS_SHOWN = 2  # for each step
 _HEADINGS = ("step", "tiles", "bytes", "time", "bound", "source", "stores")
 
 
+class _Row(NamedTuple):
+    """A step in the table, after the `figures` that place it: its number, or its share and runs."""
+
+    figures: tuple[str, ...]
+    indent: str
+    entry: ListedStep
+
+
 def partition_text(partition: Partition, top: int | None) -> str:
     """The steps in order. If they are more than `top`, that many of the distinct ones, by time."""
     listed = listed_steps(partition)
@@ -24,61 +40,51 @@ def partition_text(partition: Partition, top: int | None) -> str:
         f"about {seconds_text(partition.seconds)}"
     )
     lines = [f"{partition.name} on the {partition.device.name}: {counts_text(listed)}; {totals}"]
-    if top is None or len(listed) <= top:
-        shown, headings = listed, ["#"]
-        leads = [[str(entry.number)] for entry in listed]
-    else:
-        groups = equal_steps(listed)
-        shown, headings = [group[0] for group in groups[:top]], ["share", "runs"]
-        total = sum(x.total_seconds for group in groups for x in group) or 1
-        shares = [sum(x.total_seconds for x in group) / total for group in groups]
-        leads = [
-            [f"{share:.1%}", f"{sum(x.runs.number for x in group):,}"]
-            for share, group in zip(shares[:top], groups, strict=False)
-        ]
-        lines.append(
-            f"The {len(shown)} costliest distinct steps take {sum(shares[:top]):.0%} of the time. "
-            "--full lists all steps in order."
-        )
-    if shown:
-        lines += ["", *_table(partition, shown, [headings, *leads], in_full=top is None)]
+    if top is not None and len(listed) > top:
+        lines += _by_time(partition, listed, top)
+    elif listed:
+        rows = [_Row((str(x.number),), "  " * len(x.within), x) for x in listed]
+        lines += ["", *_table(partition, ("#",), rows, None if top is None else _CUTS_SHOWN)]
     lines += ["", estimate_note(partition.device), *_key(listed)]
     return "\n".join(lines)
 
 
+def _by_time(partition: Partition, listed: list[ListedStep], top: int) -> list[str]:
+    groups = equal_steps(listed)
+    seconds = [sum(entry.total_seconds for entry in group) for group in groups]
+    total, rows = sum(seconds) or 1, []
+    for group, time in zip(groups[:top], seconds, strict=False):
+        runs = sum(entry.runs.number for entry in group)
+        rows.append(_Row((f"{time / total:.1%}", f"{runs:,}"), "", group[0]))
+    heading = (
+        f"The {len(rows)} costliest distinct steps take {sum(seconds[:top]) / total:.0%} of the "
+        "time. --full lists all steps in order."
+    )
+    return [heading, "", *_table(partition, ("share", "runs"), rows, _CUTS_SHOWN)]
+
+
 def _table(
-    partition: Partition,
-    shown: Sequence[ListedStep],
-    leads: Sequence[list[str]],
-    *,
-    in_full: bool,
+    partition: Partition, headings: tuple[str, ...], rows: Sequence[_Row], most_cuts: int | None
 ) -> Iterator[str]:
-    """A row for each step, after its `leads`, and under it the reasons for what it stores."""
-    names = short_names((x.name for entry in shown for x in entry.step.outputs), _NAME_WIDTH)
-    is_in_order, first = leads[0] == ["#"], len(leads[0])
-    cells = [_HEADINGS, *(_cells(entry, names, is_in_order) for entry in shown)]
-    rows = [[*lead, *row] for lead, row in zip(leads, cells, strict=True)]
-    heading, *lines = columns(rows, right=[*range(first), first + 2, first + 3])
+    """A line for each row, and under it the reasons for what its step stores."""
+    names = short_names((x.name for row in rows for x in row.entry.step.outputs), _NAME_WIDTH)
+    first = len(headings)
+    cells = [(*headings, *_HEADINGS), *(_cells(row, names) for row in rows)]
+    heading, *lines = columns(cells, right=[*range(first), first + 2, first + 3])
     margin = " " * (heading.index("step") + 2)
     yield heading
-    for entry, line in zip(shown, lines, strict=True):
+    for row, line in zip(rows, lines, strict=True):
         yield line
-        step, indent = entry.step, margin + "  " * len(entry.within) * is_in_order
-        if isinstance(step, LibraryStep) and step.failure:
-            yield f"{indent}no kernel: {step.failure}"
-        reasons: dict[str, list[str]] = {}
-        for cut in () if isinstance(step, ControlStep) else partition.cuts_of(step):
-            reasons.setdefault(reason_text(cut), []).append(f"%{names[cut.buffer.name]}")
-        for reason, stored in list(reasons.items())[: None if in_full else _CUTS_SHOWN]:
-            subject = f" at {stored[0]}{', ...' * bool(stored[1:])}" if step.outputs[1:] else ""
-            yield f"{indent}cut{subject}: {reason}"
+        for reason in _reasons(partition, row.entry.step, names)[:most_cuts]:
+            yield margin + row.indent + reason
 
 
-def _cells(entry: ListedStep, names: dict[str, str], is_in_order: bool) -> tuple[str, ...]:
-    step = entry.step
+def _cells(row: _Row, names: dict[str, str]) -> tuple[str, ...]:
+    entry, step = row.entry, row.entry.step
     largest, others = entry.largest_output, len(step.outputs) - 1
     return (
-        "  " * len(entry.within) * is_in_order + step.name,
+        *row.figures,
+        row.indent + step.name,
         entry.how,
         bytes_text(step.bytes_moved),
         entry.time,
@@ -86,6 +92,18 @@ def _cells(entry: ListedStep, names: dict[str, str], is_in_order: bool) -> tuple
         source_text(entry.main_instruction),
         f"%{names[largest.name]} {largest.type}" + (f" and {others} more" if others else ""),
     )
+
+
+def _reasons(partition: Partition, step: PartitionStep, names: dict[str, str]) -> list[str]:
+    """Why the step has no kernel, if it should have one, and each distinct reason for a cut."""
+    lines = [f"no kernel: {step.failure}"] if isinstance(step, LibraryStep) and step.failure else []
+    stored: dict[str, list[str]] = {}
+    for cut in () if isinstance(step, ControlStep) else partition.cuts_of(step):
+        stored.setdefault(reason_text(cut), []).append(names[cut.buffer.name])
+    for reason, (name, *others) in stored.items():
+        place = f" at %{name}{', ...' if others else ''}" if len(step.outputs) > 1 else ""
+        lines.append(f"cut{place}: {reason}")
+    return lines
 
 
 def _key(listed: Sequence[ListedStep]) -> Iterator[str]:
