@@ -5,10 +5,8 @@ from typing import Any, TypeAlias
 
 from symtile.errors import ArgumentError, ArgumentTypeError
 from symtile.tuning.devices.device import Device
-from symtile.tuning.devices.gpu_model import GpuModel
 from symtile.tuning.devices.gpus import GPUS, Gpu
 from symtile.tuning.devices.model import DeviceModel
-from symtile.tuning.devices.tpu_model import TpuModel
 from symtile.tuning.devices.tpus import TPUS, Tpu
 from symtile.tuning.memory import Memory, as_bytes
 from symtile.tuning.targets import TARGETS, Target, as_targets, normal_name
@@ -55,9 +53,14 @@ def split_targets(target: DeviceOrTargets) -> tuple[Device | None, tuple[Target,
 def model_of(device: Device, memory: Memory = None) -> DeviceModel:
     """`memory` limits shared memory or VMEM to less than the device has."""
     limit = None if memory is None else as_bytes(memory)
+    # Each model loads its emitter, which a command that names no device should not wait for.
     if isinstance(device, Gpu):
+        from symtile.tuning.devices.gpu_model import GpuModel
+
         return GpuModel(device, limit)
     if isinstance(device, Tpu):
+        from symtile.tuning.devices.tpu_model import TpuModel
+
         return TpuModel(device, limit)
     raise ArgumentTypeError(
         f"the device {device.name} is neither a Gpu nor a Tpu",

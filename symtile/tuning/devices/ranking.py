@@ -12,7 +12,6 @@ from typing import TYPE_CHECKING, Any, Self
 import numpy as np
 
 from symtile.arguments import Ints, Shape, as_int
-from symtile.backends.triton.configs import triton_config
 from symtile.errors import UnsupportedError
 from symtile.kernel.body import ir
 from symtile.kernel.kernel import Kernel
@@ -176,6 +175,8 @@ class DeviceTilings(Iterator["DeviceTiling"]):
 
     def triton_configs(self, count: int = 5) -> list[Any]:
         """The best tilings as `triton.Config`s, which `triton.autotune` takes."""
+        from symtile.backends.triton.configs import triton_config
+
         if self.model.language != "triton":
             raise UnsupportedError(f"Triton does not run on the {self.device.name}")
         return [triton_config(tiling.kernel()) for tiling in self.best(count)]
