@@ -23,6 +23,8 @@ from symtile.tuning import DeviceOrTargets, DeviceTilings, Memory, Tilings
 MOST_TRIALS = 48
 """How many sets are tried to find how few instructions will do."""
 
+_MOST_SWAPS = 8
+
 
 class LeastCuts(NamedTuple):
     """With `instructions` materialized there are sizes. Without, those in `clashing` allow none.
@@ -86,6 +88,10 @@ class _CutSearch:
         tried = itertools.islice(smaller, MOST_TRIALS)
         cuts = list(next((x for x in tried if self._has_sizes(x)), cuts))
         is_least = len(cuts) <= len(next(smaller, cuts))
+        for place, cut in enumerate(cuts):
+            below = [x for x in ancestors([cut]) if x in tops and x not in cuts][:_MOST_SWAPS]
+            swaps = (x for x in below if self._has_sizes([*cuts[:place], x, *cuts[place + 1 :]]))
+            cuts[place] = next(swaps, cut)
         for place in range(len(cuts)):
             cuts[place] = self._lowest(cuts, place, clashing)
         found, blamed = (

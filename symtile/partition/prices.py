@@ -24,12 +24,13 @@ class Price:
     `failure` that says why there is none, or else the region needs no kernel.
     """
 
-    __slots__ = ("failure", "flops", "is_tuned", "rough", "seconds", "tiling")
+    __slots__ = ("failure", "flops", "is_tuned", "reductions", "rough", "seconds", "tiling")
 
     def __init__(self, region: Region, rough: RoughTime) -> None:
         self.rough = rough
         self.seconds = min(rough.seconds, _without_a_kernel(region))
         self.flops = rough.flops
+        self.reductions = len(region.reductions)
         self.is_tuned = False
         self.tiling: DeviceTiling | None = None
         self.failure = ""
@@ -64,7 +65,7 @@ class Prices:
         """Finds the best tiling, if that has not been done. It takes its names from `region`."""
         if not price or not region or price.is_tuned:
             return
-        self.work += _WORK_OF_ANY_SEARCH + len(region.vertices) * (1 + len(region.reductions))
+        self.work += _WORK_OF_ANY_SEARCH + len(region.vertices) * (1 + price.reductions)
         price.is_tuned, graph = True, region.graph()
         try:
             tilings = Analysis(graph, graph.outputs, reductions=True).tilings(self.device)

@@ -97,7 +97,7 @@ def _waste(change: Change, prices: Prices) -> Iterator[_Reason]:
     wasted = {
         vertex: (times - times_before.get(vertex, 0)) * prices.seconds_of_once(vertex)
         for vertex, times in times_after.items()
-        if times >= 1.5 * times_before.get(vertex, 1)
+        if times >= 1.5 * max(times_before.get(vertex, 1), 1)
     }
     old = sum(x.price.rough.seconds for x in change.old if x.price)
     slowest = max((x.price.rough for x in change.new if x.price), key=lambda rough: rough.seconds)

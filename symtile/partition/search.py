@@ -22,7 +22,10 @@ SPARE_WORK = 1500
 MOST_FLOPS = 1.25
 """How many times the program's own FLOPs a partition may take, unless that is much faster."""
 MUCH_FASTER = 1.5
+SMALL_PROGRAM = 16
+"""With up to this many values, the search also tries to climb out of a local optimum."""
 
+_MOST_DETOURS = 40
 _FREE_FLOPS = 250e6
 _ROUGH_MARGIN = 0.1
 """The rough model does not see padding, so it keeps this far below `MOST_FLOPS`."""
@@ -38,6 +41,8 @@ _PROMISING = 5
 """A move that promises this many times more may overdraw the budget."""
 _DOUBTS = (0.1, 0.4, 0.8)
 """By how much a kernel may prove faster than expected. Each is tried while there is budget."""
+_FAMILIAR = 0.2
+"""The share of that doubt that is left for a kernel with the same reductions as a tuned one."""
 _SHORT_KERNEL = 16
 """Kernels that take fewer launches' time than this may be merged only to save a launch."""
 
@@ -73,6 +78,8 @@ class PartitionSearch:
         self._most_work = 0.0
         self._least_hope = 0.0
         self._own_flops = sum(x.form.flops * x.value.type.size for x in flow.vertices)
+        self._is_small = sum(not x.is_free for x in flow.vertices) <= SMALL_PROGRAM
+        self._undoing: set[tuple[tuple[Vertex, ...], Price | None]] = set()
         self._tax = 0.0  # the seconds that each FLOP counts for, beyond the time it takes
 
     def best(self) -> Grouping:
@@ -90,8 +97,33 @@ class PartitionSearch:
             if prices.work < self._most_work:
                 self._improve(self._moves, 0.7 + 0.1 * number, 0.8 + 0.1 * number)
         self._doubt, self._most_work = _DOUBTS[0], prices.work + SPARE_WORK
+        if self._is_small:
+            self._take_detours()
         self._limit_flops(MOST_FLOPS, 1)
         return grouping
+
+    def _take_detours(self) -> None:
+        """Makes a move that loses, and then those that gain without undoing it."""
+        grouping, tried = self._grouping, set[Move]()
+        while len(tried) < _MOST_DETOURS and self._prices.work < self._most_work:
+            groups, (seconds, _) = dict(grouping.groups), self._totals()
+            self._short = self._short_kernels()
+            moves = (x for group in groups if group.region for x in self._moves(group))
+            changes = {x: found for x in moves if x not in tried and (found := grouping.change(x))}
+            if not changes:
+                return
+            tried.add(move := min(changes, key=lambda x: _loss(changes[x])))
+            if _loss(change := changes[move]) > seconds / 2 or grouping.makes_a_cycle(change):
+                continue
+            grouping.apply(change)
+            self._undoing = {(group.outputs, group.price) for group in change.old}
+            self._improve(self._moves, 1, 1)
+            self._undoing = set()
+            for group in grouping.groups:
+                if self._totals()[0] < seconds * (1 + self._doubt):
+                    self._prices.tune(group.price, group.region)
+            if self._totals()[0] >= seconds:
+                grouping.restore(groups)
 
     def _limit_flops(self, most: float, done: float) -> None:
         """Taxes FLOPs until they are few enough, and takes that back if it costs too much time.
@@ -100,7 +132,7 @@ class PartitionSearch:
         """
         grouping, limit = self._grouping, max(most * self._own_flops, self._own_flops + _FREE_FLOPS)
         groups, tax, (seconds, flops) = dict(grouping.groups), self._tax, self._totals()
-        if flops <= limit:
+        if flops <= limit or self._is_small:
             return
         for factor in _TAXES:
             self._tax = max(factor / (2 * self._prices.rates.narrow_products), tax)
@@ -159,16 +191,19 @@ class PartitionSearch:
                 # What the rough model misses in a kernel, it misses in its variants too.
                 missed = sum(x.seconds - x.rough.seconds for x in variants if x.tiling)
                 gain -= missed
-                doubt += self._doubt * (price.seconds - self._prices.rates.launch + 2 * abs(missed))
+                is_familiar = any(x.reductions == price.reductions for x in variants)
+                unsure = price.seconds - self._prices.rates.launch + 2 * abs(missed)
+                doubt += self._doubt * unsure * (_FAMILIAR if is_familiar else 1)
         if not doubt or before >= NO_KERNEL:
             return gain if gain > 0 else None
         is_promising = gain > _PROMISING * self._least_hope
         has_budget = self._prices.work < self._most_work + is_promising * SPARE_WORK
-        return gain if has_budget and gain + doubt > self._least_hope else None
+        return gain + doubt / 2 if has_budget and gain + doubt > self._least_hope else None
 
     def _is_confirmed(self, move: Move, change: Change) -> bool:
         """Whether the change can be made, and still gains once its kernels are tuned."""
-        if self._grouping.makes_a_cycle(change):
+        undoes = any((group.outputs, group.price) in self._undoing for group in change.new)
+        if undoes or self._grouping.makes_a_cycle(change):
             return False
         self._prospects[move] = _prospect_of(change)
         for group in change.new if self._doubt else ():
@@ -234,17 +269,22 @@ class PartitionSearch:
                 yield Move(store=(vertex,))
                 if len(grouping.computing[vertex]) <= _FEW_KERNELS:
                     # This moves a cut, where neither of its two steps alone would gain.
-                    near = (x for x in fusible if vertex.nbytes <= 2 * x.nbytes)
+                    near = (x for x in fusible if self._is_small or vertex.nbytes <= 2 * x.nbytes)
                     yield from (Move(store=(vertex,), fuse=(x,)) for x in near)
 
     def _is_worth_storing(self, vertex: Vertex, group: StepGroup) -> bool:
         seconds = group.price.seconds if group.price else math.inf
         if vertex.is_free or vertex in self._fused or not vertex.users:
             return False
-        if seconds >= NO_KERNEL:
+        if seconds >= NO_KERNEL or self._is_small:
             return True
         is_candidate = vertex in self._first or isinstance(vertex.value.operation, ops.Slice)
         return is_candidate and 2 * vertex.nbytes < seconds * self._prices.rates.bandwidth
+
+
+def _loss(change: Change) -> float:
+    old, new = (sum(x.price.seconds for x in groups if x.price) for groups in change)
+    return new - old
 
 
 def _prospect_of(change: Change) -> _Prospect:
