@@ -28,6 +28,10 @@ class Form:
         return local_maps_of(self.value, {})
 
     @cached_property
+    def is_reduction(self) -> bool:
+        return not self.is_input and isinstance(self.value.operation, ops.Reduction)
+
+    @cached_property
     def terms(self) -> int:
         """How many elements a reduction combines into each of its own."""
         return math.prod(s.extent for s in self.local_maps.maps[0].ranges)

@@ -107,9 +107,11 @@ def _waste(change: Change, prices: Prices) -> Iterator[_Reason]:
         instruction = vertex.value.instruction
         kernels = sum(vertex in x.region.computed for x in change.new if x.region)
         where = f"in {kernels} kernels" if kernels > 1 else "for the tiles that share it"
-        reason = f"{instruction.label} would be computed about {times_after[vertex]:,.0f} times"
+        count = round(times_after[vertex])
+        often = "twice" if count == 2 else f"about {count:,} times"
+        reason = f"{instruction.label} would be computed {often}"
         yield "repeats", f"if it were fused, {reason}, {where}", instruction
-    if slowest.busy < 1 and idle > old / 100:
+    if slowest.busy <= 0.5 and idle > old / 100:
         busy = max(round(slowest.busy * prices.rates.cores), 1)
         yield (
             "idle",

@@ -1,7 +1,8 @@
 """The part of a graph that one kernel computes, in a form that equal kernels share."""
 
 from collections.abc import Container, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any, NamedTuple, TypeAlias
 
 from symtile.graph import operations as ops
@@ -20,7 +21,8 @@ class Structure(NamedTuple):
     outputs: tuple[int, ...]
 
 
-class Region(NamedTuple):
+@dataclass(eq=False)
+class Region:
     """`vertices` has the vertex behind each entry of the `structure`, those of `inputs` too."""
 
     outputs: tuple[Vertex, ...]
@@ -28,14 +30,14 @@ class Region(NamedTuple):
     vertices: list[Vertex]
     structure: Structure
 
-    @property
+    @cached_property
     def computed(self) -> list[Vertex]:
         entries = zip(self.vertices, self.structure.entries, strict=True)
         return [vertex for vertex, entry in entries if not entry[0].is_input]
 
-    @property
+    @cached_property
     def reductions(self) -> list[Vertex]:
-        return [x for x in self.computed if isinstance(x.value.operation, ops.Reduction)]
+        return [vertex for vertex in self.computed if vertex.form.is_reduction]
 
     def graph(self) -> FlatGraph:
         """The region as a program of its own, on row-major arrays."""

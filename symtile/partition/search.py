@@ -7,7 +7,7 @@ tries the most promising moves again by the device model, for as long as its bud
 
 import heapq
 import math
-from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator
 from typing import NamedTuple
 
 from symtile.arguments import Shape
@@ -16,8 +16,11 @@ from symtile.partition.dataflow import Dataflow, Vertex
 from symtile.partition.grouping import Change, Grouping, Move, StepGroup
 from symtile.partition.prices import NO_KERNEL, Price, Prices
 
-SPARE_WORK = 1500
-"""The work of tuning, as `Prices` counts it, that may go into kernels only to compare them."""
+SPARE_WORK = 500
+"""The work of tuning, as `Prices` counts it, that may go into kernels only to compare them.
+
+A program with many distinct kernels gets more, and so does a small one.
+"""
 
 MOST_FLOPS = 1.25
 """How many times the program's own FLOPs a partition may take, unless that is much faster."""
@@ -25,6 +28,7 @@ MUCH_FASTER = 1.5
 SMALL_PROGRAM = 16
 """With up to this many values, the search also tries to climb out of a local optimum."""
 
+_SPARE_WORK_IF_SMALL = 1500
 _MOST_DETOURS = 40
 _FREE_FLOPS = 250e6
 _ROUGH_MARGIN = 0.1
@@ -39,12 +43,14 @@ _LEAST_HOPE = 0.003
 """The share of the time of all distinct kernels that a move must promise, to be worth tuning."""
 _PROMISING = 5
 """A move that promises this many times more may overdraw the budget."""
-_DOUBTS = (0.1, 0.4, 0.8)
-"""By how much a kernel may prove faster than expected. Each is tried while there is budget."""
+_DOUBT, _DOUBT_IF_SMALL = 0.1, 0.6
+"""By how much a kernel may prove faster than expected."""
 _FAMILIAR = 0.2
 """The share of that doubt that is left for a kernel with the same reductions as a tuned one."""
-_SHORT_KERNEL = 16
+_SHORT_KERNEL, _SHORT_KERNEL_IF_SMALL = 2, 16
 """Kernels that take fewer launches' time than this may be merged only to save a launch."""
+_NEARBY = 128
+"""Such kernels are at most this many values apart, so that equal layers keep equal kernels."""
 
 
 class _Prospect(NamedTuple):
@@ -92,13 +98,15 @@ class PartitionSearch:
             prices.tune(group.price, group.region)
         distinct = dict.fromkeys(group.price for group in grouping.groups)
         self._least_hope = _LEAST_HOPE * sum(x.seconds for x in distinct if x and x.tiling)
-        self._most_work = prices.work + max(prices.work - work, SPARE_WORK)
-        for number, self._doubt in enumerate(_DOUBTS):
-            if prices.work < self._most_work:
-                self._improve(self._moves, 0.7 + 0.1 * number, 0.8 + 0.1 * number)
-        self._doubt, self._most_work = _DOUBTS[0], prices.work + SPARE_WORK
+        spare = _SPARE_WORK_IF_SMALL if self._is_small else max(prices.work - work, SPARE_WORK)
+        self._doubt, self._most_work = _DOUBT, prices.work + spare
+        self._improve(self._moves, 0.7, 1)
         if self._is_small:
+            self._doubt = _DOUBT_IF_SMALL
+            self._improve(self._moves, 1, 1)
+            self._doubt = _DOUBT
             self._take_detours()
+        self._most_work = prices.work + SPARE_WORK
         self._limit_flops(MOST_FLOPS, 1)
         return grouping
 
@@ -154,14 +162,17 @@ class PartitionSearch:
     ) -> None:
         """Makes moves in the order of their gain. Each round looks at the kernels of the last."""
         grouping, changed = self._grouping, self._grouping.in_order()
+        wide: set[Move] = set()  # any change makes these stale, so they get one round only
         while changed:
             self._short = self._short_kernels()
             moves = dict.fromkeys(x for group in changed if group.region for x in moves_of(group))
             queue, span = [], (end - start) / 2
             for number, move in enumerate(moves):
                 self._report(start + span * number / len(moves))
-                if (gain := self._gain(move)) is not None:
+                if move not in wide and (gain := self._gain(move)) is not None:
                     queue.append((-gain, number, move))
+                if move in self._prospects and len(self._prospects[move].old) > 2 * _FEW_KERNELS:
+                    wide.add(move)
             heapq.heapify(queue)
             changed, start = [], start + span
             while queue:
@@ -241,7 +252,8 @@ class PartitionSearch:
         if self._is_short(group):
             alike = self._short[group.outputs[0].value.type.shape]
             place = alike.index(group.outputs[0])
-            yield from alike[max(place - 2, 0) : place + 3]
+            nearest = alike[max(place - 2, 0) : place + 3]
+            yield from (x for x in nearest if abs(x.number - number) <= _NEARBY)
 
     def _short_kernels(self) -> dict[Shape, list[Vertex]]:
         """An output of each, in order, by its shape."""
@@ -253,9 +265,8 @@ class PartitionSearch:
     def _is_short(self, group: StepGroup) -> bool:
         if not group.price or len(group.outputs) >= _FEW_KERNELS:
             return False
-        return group.price.seconds < self._prices.rates.launch * (
-            3 if group.price.flops else _SHORT_KERNEL
-        )
+        launches = _SHORT_KERNEL_IF_SMALL if self._is_small else _SHORT_KERNEL
+        return group.price.seconds < launches * self._prices.rates.launch
 
     def _cuts_within(self, group: StepGroup) -> Iterator[Move]:
         assert group.region
@@ -288,18 +299,14 @@ def _loss(change: Change) -> float:
 
 
 def _prospect_of(change: Change) -> _Prospect:
-    def variants(group: StepGroup) -> list[Price]:
-        return [x.price for x in change.old if x.price and _is_variant(group, x)]
-
-    return _Prospect(change.old, [(x.price, variants(x)) for x in change.new if x.price])
-
-
-def _is_variant(new: StepGroup, old: StepGroup) -> bool:
-    """Whether it has all the reductions of the old kernel, or for lack of any, an output of it."""
-    assert new.region
-    assert old.region
-    kept: Sequence[Vertex] = old.region.reductions or old.outputs[:1]
-    return all(x in new.region.vertices and x not in new.inputs for x in kept)
+    """A variant has all the reductions of an old kernel, or for lack of any, its first output."""
+    marks = [(x.region.reductions or x.outputs[:1], x.price) for x in change.old if x.region]
+    new = []
+    for group in change.new:
+        if group.region and group.price:
+            has_all = set(group.region.computed).issuperset
+            new.append((group.price, [price for kept, price in marks if price and has_all(kept)]))
+    return _Prospect(change.old, new)
 
 
 def _first_cuts(flow: Dataflow) -> Iterator[Vertex]:

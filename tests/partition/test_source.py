@@ -78,7 +78,9 @@ def test_a_step_with_no_equivalent_is_refused_by_name(function, name):
 
 
 def test_a_large_constant_is_written_into_the_module():
-    partition = check_function(lambda ids: jnp.asarray(TABLE)[ids], [np.int32([0, 99, 299])], "h100")
+    partition = check_function(
+        lambda ids: jnp.asarray(TABLE)[ids], [np.int32([0, 99, 299])], "h100"
+    )
     assert [x.shape for x in partition.constants] == [TABLE.shape]
 
 
