@@ -76,10 +76,6 @@ class LoadWriter(JaxWriter):
         self._arrays = arrays
         self._neighbours = _neighbours(body)
 
-    @property
-    def gather_bytes(self) -> dict[ir.Op, int]:
-        return {op: int(cost.one_hot_bytes) for op, cost in self.takes.items()}
-
     # Runtime offsets
 
     def clamped(self, op: ir.Offset) -> str:

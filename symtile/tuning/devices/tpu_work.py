@@ -1,5 +1,6 @@
 """Counts what the statements of a Pallas kernel ask of the MXU and the vector units of a TPU."""
 
+import itertools
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
@@ -76,7 +77,7 @@ class WorkCounter:
                     work = work.plus(self.work(x.body, x.accumulators), self.steps[x])
                 case ir.Store():
                     instructions[x.lanes] += _STORE_INSTRUCTIONS
-                    shuffles[x.lanes] += _is_transposed(x.value.lanes, x.lanes)
+                    shuffles[x.lanes] += self._is_reordered(x.value.lanes, x.lanes)
                 case ir.Load():
                     instructions[x.lanes] += 2 * (x.fill is not None)
                     if take := self._takes.get(x):
@@ -90,10 +91,10 @@ class WorkCounter:
                 case ir.Compute():
                     masks = sum(isinstance(y, ir.Mask | ir.Index) for y in x.operands)
                     instructions[x.lanes] += _INSTRUCTIONS.get(x.function, 1) + masks
-                    for y in x.operands:
-                        shuffles[y.lanes] += _is_transposed(y.lanes, x.lanes)
+                    for y in (y for y in x.operands if y.lanes[1:] and y.lanes != x.lanes):
+                        shuffles[y.lanes] += self._is_reordered(y.lanes, x.lanes)
         counts = (
-            sum(n * self.registers(lanes) for lanes, n in counter.items() if n)
+            sum(n * self.registers(lanes) for lanes, n in counter.items())
             for counter in (instructions, shuffles)
         )
         return work.plus(TpuWork(0, *counts))
@@ -116,10 +117,35 @@ class WorkCounter:
         return TpuWork(
             is_matmul * padded * _PASSES.get(element or "", 0),
             np.where(is_matmul, results, by_vectors),
-            np.where(is_matmul, 0, results),
+            np.where(is_matmul, self._relaid(op), results),
         )
 
+    def _relaid(self, op: ir.DotLanes) -> Figures:
+        """The registers that are shuffled to make matrices of a dot's operands, and back."""
+        (x, y), (batch, rows, columns) = op.operands[:2], dot_lanes(op)
+        reduced = tuple(v for v in x.lanes if v in op.reduced)
+        right = (columns, reduced) if y.lanes[-1] in reduced else (reduced, columns)
+        total = 0
+        for side, (major, minor) in ((x, (rows, reduced)), (y, right), (op, (rows, columns))):
+            is_moved = self._is_reordered(side.lanes, batch + major + minor)
+            is_moved = is_moved | self._is_uneven(major, SUBLANES) | self._is_uneven(minor, LANES)
+            total = total + is_moved * self.registers(side.lanes)
+        return total
 
-def _is_transposed(own: ir.Lanes, lanes: ir.Lanes) -> bool:
-    """Whether the last two of the lanes `own` differ in the order of `lanes`."""
-    return tuple(v for v in lanes if v in own)[-2:] != own[-2:]
+    def _is_uneven(self, lanes: ir.Lanes, multiple: int) -> Figures:
+        """Whether merging `lanes` into one axis joins registers that are partly filled."""
+        if len(lanes) < 2:
+            return False
+        *_, last = self._call.tile_shape(lanes)
+        return (last % multiple > 0) & (last < self._family.volume(lanes))
+
+    def _is_reordered(self, own: ir.Lanes, lanes: ir.Lanes) -> Figures:
+        """Whether putting the lanes `own` in the order of `lanes` changes a tile's last two."""
+        wanted = tuple(v for v in lanes if v in own)
+        if wanted[-2:] == own[-2:]:
+            return False
+        # Lanes of size 1 are no axes, so the order matters only between longer ones.
+        pairs = [(a, b) for a, b in itertools.combinations(own, 2) if b in own[-2:]]
+        swapped = [(a, b) for a, b in pairs if wanted.index(a) > wanted.index(b)]
+        volume = self._family.volume
+        return sum((volume((a,)) > 1) & (volume((b,)) > 1) for a, b in swapped) > 0
