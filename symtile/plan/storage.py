@@ -29,7 +29,7 @@ _SMALL_BYTES = 1 << 14
 
 @dataclass(frozen=True)
 class Packed:
-    """Elements of `bits` bits in a flat uint8 buffer. Planners take it in place of a dtype.
+    """Elements of `bits` bits in a flat buffer of bytes. Planners take it in place of a dtype.
 
     `bits` is 1 to 7 or a multiple of 8, and element 0 sits in the low bits of byte 0. A row is
     the last axis. Rows follow each other densely, or each starts on a byte (`row_aligned`), or
@@ -303,7 +303,7 @@ def conversion_between(source: Storage, target: Storage) -> Conversion | Cast | 
         return cast
     fix = "cast between float32, bfloat16, float16 and float8, or else call astype on the result"
     if isinstance(source, Bits) or isinstance(target, Bits):
-        fix = "with packed elements, use uint8 or a type of the same width, such as ml_dtypes.int4"
+        fix = "with packed elements, use int8, uint8 or a type of their width, such as int4"
     raise ArgumentTypeError(f"cannot turn {source} into {target}", fix=fix)
 
 

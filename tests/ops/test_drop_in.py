@@ -23,6 +23,13 @@ def test_einsum_takes_optimize_and_dtype(optimize, dtype):
     assert_same(found, np.einsum("bij,bkj->ik", X, X, dtype=dtype))
 
 
+@pytest.mark.parametrize("equation", ["bij->jbi", "bij->bij", "bij->i", "bij,bij->bij"])
+def test_einsum_widens_to_its_dtype(equation):
+    operands = [X] * (1 + equation.count(","))
+    wanted = np.einsum(equation, *(x.astype(np.float32) for x in operands))
+    assert_same(symtile.einsum(equation, *operands, dtype=np.float32), wanted)
+
+
 def test_einsum_computes_in_its_dtype_and_then_widens_to_out():
     out = np.zeros((), np.int64)
     assert symtile.einsum("bij,bij->", X, X, dtype=np.int16, out=out) is out

@@ -48,7 +48,7 @@ class EinsumPlan:
         self._inputs = tuple(map(Storage, self.shapes, dtypes))
         self._output = Storage(self.out_shape, dtype)
         # A mere copy keeps the metadata of its operand's dtype. Strings have a dtype of their own.
-        self._keeps_dtype = len(dtypes) == 1 and not signature.summed and dtype.kind != "T"
+        self._keeps_dtype = self._dtypes == (dtype,) and not signature.summed and dtype.kind != "T"
         self._pipelines: BoundedDict[tuple[Shape, ...], EinsumPipeline] = BoundedDict(MAX_PIPELINES)
 
     def __reduce__(self) -> tuple[Any, ...]:
