@@ -27,7 +27,7 @@ MOST_THREADS = 1024
 MOST_STAGES = 16
 
 _WARPS = (4, 8, 2, 16)  # of equally fast ones, the first is chosen
-_STAGES = (2, 3, 4, 5, 1)
+_STAGES = (1, 2, 3, 4, 5)
 _SMALLEST_TILE, _LARGEST_TILE = 256, 1 << 16
 _DOT_SIDE, _LONGEST_HEAD, _LONGEST_STEP = 16, 256, 512
 _SMALL_RESULT, _MANY_WAVES = 64 * 64, 8
@@ -115,11 +115,11 @@ class GpuModel(DeviceModel):
 
 
 def _stage_choices(family: KernelFamily, stages: int | None) -> Figures:
-    """Triton pipelines only the loops that have a dot."""
+    """Triton pipelines only the loops that have a dot of two matrices."""
     if stages is not None and stages > MOST_STAGES:
         raise ArgumentError(f"num_stages must be at most {MOST_STAGES}, not {stages}")
     looped = (op for scope in family.scopes[1:] for op in scope.statements)
-    has_dot = any(isinstance(op, ir.DotLanes) for op in looped)
+    has_dot = any(isinstance(op, ir.DotLanes) and all(matrix_lanes(op)[1:]) for op in looped)
     return np.array([stages] if stages else _STAGES if has_dot else [1])
 
 
