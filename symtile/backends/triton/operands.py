@@ -5,6 +5,7 @@ from collections import Counter
 
 from symtile.affine import Kind
 from symtile.backends.triton.lanes import is_matmul, matrix_lanes
+from symtile.dtypes import ELEMENTS
 from symtile.kernel.body import ir
 from symtile.kernel.body.build import Body
 
@@ -12,16 +13,14 @@ from symtile.kernel.body.build import Body
 def operand_orders(body: Body) -> dict[ir.Op, ir.Lanes]:
     """For the loads and the arithmetic that make a dot's operand, their lanes in the dot's order.
 
-    Triton reads ahead from shared memory, and copies 8-bit tiles there, only if no `tl.trans`
-    follows the load.
+    Triton reads ahead from shared memory only if no `tl.trans` follows the load.
     """
     orders: dict[ir.Op, ir.Lanes] = {}
     for dot in ir.all_statements(body.statements):
         if isinstance(dot, ir.DotLanes) and is_matmul(dot):
-            for operand, order in zip(dot.operands, operand_lanes(dot), strict=False):
-                tiles = [x for x in elementwise_sources(operand) if len(x.lanes) > 1]
-                if all(map(takes_any_order, tiles)):
-                    orders = {x: tuple(v for v in order if v in x.lanes) for x in tiles} | orders
+            for side, order in enumerate(operand_lanes(dot)):
+                tiles = _tiles_of(dot.operands[side]) if is_reordered(dot, side) else []
+                orders = {x: tuple(v for v in order if v in x.lanes) for x in tiles} | orders
     return {op: order for op, order in orders.items() if order != op.lanes}
 
 
@@ -41,7 +40,21 @@ def elementwise_sources(op: ir.Op) -> list[ir.Op]:
     return list(found)
 
 
-def takes_any_order(op: ir.Op) -> bool:
+def is_reordered(dot: ir.DotLanes, side: int) -> bool:
+    """Whether an operand is loaded in the dot's order.
+
+    One beside an 8-bit tile is not, as reading that ahead takes a register for each byte.
+    """
+    loads = (x for y in dot.operands[:2] for x in _tiles_of(y) if isinstance(x, ir.Load))
+    has_bytes = any(ELEMENTS[x.element].bits <= 8 for x in loads)
+    return not has_bytes and all(map(_takes_any_order, _tiles_of(dot.operands[side])))
+
+
+def _tiles_of(op: ir.Op) -> list[ir.Op]:
+    return [x for x in elementwise_sources(op) if len(x.lanes) > 1]
+
+
+def _takes_any_order(op: ir.Op) -> bool:
     """Triton finds a load's contiguous axis anywhere. With none, its threads go along the last."""
     if isinstance(op, ir.Load):
         index = [e for e, n in zip(op.index, op.array.type.shape, strict=True) if n > 1]

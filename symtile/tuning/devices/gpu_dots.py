@@ -44,7 +44,7 @@ def dot_shape(family: KernelFamily, op: ir.DotLanes) -> DotShape:
 
 
 def uses_tensor_cores(op: ir.DotLanes) -> bool:
-    """Whether a `tl.dot` of this type does. The emitter asks for full precision in float32."""
+    """Whether a `tl.dot` of this type does on NVIDIA. The emitter asks for all of float32."""
     return op.operands[0].element != "f32"
 
 
@@ -61,6 +61,9 @@ def dot_warps(gpu: Gpu, family: KernelFamily, op: ir.DotLanes, warps: Figures) -
     neighbours = next(x.statements for x in family.scopes if op in x.statements)
     dots = [x for x in neighbours if isinstance(x, ir.DotLanes)]
     feeds_a_dot = any(op in elementwise_sources(x) for dot in dots for x in dot.operands[:2])
+    if gpu.architecture == "gfx942":
+        reads_a_dot = any(x in dots for y in op.operands[:2] for x in elementwise_sources(y))
+        return _amd_warps(shape, warps, feeds_a_dot, reads_a_dot)
     batch = np.minimum(warps, shape.batch)
     rest = warps / batch
     # A warp's part is about twice as high as it is wide. Warps with no columns left go down.
@@ -77,3 +80,14 @@ def dot_warps(gpu: Gpu, family: KernelFamily, op: ir.DotLanes, warps: Figures) -
         across = np.where(is_group, 1 if feeds_a_dot else spare, across)
         width = np.where(is_group, np.clip(shape.columns / spare, 8, 256), 8)
     return DotWarps(batch, rest / across, across, 16, width, is_group)
+
+
+def _amd_warps(shape: DotShape, warps: Figures, feeds_a_dot: bool, reads_a_dot: bool) -> DotWarps:
+    """A warp takes squares of 32 or of 16. With a batch, all warps lie along that."""
+    side = np.where(np.minimum(shape.rows, shape.columns) >= 32, 32, 16)
+    batch = np.where(shape.batch > 1, warps, 1)
+    rest = warps / batch
+    down = 2 ** np.floor(np.log2(rest * shape.rows / shape.columns) / 2)
+    down = np.maximum(np.minimum(down, shape.rows / side), rest * side / shape.columns)
+    down = np.clip(rest if feeds_a_dot else shape.rows / side if reads_a_dot else down, 1, rest)
+    return DotWarps(batch, down, rest / down, side, side, np.False_)

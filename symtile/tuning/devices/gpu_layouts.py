@@ -81,22 +81,46 @@ class TileLayouts:
         return ThreadBits(*self._spread(lanes, 3 * vector, (width - 4) * vector, warps, first))
 
     def of_tensor_cores(self, op: ir.DotLanes, warps: DotWarps) -> ThreadBits:
-        """A thread has two columns in a row. A quad has eight, and a warp's quads lie downwards."""
+        """That of the result of a dot."""
         batch, rows, columns = matrix_lanes(op)
-        bits = self._spread(rows, 0, 7, (warps.down - 1) * warps.height, 0)
-        bits |= self._spread(columns, 6, 0, (warps.across - 1) * warps.width, 1)
+        down, across = (warps.down - 1) * warps.height, (warps.across - 1) * warps.width
+        # A thread has two columns in a row. A quad has eight, and a warp's quads lie downwards.
+        in_rows: list[Figures] = [0, 7, down, 0]
+        in_columns: list[Figures] = [6, 0, across, 1]
+        if self._gpu.architecture == "gfx942":  # a thread has four columns of one row
+            in_rows = [3, warps.height - 4, down, 0]
+            in_columns = [0, (64 // warps.height - 1) * 4, across, 1]
+        if self._gpu.architecture == "sm_100":
+            own = self._in_tensor_memory(self._family.volume(rows), self._family.volume(columns))
+            both = zip(own, (*in_rows, *in_columns), strict=True)
+            masks = [np.where(warps.is_group, x, y) for x, y in both]
+            in_rows, in_columns = masks[:4], masks[4:]
+        bits = self._spread(rows, *in_rows) | self._spread(columns, *in_columns)
         return ThreadBits(*bits | self._spread(batch, 0, 0, warps.batch - 1, 0))
 
-    def of_operand(
-        self, op: ir.DotLanes, side: int, result: ThreadBits, run: Figures
-    ) -> ThreadBits:
-        """Tensor cores take `run` elements along the depth from each thread of a quad."""
-        batch, rows, columns = matrix_lanes(op)
-        bits = self._spread(op.reduced, 3 * run, 0, 0, 1)
-        own = (rows, columns)[side]
-        bits |= self._spread(own, 0, 7, 0, 0)
-        bits[2] = result.warp & self.bits(batch + own)
-        return ThreadBits(*bits)
+    def _in_tensor_memory(self, rows: Figures, columns: Figures) -> list[Figures]:
+        """Each thread has one row. Where rows run out, threads take halves of them."""
+        is_short, has_eight = rows == 64, self._warps == 8
+        half = columns / 2 * (has_eight & (rows <= 128))
+        in_rows = [3, 28 - 16 * is_short, np.where(is_short, 48, 96 + 128 * has_eight), 0]
+        return [*in_rows, 0, is_short * (columns - half) / 2, half, 1]
+
+    def of_operand(self, op: ir.DotLanes, side: int, result: ThreadBits, run: int) -> ThreadBits:
+        """Threads that share a row of the result take `run` elements each along the depth."""
+        batch, *sides = matrix_lanes(op)
+        own = self.bits(batch + sides[side])
+        if side == 0:
+            sharing = [count_of(x & ~own) for x in result[:2]]
+            masks = (sharing[0] - 1) * run, (sharing[1] - 1) * sharing[0] * run
+            in_quad, in_warp = self._spread(op.reduced, *masks)
+            in_quad, in_warp = in_quad | result.in_quad & own, in_warp | result.in_warp & own
+        else:
+            width = self._gpu.threads_per_warp
+            (in_quad,), (in_warp,) = (
+                self._spread(op.reduced, 3 * run),
+                self._spread(sides[1], width // 4 - 1),
+            )
+        return ThreadBits(in_quad, in_warp, result.warp & own, self._places[op.reduced[-1]])
 
     def of_multiply_adds(self, op: ir.DotLanes) -> ThreadBits:
         """Without tensor cores, each thread takes squares of up to 4 by 4 results."""

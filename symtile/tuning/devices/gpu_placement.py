@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from symtile.backends.triton.lanes import matrix_lanes
-from symtile.backends.triton.operands import elementwise_sources, operand_lanes
+from symtile.backends.triton.operands import elementwise_sources, is_reordered, operand_lanes
 from symtile.dtypes import ELEMENTS
 from symtile.kernel.body import ir
 from symtile.tuning.devices.family import Figures, KernelFamily, element_bytes
@@ -49,6 +49,7 @@ class Placement:
 
     def __init__(self, gpu: Gpu, family: KernelFamily, warps: Figures, stages: Figures) -> None:
         self.gpu, self.family, self.warps, self.stages = gpu, family, warps, stages
+        self.is_nvidia = gpu.architecture != "gfx942"
         self.threads = warps * gpu.threads_per_warp
         self.timeline = timeline = timeline_of(family.template)
         self.layouts = TileLayouts(gpu, family, warps)
@@ -61,6 +62,7 @@ class Placement:
             if shape.is_matmul.any()
         }
         """The dots that are a `tl.dot` at some sizes."""
+        self.has_matmul: Figures = np.any([x.is_matmul for x in self.shapes.values()], axis=0)
         self.vectors = {x: self._vector(x) for x in family.template.accesses}
         """The elements that one instruction of a thread loads or stores."""
         self.operands = [self._operand(dot, side) for dot in self.dots for side in (0, 1)]
@@ -70,8 +72,12 @@ class Placement:
         """How many steps ahead of its dot a load runs."""
         self.layout: dict[ir.Statement, ThreadBits] = dict(self._access_layouts())
         self.conversions: list[LayoutChange] = []
-        self._on_tensor_cores: set[ir.Op] = set()
+        self._on_tensor_cores: set[ir.Statement] = set()
         self._lay_out()
+
+    def uses_tensor_cores(self, dot: ir.DotLanes) -> bool:
+        """Only AMD's take float32 in full precision, which the emitter asks for."""
+        return uses_tensor_cores(dot) or not self.is_nvidia
 
     def tile_bytes(self, op: ir.Op) -> Figures:
         return self.family.volume(op.lanes) * width_of(op)
@@ -85,6 +91,7 @@ class Placement:
         return ragged
 
     def unpadded_share(self, lanes: ir.Lanes) -> Figures:
+        """The share of a tile that is not padding to a power of two."""
         return math.prod(self.family.lane_size(v) / self.family.volume([v]) for v in lanes)
 
     # Loads and stores
@@ -125,7 +132,10 @@ class Placement:
             is_copied = width >= _LEAST_COPY_BYTES
             operand = in_place.get(load)
             if operand and width_of(load) == 1 and self.memory_order(load)[-1] not in dot.reduced:
-                is_copied = is_copied & ~operand.is_in_place  # only 16 bits can be transposed
+                if self.gpu.architecture == "sm_90":  # its tensor cores transpose only 16 bits
+                    is_copied = is_copied & ~operand.is_in_place
+                if self.is_nvidia and is_widened_first(operand):
+                    is_copied = is_copied & operand.is_in_place
             yield load, (is_copied & self.shapes[dot].is_matmul) * (self.stages - 1)
 
     def _operand(self, dot: ir.DotLanes, side: int) -> DotOperand:
@@ -136,22 +146,35 @@ class Placement:
         is_in_place = is_group & (side == 1 or is_loaded)
         others = [x for x in sources if x.lanes and not isinstance(x, ir.Load | ir.Compute)]
         is_direct: Figures = np.bool_(not others)
-        if others and all(
-            isinstance(x, ir.Total | ir.ReduceLanes) and not x.lanes[1:] for x in others
-        ):
+        scales = [x for x in others if isinstance(x, ir.Total | ir.ReduceLanes) and not x.lanes[1:]]
+        if others and others == scales:  # as of a norm; these stop only a pipelined load
             is_direct = (self.stages == 1) | (not self.timeline.loops_around[dot])
         if any(isinstance(x, ir.Compute) and x.function != "convert" for x in sources):
             is_direct = is_direct & ~self.is_ragged(dot.reduced)  # a mask then follows them
-        return DotOperand(
-            dot, side, tile, loads, is_direct & (is_loaded | ~is_in_place), is_in_place
-        )
+        if not is_loaded:  # on sm_100, a computed left operand goes through tensor memory
+            is_stored = is_group if self.gpu.architecture == "sm_100" else is_in_place
+            is_direct = is_direct & ~is_stored
+        return DotOperand(dot, side, tile, loads, is_direct, is_in_place)
 
     def operand_layout(self, operand: DotOperand) -> ThreadBits:
         dot, side = operand.dot, operand.side
-        if not uses_tensor_cores(dot):
+        if not self.uses_tensor_cores(dot):
             return self.layouts.within(self.layout[dot], operand_lanes(dot)[side])
-        run = max(4 // width_of(operand.tile), 1)
+        run = max((4 if self.is_nvidia else 8) // width_of(operand.tile), 1)
         return self.layouts.of_operand(dot, side, self.layout[dot], run)
+
+    def stays_in_shared_memory(self, operand: DotOperand) -> Figures:
+        """Whether an operand that a loop does not change is read again in each step.
+
+        Tensor cores keep it in registers if a copy of the loop's body, with a mask, takes the
+        last step. On AMD they always do.
+        """
+        loop = self.timeline.loops_around[operand.dot][-1]
+        axis = self.family.template.axis_of[loop.steps[-1]]
+        has_copy = axis.extent % self.family.size(axis) > 0
+        has_copy &= not loop.ranges and uses_tensor_cores(operand.dot)
+        is_read_again = self.is_nvidia and isinstance(operand.tile, ir.Load)
+        return operand.is_in_place | (is_read_again & ~has_copy)
 
     # Layouts
 
@@ -184,18 +207,35 @@ class Placement:
     def _convert(self, user: ir.Op | ir.Store, tile: ir.Op) -> None:
         target = self.layout[user]
         source = self.layout.setdefault(tile, target)
-        is_direct = tile in self.operand_of and self.operand_of[tile].is_direct.any()
-        if source is target or not tile.lanes or is_direct:
+        if source is target and user in self._on_tensor_cores:
+            self._on_tensor_cores.add(tile)
+        if source is target or not tile.lanes:
             return
+        moves: Figures = np.True_
+        if operand := self.operand_of.get(tile):
+            moves = ~(operand.is_direct & self.shapes[operand.dot].is_matmul)
+        if isinstance(user, ir.Store) and not self.is_nvidia and tile in self._on_tensor_cores:
+            # AMD stores a dot's result as it lies, unless it is transposed.
+            moves = moves & ~(self.has_matmul & (self.memory_order(user) == tile.lanes))
+        if moves.any():
+            self.conversions.append(self._layout_change(user, tile, moves))
+
+    def _layout_change(self, user: ir.Op | ir.Store, tile: ir.Op, moves: Figures) -> LayoutChange:
+        source, target = self.layout[tile], self.layout[user]
         while isinstance(tile, ir.Compute) and tile.function == "convert":
             if width_of(tile.operands[0]) > width_of(tile):
                 break
             (tile,) = tile.operands  # it changes layout before it is widened
-        scratch = self.layouts.conversion_bytes(source, target, tile.lanes, width_of(tile))
+        width, is_beside_a_dot = width_of(tile), user in self._on_tensor_cores
+        if is_beside_a_dot and not self.is_nvidia and self.timeline.loops_around[user]:
+            width = max(width, 4)  # the dot's result may come to it instead
+        scratch = self.layouts.conversion_bytes(source, target, tile.lanes, width)
+        if is_beside_a_dot and len(tile.lanes) < len(user.lanes):  # it crosses in one round
+            scratch = np.where(self.has_matmul & (scratch > 0), self.tile_bytes(tile), scratch)
         if isinstance(tile, ir.Load):  # a small one is loaded again, and so is a pipelined one
             is_large = self.family.volume(tile.lanes) >= self.threads
-            scratch = scratch * (is_large & (self.ahead.get(tile, 0) == 0))
-        self.conversions.append(LayoutChange(user, tile, scratch))
+            moves = moves & is_large & (self.ahead.get(tile, 0) == 0)
+        return LayoutChange(user, tile, scratch * moves)
 
     def _lay_out_dot(self, op: ir.DotLanes) -> None:
         is_matmul = self.shapes[op].is_matmul
@@ -203,7 +243,7 @@ class Placement:
             layout = self.layouts.within(self.product_layout(op), op.lanes)
         if op in self.dots:
             self._on_tensor_cores.add(op)
-            if uses_tensor_cores(op):
+            if self.uses_tensor_cores(op):
                 own = self.layouts.of_tensor_cores(op, self.dots[op])
             else:
                 own = self.layouts.of_multiply_adds(op)
@@ -214,8 +254,21 @@ class Placement:
         """That of the tile of all products, for a dot that is a product and a sum."""
         _, rows, columns = map(self.family.volume, matrix_lanes(op))
         plain = self.layouts.blocked(op.lanes + op.reduced, 1)
-        left, right = (self.layout.get(x, plain) for x in op.operands[:2])
+        left, right = (self.layout.get(x, plain) for x in self.timeline.sources(op)[:2])
         return chosen(columns == 1, left, chosen(rows == 1, right, plain))
+
+
+def is_transposed(operand: DotOperand, load: ir.Op) -> bool:
+    """Whether a `tl.trans` follows a load that goes into `operand`."""
+    order = tuple(v for v in operand_lanes(operand.dot)[operand.side] if v in load.lanes)
+    return order != load.lanes and not is_reordered(operand.dot, operand.side)
+
+
+def is_widened_first(operand: DotOperand) -> bool:
+    """A warp's dot takes 8-bit floats as float16. A transposed left operand is widened at once."""
+    tile = operand.tile
+    is_left_load = operand.side == 0 and isinstance(tile, ir.Load) and tile.element.startswith("f8")
+    return is_left_load and is_transposed(operand, tile)
 
 
 def width_of(op: ir.Op) -> int:

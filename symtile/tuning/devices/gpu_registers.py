@@ -1,8 +1,7 @@
 """An estimate of the registers that a thread of a Triton kernel takes.
 
-The assembler streams elementwise arithmetic, so tiles count only where it cannot: at loads,
-stores, reductions, dots and the ends of loops. Moment `2 * n` is just before statement `n`, and
-`2 * n + 1` is just after it. What is counted there is weighed by `gpu_register_weights`.
+The assembler interleaves elementwise arithmetic with what follows, so tiles count only at the
+other statements. Moment `2 * n` is just before statement `n`, and `2 * n + 1` is just after it.
 """
 
 import bisect
@@ -14,151 +13,168 @@ import numpy as np
 from symtile.graph.inline import Value
 from symtile.kernel.body import ir
 from symtile.tuning.devices.family import Figures
-from symtile.tuning.devices.gpu_dots import uses_tensor_cores
 from symtile.tuning.devices.gpu_placement import DotOperand, Placement, width_of
-from symtile.tuning.devices.gpu_register_weights import WEIGHTS
-from symtile.tuning.devices.gpu_shared_memory import stays_in_shared_memory
 from symtile.tuning.devices.gpu_timeline import Lifetime, peak_use
 from symtile.tuning.devices.model import MemoryItem, MemoryUse
 
+# The registers for one of each thing that a thread holds. `python -m benchmarks.gpu_memory --fit`
+# fits all but the first to compiled kernels.
+WEIGHTS = {
+    "tile": 1.0,  # a word of a tile that is kept past a reduction, a dot or a step, or is stored
+    "passing tile": 0.56,  # a word of one that a reduction uses up as it is made
+    "scores": 1.47,  # a word of a dot's result that a step of a loop makes and works on
+    "program": 15.4,  # indices and temporaries
+    "program with a dot": 8.6,  # more of those, for shared memory
+    "pointer": 1.03,  # for one row of a tile that a loop loads or stores
+    "mask": 0.17,  # for one load or store instruction
+    "staged operand": 0.58,  # a word on its way from memory to shared memory
+    "operand": 0.1,  # a word of a loaded operand, of which tensor cores take a slice at a time
+    "operand slice": 0.71,  # a word of that slice
+    "computed operand": 0.43,  # a word of an operand that arithmetic makes
+    "operand of bytes": 1.8,  # a word of an 8-bit operand that is read a byte at a time
+    "factor": 2.03,  # without tensor cores, a row or a column of a thread's results
+    "factors ahead": 1.53,  # the same, for each 16 along the depth
+}
+HEADROOM = 1.18
+"""A kernel is taken to spill if this many times its estimate is past the limit."""
+
+_MOST_POINTERS = 32
+_OPERAND = "an operand of a dot"
+
 
 class RegisterCount(NamedTuple):
-    """A thread holds `amount` of a `kind` in `WEIGHTS` from moment `first` to `last`."""
+    """A thread holds `amount` of a `kind` in `WEIGHTS`, from moment `first` to `last`."""
 
     kind: str
     value: Value | None
+    what: str
     amount: Figures
     first: int
     last: int
 
 
-def registers(p: Placement) -> MemoryUse:
-    """What a thread needs. Where there is room, the assembler takes more, to load ahead."""
-    capacity = np.minimum(p.gpu.registers, p.gpu.registers_per_core // p.threads)
-    counts = list(register_counts(p))
-    weights = [WEIGHTS[x.kind] for x in counts]
+def registers(placement: Placement) -> MemoryUse:
+    gpu = placement.gpu
+    # Half of AMD's registers serve only its tensor cores.
+    most = np.where(placement.has_matmul | placement.is_nvidia, gpu.registers, gpu.registers // 2)
+    capacity = np.minimum(most, gpu.registers_per_core // placement.threads)
     lifetimes = [
-        Lifetime(MemoryItem(x.value, weight.what, x.amount), x.first, x.last)
-        for x, weight in zip(counts, weights, strict=True)
+        Lifetime(MemoryItem(x.value, x.what, x.amount * WEIGHTS[x.kind]), x.first, x.last)
+        for x in register_counts(placement)
     ]
-    needed, used = (
-        peak_use("registers", capacity, lifetimes, factors)
-        for factors in ([x.needed for x in weights], [x.used for x in weights])
-    )
-    amount = np.where(needed.amount > capacity, needed.amount, np.minimum(used.amount, capacity))
-    share = amount / needed.amount
-    items = [item._replace(amount=item.amount * share) for item in needed.items]
-    return needed._replace(amount=amount, items=items)
+    use = peak_use("registers", capacity, lifetimes)
+    margin = (use.amount * HEADROOM > capacity) * use.amount * (HEADROOM - 1)
+    end = 2 * placement.timeline.length
+    lifetimes.append(Lifetime(MemoryItem(None, "a margin for error", margin), 0, end))
+    return peak_use("registers", capacity, lifetimes)
 
 
-def register_counts(p: Placement) -> Iterator[RegisterCount]:
-    timeline = p.timeline
-    yield RegisterCount("base", None, 1, 0, 2 * timeline.length)
-    yield RegisterCount("base dot", None, bool(p.dots), 0, 2 * timeline.length)
+def register_counts(placement: Placement) -> Iterator[RegisterCount]:
+    timeline, what = placement.timeline, "indices and temporaries"
+    yield RegisterCount("program", None, what, 1, 0, 2 * timeline.length)
+    what, has_matmul = "addresses in shared memory", placement.has_matmul
+    yield RegisterCount("program with a dot", None, what, has_matmul, 0, 2 * timeline.length)
     for x in timeline.number:
         if isinstance(x, ir.ForLoop):
-            yield from _accumulators(p, x)
+            yield from _accumulators(placement, x)
         if isinstance(x, ir.Load | ir.Store):
-            yield from _addresses(p, x)
-        if isinstance(x, ir.DotLanes) and not p.shapes[x].is_matmul.all():
-            held = p.layouts.held(p.product_layout(x), x.lanes + x.reduced) * ~p.shapes[x].is_matmul
-            yield RegisterCount("products", x.origin, held, *[2 * timeline.number[x]] * 2)
+            yield from _addresses(placement, x)
+        if isinstance(x, ir.DotLanes) and not placement.shapes[x].is_matmul.all():
+            held = placement.layouts.held(placement.product_layout(x), x.lanes + x.reduced)
+            held, moment = held * ~placement.shapes[x].is_matmul, 2 * timeline.number[x]
+            yield RegisterCount("passing tile", x.origin, "products", held, moment, moment)
         if isinstance(x, ir.Op) and x.lanes:
-            yield from _tile(p, x)
-    for operand in p.operands:
-        yield from _operand(p, operand)
+            yield from _tile(placement, x)
+    for operand in placement.operands:
+        yield from _operand(placement, operand)
 
 
-def _accumulators(p: Placement, loop: ir.ForLoop) -> Iterator[RegisterCount]:
-    timeline = p.timeline
+def _accumulators(placement: Placement, loop: ir.ForLoop) -> Iterator[RegisterCount]:
+    timeline = placement.timeline
     for x in loop.accumulators:
         first = 2 * timeline.number[loop] + 1
         last = 2 * timeline.last_use(x, (*timeline.loops_around[loop], loop))
-        kind = "acc" if x.update in p.dots else "partials"
-        yield RegisterCount(kind, x.origin, _words(p, x.update), first, last)
+        words = _words(placement, x.update)
+        yield RegisterCount("tile", x.origin, "an accumulator", words, first, last)
 
 
-def _tile(p: Placement, op: ir.Op) -> Iterator[RegisterCount]:
-    timeline = p.timeline
+def _tile(placement: Placement, op: ir.Op) -> Iterator[RegisterCount]:
+    timeline = placement.timeline
     number, loops = timeline.number[op], timeline.loops_around[op]
     stop = timeline.stops[bisect.bisect_left(timeline.stops, number)]
     first, last = 2 * stop + (stop == number), 2 * timeline.last_use(op, loops)
     if first > last:
         return
-    words = _words(p, op)
-    if operand := p.operand_of.get(op):
-        is_direct = operand.is_direct & p.shapes[operand.dot].is_matmul
+    words, readers = _words(placement, op), timeline.readers[op]
+    if operand := placement.operand_of.get(op):
+        is_direct = operand.is_direct & placement.shapes[operand.dot].is_matmul
         if isinstance(op, ir.Load) and loops == timeline.loops_around[operand.dot]:
-            staged = words * (is_direct & (p.ahead.get(op, 0) == 0))
-            until = 2 * timeline.number[operand.dot] - 1
-            yield RegisterCount("staged", op.origin, staged, first, until)
+            # On NVIDIA, a pipelined tile passes no register, and one read in place only briefly.
+            is_brief = (placement.ahead.get(op, 0) > 0) | operand.is_in_place
+            staged = words * (is_direct & ~(is_brief & placement.is_nvidia))
+            until = 2 * timeline.number[operand.dot] + (-1 if placement.is_nvidia else 1)
+            yield RegisterCount("staged operand", op.origin, _OPERAND, staged, first, until)
         words = words * ~is_direct
-    yield RegisterCount(_kind_of(p, op), op.origin, words, first, last)
+    if any(isinstance(x, ir.ForLoop) for x in readers):
+        kind, what = "tile", "an accumulator"
+    elif op in placement.shapes:
+        kind, what = "scores" if loops else "tile", "the result of a dot"
+    else:
+        wall = timeline.walls[bisect.bisect_right(timeline.walls, number)]
+        kind, what = (
+            "tile" if last > 2 * wall or wall in timeline.stores else "passing tile",
+            "a tile",
+        )
+    yield RegisterCount(kind, op.origin, what, words, first, last)
 
 
-def _kind_of(p: Placement, op: ir.Op) -> str:
-    if op in p.dots:
-        return "acc"
+def _words(placement: Placement, op: ir.Op) -> Figures:
+    """The words of 32 bits in a thread's part of a tile. The narrowest load fills a whole one."""
+    held = placement.layouts.held(placement.layout[op], op.lanes)
+    if not placement.shapes:  # registers that hold only padding are folded away
+        held = held * placement.unpadded_share(op.lanes)
     if isinstance(op, ir.Load):
-        return "loaded"
-    if any(isinstance(x, ir.ForLoop) for x in p.timeline.readers[op]):
-        return "partials"
-    is_convert = isinstance(op, ir.Compute) and op.function == "convert"
-    if is_convert and width_of(op.operands[0]) < width_of(op):
-        return "widened"
-    return "dot tile" if p.dots else "tile"
+        return held * np.maximum(width_of(op), 4 / placement.vectors[op]) / 4
+    return held * (width_of(op) / 4)
 
 
-def _words(p: Placement, op: ir.Op) -> Figures:
-    """The words of 32 bits in a thread's part of a tile. A load fills a whole one."""
-    held = p.layouts.held(p.layout[op], op.lanes)
-    if not p.dots:  # registers that hold only padding are folded away
-        held = held * p.unpadded_share(op.lanes)
-    if isinstance(op, ir.Load):
-        return held * np.maximum(width_of(op), 4 / p.vectors[op]) / 4
-    return held * width_of(op) / 4
-
-
-def _addresses(p: Placement, access: ir.Load | ir.Store) -> Iterator[RegisterCount]:
-    """Each row of a thread's part has its own pointer and mask, which a loop keeps throughout."""
-    timeline, layout, order = p.timeline, p.layout[access], p.memory_order(access)
-    rows = p.layouts.held(layout, order[:-1])
-    vectors = p.layouts.held(layout, order) / p.vectors[access]
-    tag = "store" if isinstance(access, ir.Store) else "load"
-    first = last = 2 * timeline.number[access] + (tag == "load")
+def _addresses(placement: Placement, access: ir.Load | ir.Store) -> Iterator[RegisterCount]:
+    """A loop keeps a pointer to each row of a thread's part, up to a number. Others are remade."""
+    timeline, layout, held = placement.timeline, placement.layout[access], placement.layouts.held
+    first = last = 2 * timeline.number[access] + isinstance(access, ir.Load)
     for loop in timeline.loops_around[access][-1:]:
         first, last = 2 * timeline.number[loop] + 1, 2 * timeline.end[loop]
-        tag = "dot" if access in timeline.loads_before_dots else "loop"
-    is_copied = isinstance(access, ir.Load) and p.ahead.get(access, 0) > 0
-    is_masked = p.is_ragged(access.lanes) | (p.family.template.patterns[access].share < 1)
-    for name, count in (("rows", rows), ("vectors", vectors - rows)):
-        yield RegisterCount(f"{tag} {name}", access.array, count * (1 - is_copied), first, last)
-        yield RegisterCount(f"copy {name}", access.array, count * is_copied, first, last)
-        yield RegisterCount(f"{tag} masked {name}", access.array, count * is_masked, first, last)
+        rows = np.minimum(held(layout, placement.memory_order(access)[:-1]), _MOST_POINTERS)
+        yield RegisterCount("pointer", access.array, "pointers", rows, first, last)
+    is_padded = placement.family.template.patterns[access].share < 1
+    instructions = held(layout, access.lanes) / placement.vectors[access]
+    masks = instructions * (placement.is_ragged(access.lanes) | is_padded)
+    if isinstance(access, ir.Load) and access in placement.operand_of:
+        masks = masks * ~placement.operand_of[access].is_in_place
+    yield RegisterCount("mask", access.array, "masks", masks, first, last)
 
 
-def _operand(p: Placement, operand: DotOperand) -> Iterator[RegisterCount]:
-    """A thread reads its part of an operand a slice of the depth at a time, and some ahead."""
-    timeline, dot, x = p.timeline, operand.dot, operand.tile
-    shape, is_group = p.shapes[dot], p.dots[dot].is_group
-    words = p.layouts.held(p.operand_layout(operand), x.lanes) * width_of(x) / 4
-    words = words * (shape.is_matmul & ~operand.is_in_place)
-    counts: dict[str, Figures] = {}
-    if not uses_tensor_cores(dot):
-        counts = {f"fma{operand.side}": words / shape.depth, f"fma depth{operand.side}": words / 16}
+def _operand(placement: Placement, operand: DotOperand) -> Iterator[RegisterCount]:
+    timeline, dot, tile = placement.timeline, operand.dot, operand.tile
+    shape = placement.shapes[dot]
+    words = placement.layouts.held(placement.operand_layout(operand), tile.lanes)
+    words = words * (shape.is_matmul & ~operand.is_in_place) * (width_of(tile) / 4)
+    if not placement.uses_tensor_cores(dot):
+        counts = {"factor": words / shape.depth, "factors ahead": words / 16}
     else:
         loops = timeline.loops_around[dot]
-        for loop in loops[len(timeline.loops_around.get(x, loops)) :][:1]:
-            stays = stays_in_shared_memory(p, operand)
+        for loop in loops[len(timeline.loops_around.get(tile, loops)) :][:1]:
+            stays = placement.stays_in_shared_memory(operand)
             span = 2 * timeline.number[loop], 2 * timeline.end[loop]
-            yield RegisterCount("kept", x.origin, words * ~stays, *span)
+            yield RegisterCount("tile", tile.origin, "an operand that stays", words * ~stays, *span)
             words = words * stays
-        tag = "plain" if isinstance(x, ir.Load) else "made" if operand.loads else "chained"
-        bytes_ = [y for y in operand.loads if y.lanes[1:] and width_of(y) == 1]
-        if any(p.memory_order(y)[-1] not in dot.reduced for y in bytes_):
-            counts["bytes"] = words / width_of(x) * operand.is_direct
-        counts["group"] = words * is_group
-        counts[f"{tag} whole"] = words = words * ~is_group
-        counts[f"{tag} slice"] = words * 32 / width_of(x) / shape.depth
-    moment = 2 * timeline.number[dot] + 1
-    yield from (RegisterCount(kind, x.origin, n, moment, moment) for kind, n in counts.items())
+        kind = "operand" if isinstance(tile, ir.Load) else "computed operand"
+        counts = {kind: words, "operand slice": words * (32 / width_of(tile)) / shape.depth}
+        is_bytes = isinstance(tile, ir.Load) and width_of(tile) == 1
+        if is_bytes and placement.memory_order(operand.loads[0])[-1] not in dot.reduced:
+            counts["operand of bytes"] = words
+    first = last = 2 * timeline.number[dot] + 1
+    for x in timeline.readers[dot]:  # the dots that end a step are interleaved
+        last = 2 * timeline.end[x] if x in timeline.end else last
+    for kind, count in counts.items():
+        yield RegisterCount(kind, tile.origin, _OPERAND, count, first, last)

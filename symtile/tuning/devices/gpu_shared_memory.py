@@ -4,107 +4,125 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from symtile.backends.triton.operands import operand_lanes, takes_any_order
 from symtile.kernel.body import ir
 from symtile.tuning.devices.family import Figures
-from symtile.tuning.devices.gpu_dots import uses_tensor_cores
-from symtile.tuning.devices.gpu_placement import DotOperand, Placement, width_of
+from symtile.tuning.devices.gpu_placement import (
+    DotOperand,
+    Placement,
+    is_transposed,
+    is_widened_first,
+    width_of,
+)
 from symtile.tuning.devices.gpu_timeline import Lifetime, peak_use
 from symtile.tuning.devices.model import MemoryItem, MemoryUse
 
 _OPERAND = "an operand of a dot"
+_BARRIER_BYTES = 16
 
 
-def shared_memory(p: Placement) -> MemoryUse:
+def shared_memory(placement: Placement) -> MemoryUse:
     """Buffers that are not held together share their bytes."""
-    return peak_use("shared memory", p.gpu.shared_bytes, list(_buffers(p)))
+    return peak_use("shared memory", placement.gpu.shared_bytes, list(_buffers(placement)))
 
 
-def _buffers(p: Placement) -> Iterator[Lifetime]:
-    timeline = p.timeline
-    in_place = {x.tile: x.is_in_place for x in p.operands}
-    for load, ahead in p.ahead.items():
+def _buffers(placement: Placement) -> Iterator[Lifetime]:
+    timeline = placement.timeline
+    in_place = {x.tile: x.is_in_place for x in placement.operands}
+    for load, ahead in placement.ahead.items():
         loop = timeline.loops_around[load][-1]
         # Tensor cores still read one tile in place while the next copy starts.
         count = ahead + (ahead > 0) * in_place.get(load, False)
-        item = MemoryItem(load.array, "pipelined tiles", count * p.tile_bytes(load))
+        item = MemoryItem(load.array, "pipelined tiles", count * placement.tile_bytes(load))
         yield Lifetime(item, timeline.number[loop], timeline.end[loop])
-    for operand in {x.tile: x for x in p.operands}.values():
-        yield from _operand_buffers(p, operand)
-    for user, tile, scratch in p.conversions:
+    for operand in {x.tile: x for x in placement.operands}.values():
+        yield from _operand_buffers(placement, operand)
+    for user, tile, scratch in placement.conversions:
         item = MemoryItem(tile.origin, "a change of layout", scratch)
-        yield Lifetime(item, timeline.number[user], timeline.number[user])
+        # The accumulator of a dot is rescaled as that dot begins.
+        dots = [
+            x
+            for x in timeline.readers.get(user, ())
+            if x in placement.dots and user in x.operands[2:]
+        ]
+        yield Lifetime(item, *[timeline.number[(*dots, user)[0]]] * 2)
+    for dot, warps in placement.dots.items() if placement.gpu.architecture == "sm_100" else ():
+        item = MemoryItem(dot.origin, "barriers", _BARRIER_BYTES * warps.is_group)
+        yield Lifetime(item, *timeline.span(dot))
     for op, number in timeline.number.items():
         if isinstance(op, ir.ReduceLanes | ir.DotLanes):
-            item = MemoryItem(op.origin, "a reduction across warps", _reduction_bytes(p, op))
+            item = MemoryItem(
+                op.origin, "a reduction across warps", _reduction_bytes(placement, op)
+            )
             yield Lifetime(item, number, number)
 
 
-def _operand_buffers(p: Placement, operand: DotOperand) -> Iterator[Lifetime]:
+def _operand_buffers(placement: Placement, operand: DotOperand) -> Iterator[Lifetime]:
     """A tile that is not pipelined reaches a dot's layout through one buffer."""
-    timeline, (dot, _, tile, loads, is_direct, is_in_place) = p.timeline, operand
-    is_matmul = p.shapes[dot].is_matmul
+    timeline, (dot, _, tile, loads, is_direct, is_in_place) = placement.timeline, operand
+    is_matmul = placement.shapes[dot].is_matmul
     if tile not in timeline.number:
         return
     if isinstance(tile, ir.Load):
-        size = _loaded_bytes(p, operand, tile) * (p.ahead.get(tile, 0) == 0)
+        size = _loaded_bytes(placement, operand, tile) * (placement.ahead.get(tile, 0) == 0)
     else:
         for load in loads if is_direct.any() else ():
-            is_buffered = is_matmul & is_direct & (p.ahead.get(load, 0) == 0)
-            item = MemoryItem(load.array, _OPERAND, is_buffered * _loaded_bytes(p, operand, load))
+            is_buffered = is_matmul & is_direct & (placement.ahead.get(load, 0) == 0)
+            item = MemoryItem(
+                load.array, _OPERAND, is_buffered * _loaded_bytes(placement, operand, load)
+            )
             yield Lifetime(item, timeline.number[load], timeline.number[load])
-        size = ~is_direct * _finished_bytes(p, operand)
+        size = ~is_direct * _finished_bytes(placement, operand)
     first, loops = timeline.number[tile], timeline.loops_around[tile]
     last, size = timeline.last_use(tile, loops), size * is_matmul
-    if timeline.loops_around[dot] == loops:
-        reader = next(x for x in timeline.readers[tile] if isinstance(x, ir.DotLanes))
-        loaded, what, stays = timeline.number[reader], _OPERAND, is_in_place
-        first = first if isinstance(tile, ir.Load) else loaded
-    else:
-        loaded, what, stays = first, "an operand that stays", stays_in_shared_memory(p, operand)
-    yield Lifetime(MemoryItem(tile.origin, _OPERAND, size), first, loaded)
-    if last > loaded:
-        yield Lifetime(MemoryItem(tile.origin, what, size * stays), loaded + 1, last)
+    if placement.gpu.architecture == "sm_100" and loops:  # the last step's dot still reads one
+        size = size * (1 + (is_in_place & (placement.stages > 1)))
+    read, what, stays = first, "an operand that stays", is_in_place
+    if timeline.loops_around[dot] != loops:
+        stays = placement.stays_in_shared_memory(operand)
+    elif placement.is_nvidia and (is_widened_first(operand) or tile.element[:2] != "f8"):
+        readers = timeline.readers[tile]
+        read = min(timeline.number[x] for x in readers if isinstance(x, ir.DotLanes))
+        first = first if isinstance(tile, ir.Load) or readers[1:] else read
+    what = what if timeline.loops_around[dot] != loops else _OPERAND
+    yield Lifetime(MemoryItem(tile.origin, _OPERAND, size), first, read)
+    if last > read:
+        yield Lifetime(MemoryItem(tile.origin, what, size * stays), read + 1, last)
 
 
-def _loaded_bytes(p: Placement, operand: DotOperand, load: ir.Load) -> Figures:
+def _loaded_bytes(placement: Placement, operand: DotOperand, load: ir.Load) -> Figures:
     """A right operand that is transposed after its load only changes layout."""
-    order = tuple(v for v in operand_lanes(operand.dot)[operand.side] if v in load.lanes)
-    if operand.side == 0 or order == load.lanes or takes_any_order(load):
-        return p.tile_bytes(load)
-    layouts = p.layout[load], p.operand_layout(operand)
-    scratch = p.layouts.conversion_bytes(*layouts, load.lanes, width_of(load))
-    return np.where(operand.is_in_place, p.tile_bytes(load), scratch)
+    if placement.is_nvidia and is_widened_first(operand):
+        return np.where(operand.is_in_place | (placement.stages == 1), 1, 2) * placement.tile_bytes(
+            load
+        )
+    if operand.side == 0 or not is_transposed(operand, load):
+        return placement.tile_bytes(load)
+    layouts = placement.layout[load], placement.operand_layout(operand)
+    scratch = placement.layouts.conversion_bytes(*layouts, load.lanes, width_of(load))
+    return np.where(operand.is_in_place, placement.tile_bytes(load), scratch)
 
 
-def _finished_bytes(p: Placement, operand: DotOperand) -> Figures:
+def _finished_bytes(placement: Placement, operand: DotOperand) -> Figures:
     """A tile needs no buffer if each warp already holds what it needs, as a dot's rows."""
     tile = operand.tile
-    if not uses_tensor_cores(operand.dot):
-        return p.tile_bytes(tile)
-    layouts = p.layout[tile], p.operand_layout(operand)
-    moves = p.layouts.conversion_bytes(*layouts, tile.lanes, width_of(tile)) > 0
-    return (moves | operand.is_in_place) * p.tile_bytes(tile)
+    if not placement.uses_tensor_cores(operand.dot):
+        return placement.tile_bytes(tile)
+    layouts = placement.layout[tile], placement.operand_layout(operand)
+    scratch = placement.layouts.conversion_bytes(*layouts, tile.lanes, width_of(tile))
+    is_small = not placement.is_nvidia and placement.shapes[operand.dot].rows < 16  # no MFMA
+    whole = ((scratch > 0) | operand.is_in_place | is_small) * placement.tile_bytes(tile)
+    if placement.gpu.architecture == "sm_100" and operand.side == 0:  # it goes to tensor memory
+        return np.where(placement.dots[operand.dot].is_group, scratch, whole)
+    return whole
 
 
-def stays_in_shared_memory(p: Placement, operand: DotOperand) -> Figures:
-    """Whether an operand that a loop does not change is read again in each step.
-
-    It is held in registers if the last step is a copy of the loop's body, with a mask.
-    """
-    loop = p.timeline.loops_around[operand.dot][-1]
-    axis = p.family.template.axis_of[loop.steps[-1]]
-    has_last_step = (axis.extent % p.family.size(axis) > 0) & (not loop.ranges)
-    return operand.is_in_place | (isinstance(operand.tile, ir.Load) & ~has_last_step)
-
-
-def _reduction_bytes(p: Placement, op: ir.ReduceLanes | ir.DotLanes) -> Figures:
+def _reduction_bytes(placement: Placement, op: ir.ReduceLanes | ir.DotLanes) -> Figures:
     if isinstance(op, ir.DotLanes):
-        is_sum = ~p.shapes[op].is_matmul
-        return is_sum.any() and is_sum * p.layouts.reduction_bytes(
-            p.product_layout(op), op.lanes, op.reduced
+        is_sum = ~placement.shapes[op].is_matmul
+        return is_sum.any() and is_sum * placement.layouts.reduction_bytes(
+            placement.product_layout(op), op.lanes, op.reduced
         )
-    known = [p.layout[x] for x in op.operands if x in p.layout]
-    layout = known[0] if known else p.layouts.blocked(op.lanes + op.reduced, 1)
+    known = [placement.layout[x] for x in op.operands if x in placement.layout]
+    layout = known[0] if known else placement.layouts.blocked(op.lanes + op.reduced, 1)
     words = sum(max(width_of(x) // 4, 1) for x in op.operands)
-    return words * p.layouts.reduction_bytes(layout, op.lanes, op.reduced)
+    return words * placement.layouts.reduction_bytes(layout, op.lanes, op.reduced)

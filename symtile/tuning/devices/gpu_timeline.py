@@ -1,8 +1,9 @@
 """The order in which a Triton kernel runs its statements, and what it holds during each."""
 
+import bisect
 from collections import defaultdict
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary
 
 import numpy as np
@@ -30,7 +31,7 @@ class Timeline:
         self.number: dict[ir.Statement, int] = {}
         self.end: dict[ir.Statement, int] = {}
         self.loops_around: dict[ir.Statement, tuple[ir.ForLoop, ...]] = {}
-        self.readers: dict[ir.Op, list[ir.Statement]] = defaultdict(list)
+        self.readers: dict[ir.Statement, list[ir.Statement]] = defaultdict(list)
         self.loads_before_dots: dict[ir.Load, ir.DotLanes] = {}
         """The loads of an innermost loop that lead to one of its dots."""
         self._masked = masked_loads(template.body)
@@ -40,6 +41,10 @@ class Timeline:
         stops = [n for x, n in self.number.items() if not isinstance(x, streamed)]
         self.stops = sorted([*stops, *self.end.values(), self.length])
         """The numbers of all but the elementwise statements."""
+        loads = {n for x, n in self.number.items() if isinstance(x, ir.Load)}
+        self.walls = [n for n in self.stops if n not in loads]
+        """Of those, the ones that the assembler moves no arithmetic past."""
+        self.stores = {n for x, n in self.number.items() if isinstance(x, ir.Store)}
 
     @property
     def length(self) -> int:
@@ -74,6 +79,11 @@ class Timeline:
                     x: dot for x in loop.body if x in loads and isinstance(x, ir.Load)
                 }
 
+    def span(self, x: ir.Statement) -> tuple[int, int]:
+        """The first and last numbers of the outermost loop around `x`, or else its own."""
+        outermost = (*self.loops_around[x], x)[0]
+        return self.number[outermost], self.end.get(outermost, self.number[x])
+
     def without_mask(self, op: ir.Op) -> ir.Op:
         """The load, if `op` only adds to its mask."""
         return op.operands[1] if op in self._masked else op
@@ -102,17 +112,28 @@ def timeline_of(template: Template) -> Timeline:
     return _TIMELINES[template]
 
 
-def peak_use(
-    kind: str, capacity: Figures, lifetimes: Sequence[Lifetime], weights: Figures = 1.0
-) -> MemoryUse:
-    """What is held at the statement where that is most. Each amount is first weighed."""
-    if not lifetimes:
-        return MemoryUse(kind, 0, capacity, [])
-    items, firsts, lasts = zip(*lifetimes, strict=True)
-    moments = np.unique(firsts)[:, None]
-    factors = ((np.array(firsts) <= moments) & (moments <= np.array(lasts))) * np.array(weights)
-    amounts = np.array(np.broadcast_arrays(*(x.amount for x in items)), float)
-    totals = np.tensordot(factors, amounts, 1)
-    amounts *= factors.T[:, totals.argmax(axis=0)]
-    held = [item._replace(amount=amount) for item, amount in zip(items, amounts, strict=True)]
-    return MemoryUse(kind, totals.max(axis=0), capacity, held)
+def peak_use(kind: str, capacity: Figures, lifetimes: Sequence[Lifetime]) -> MemoryUse:
+    """What is held at the moment when that is most."""
+    peak: Figures = np.zeros(1)
+    moment: Figures = 0
+    # A total is highest just before something is given up.
+    starts = sorted({x.first for x in lifetimes})
+    for start in {starts[bisect.bisect_right(starts, x.last) - 1] for x in lifetimes}:
+        held = (x.item.amount for x in lifetimes if x.first <= start <= x.last)
+        total = sum(sorted(held, key=np.size))
+        peak, moment = np.maximum(peak, total), np.where(total > peak, start, moment)
+    return MemoryUse(kind, peak, capacity, _HeldItems(lifetimes, moment))
+
+
+class _HeldItems(Sequence[MemoryItem]):
+    """The items that are held at `moment`. Few are ever read, so they are made on demand."""
+
+    def __init__(self, lifetimes: Sequence[Lifetime], moment: Figures) -> None:
+        self.lifetimes, self.moment = lifetimes, moment
+
+    def __len__(self) -> int:
+        return len(self.lifetimes)
+
+    def __getitem__(self, number: Any) -> Any:
+        item, first, last = self.lifetimes[number]
+        return item._replace(amount=item.amount * ((first <= self.moment) & (self.moment <= last)))

@@ -1,0 +1,89 @@
+"""The model of a GPU's memory says what Triton's compiler does."""
+
+import random
+
+import pytest
+
+jax = pytest.importorskip("jax")
+pytest.importorskip("torch")
+pytest.importorskip("triton")
+
+import jax.numpy as jnp
+
+import symtile
+from benchmarks.gpu_memory import TOLERANCE, Trial, measure
+from benchmarks.gpu_resources import causal_attention
+from benchmarks.gpu_samples import BF16, F32, KINDS, S8, of, sample_config, sample_program
+
+pytestmark = pytest.mark.filterwarnings("ignore:TRITON_DEFAULT_FP_FUSION")
+
+KIB = 1024
+SQUARE = (4096, 4096)
+
+
+def tilings_of(function, args, device):
+    return symtile.from_jax(function, *args).analyze(reductions=True).tilings(device)
+
+
+def gelu_layer(x, w, bias):
+    return jax.nn.gelu(x @ w.astype(x.dtype) + bias)
+
+
+LAYER = gelu_layer, of(BF16, SQUARE, SQUARE, (4096,))
+ODD_LAYER = gelu_layer, of(BF16, (4096, 4095), (4095, 4096), (4096,))
+INT8_LAYER = gelu_layer, [*of(BF16, SQUARE), *of(S8, SQUARE), *of(BF16, (4096,))]
+ATTENTION = causal_attention, of(BF16, *[(2, 1024, 16, 64)] * 3)
+TRANSPOSE = jnp.transpose, of(F32, SQUARE)
+
+CONFIGS = [
+    (LAYER, "h100", (128, 128, 64), 4, 3, 96 * KIB),  # a buffer for each stage
+    (LAYER, "a100", (128, 128, 64), 4, 3, 64 * KIB),  # and here for each but one
+    (LAYER, "h100", (32, 64, 64), 4, 3, 24 * KIB),  # too few rows for a group of warps
+    (LAYER, "b200", (128, 64, 64), 4, 3, 72 * KIB + 16),
+    (LAYER, "mi300x", (64, 64, 64), 4, 2, 16 * KIB),
+    (ODD_LAYER, "h100", (64, 64, 32), 4, 4, 20 * KIB),  # rows of 4,095 are not pipelined
+    (INT8_LAYER, "h100", (64, 64, 64), 4, 3, 40 * KIB),  # widened weights are stored again
+    (ATTENTION, "h100", (1, 64, 1, 64, 64, 64), 4, 2, 40 * KIB),  # the queries stay
+    (TRANSPOSE, "a100", (64, 64), 4, 1, 16 * KIB),
+]
+
+
+@pytest.mark.parametrize(("program", "device", "sizes", "warps", "stages", "shared"), CONFIGS)
+def test_shared_memory_is_the_compilers(program, device, sizes, warps, stages, shared, tmp_path):
+    tiling = tilings_of(*program, device).at(sizes, num_warps=warps, num_stages=stages)
+    measured = measure(tiling, tmp_path)
+    assert tiling.shared_bytes == measured.shared_bytes == shared
+    assert tiling.fits and not measured.spilled_bytes
+    assert 0.4 < tiling.registers / measured.registers < 1.6
+
+
+@pytest.mark.parametrize("number", range(4, 14))
+def test_seeded_kernels(number, tmp_path):
+    _, analysis = sample_program(7, number)
+    tilings = analysis.tilings(("a100", "h100")[number % 2])
+    sizes, warps, stages = sample_config(tilings, random.Random(number))
+    tiling = tilings.at(sizes, num_warps=warps, num_stages=stages)
+    if not tiling.fits:  # kernels that spill take long to compile
+        (tiling,) = tilings.best(1)
+    trial = Trial("", tiling, False, measure(tiling, tmp_path))
+    error = abs(tiling.shared_bytes - trial.measured.shared_bytes)
+    assert trial.fits or trial.spills_by_choice, str(trial)
+    assert error <= (0 if trial.measured.has_dot else TOLERANCE), str(trial)
+
+
+@pytest.mark.parametrize("number", range(len(KINDS)))
+def test_figures_do_not_depend_on_what_else_is_estimated(number):
+    _, analysis = sample_program(8, number)
+    tilings = analysis.tilings(("a100", "h100", "b200", "mi300x")[number % 4])
+    for ranked in tilings.best(12)[::4]:
+        alone = tilings.at(ranked.sizes, num_warps=ranked.num_warps, num_stages=ranked.num_stages)
+        assert [use[:3] for use in alone.memory] == [use[:3] for use in ranked.memory]
+        for use in ranked.memory:  # each item is rounded up
+            assert 0 <= sum(x.amount for x in use.items) - use.amount <= len(use.items)
+
+
+def test_an_accumulator_of_256_registers_spills(tmp_path):
+    tiling = tilings_of(*LAYER, "h100").at((128, 128, 16), num_warps=2, num_stages=2)
+    assert tiling.overflow.kind == "registers"
+    assert tiling.overflow.items[0][1:] == ("an accumulator", 256)
+    assert measure(tiling, tmp_path).spilled_bytes
