@@ -16,9 +16,8 @@ from scipy.optimize import minimize
 import symtile
 from benchmarks.measured_matmuls import Config, Problem, measured
 from symtile.tuning.devices.family import KernelFamily
+from symtile.tuning.devices.gpu_memory import gpu_memory
 from symtile.tuning.devices.gpu_placement import Placement
-from symtile.tuning.devices.gpu_registers import registers
-from symtile.tuning.devices.gpu_shared_memory import shared_memory
 from symtile.tuning.devices.gpu_time import gpu_time
 from symtile.tuning.devices.gpu_work import GpuWork, StepWork, gpu_work
 
@@ -47,7 +46,7 @@ def work_of(gpu: symtile.Gpu, problem: Problem, configs: Sequence[Config]) -> It
         family = KernelFamily(tilings.templates.at(key), sizes[numbers])
         warps, stages = np.array([configs[n][1:] for n in numbers]).T
         placement = Placement(gpu, family, warps, stages)
-        work = gpu_work(placement, [shared_memory(placement), registers(placement)])
+        work = gpu_work(placement, gpu_memory(placement))
         yield work, [configs[n] for n in numbers]
 
 

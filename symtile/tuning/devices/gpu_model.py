@@ -14,9 +14,8 @@ from symtile.errors import ArgumentError
 from symtile.kernel.body import ir
 from symtile.tuning.devices.family import Figures, KernelFamily
 from symtile.tuning.devices.gpu_dots import dot_shape
+from symtile.tuning.devices.gpu_memory import element_rules, gpu_memory
 from symtile.tuning.devices.gpu_placement import Placement
-from symtile.tuning.devices.gpu_registers import registers
-from symtile.tuning.devices.gpu_shared_memory import shared_memory
 from symtile.tuning.devices.gpu_time import gpu_time
 from symtile.tuning.devices.gpu_work import gpu_work
 from symtile.tuning.devices.gpus import Gpu
@@ -97,11 +96,11 @@ class GpuModel(DeviceModel):
         all_warps = self._warp_choices(warps)[:, None, None]
         all_stages = _stage_choices(family, stages)[:, None]
         placement = Placement(gpu, family, all_warps, all_stages)
-        shared, *others = shared_memory(placement), registers(placement)
+        shared, *others = gpu_memory(placement)
         memory = [shared._replace(capacity=max(self._memory, 1)), *others]
         work = gpu_work(placement, memory)
         seconds, limits = gpu_time(gpu, work)
-        rules = [_holds_its_tiles(family)]
+        rules = [_holds_its_tiles(family), *element_rules(placement)]
         return Estimates(
             *(seconds, limits, work.flops, work.memory_bytes, memory, rules),
             *(all_warps, all_stages, work.programs_per_core),

@@ -17,7 +17,6 @@ from symtile.tuning.devices.family import (
     Figures,
     element_bytes,
 )
-from symtile.tuning.devices.gpu_dots import uses_tensor_cores
 from symtile.tuning.devices.gpu_layouts import ThreadBits, count_of
 from symtile.tuning.devices.gpu_placement import DotOperand, Placement, width_of
 from symtile.tuning.devices.gpu_traffic import memory_traffic
@@ -31,7 +30,7 @@ _BARRIER_CYCLES, _SHUFFLE_CYCLES, _TENSOR_CYCLES = 20, 25, 100  # their latencie
 _INSTRUCTIONS_OF_A_STEP = 24  # for each thread, to count the step and to move its pointers
 
 _COPY_SHARE = 0.5  # of its bytes that a copy costs shared memory, as it also fills idle cycles
-_PRODUCT_COSTS = {8: 0.5, 16: 1, 64: 16}  # on tensor cores, by the bits of an operand
+_PRODUCT_COSTS = {8: 0.5, 16: 1, 32: 8, 64: 16}  # on tensor cores, by the bits of an operand
 
 # Instructions for each element, and how many of those go to the special function unit.
 _INSTRUCTIONS = {
@@ -202,7 +201,7 @@ class _StepCounter:
     def _dot(self, op: ir.DotLanes) -> None:
         placement = self._placement
         batch, rows, columns, depth, is_matmul = placement.shapes[op]
-        is_tensor = is_matmul & uses_tensor_cores(op)
+        is_tensor = is_matmul & placement.uses_tensor_cores(op)
         self._add(instructions=batch * rows * columns * depth * ~is_tensor)
         if not is_matmul.all():
             self._exchange(op, placement.product_layout(op), 1.0 * ~is_matmul)
@@ -232,7 +231,9 @@ class _StepCounter:
         copies = (
             warps.across if side == 0 else np.where(warps.is_group, shape.rows / 64, warps.down)
         )
-        if not uses_tensor_cores(dot):  # each thread reads the rows and columns of its own square
+        if not placement.uses_tensor_cores(
+            dot
+        ):  # each thread reads the rows and columns of its own square
             copies = np.sqrt(self._threads) / 2
         if isinstance(tile, ir.Load) or not is_new:
             self._add(shared_bytes=elements * width_of(tile) * (copies + _COPY_SHARE * is_new))
