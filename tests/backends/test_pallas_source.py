@@ -187,3 +187,26 @@ def test_modules_pass_ruff_and_import_no_symtile(tmp_path):
     command = ["ruff", "check", "--no-cache", "--config", settings, tmp_path]
     done = subprocess.run(command, capture_output=True, text=True)
     assert done.returncode == 0, done.stdout
+
+
+@pytest.mark.parametrize(
+    ("left", "right", "result", "taken_as"),
+    [
+        ("float8_e4m3fn", "float8_e4m3fn", "float32", "bfloat16"),
+        ("bfloat16", "float8_e5m2", "float32", "bfloat16"),
+        ("bfloat16", "uint8", "float32", "bfloat16"),
+        ("int4", "int8", "int32", "int8"),
+        ("bfloat16", "float16", "float32", "float32"),
+        ("bfloat16", "int16", "float32", "float32"),
+    ],
+)
+def test_a_dot_takes_the_narrowest_type_that_holds_its_operands(left, right, result, taken_as):
+    rng = np.random.default_rng(0)
+    x, y = (rng.integers(0, 2000, (8, 200)).astype(jax.numpy.dtype(t)) for t in (left, right))
+    x = np.where(np.isfinite(x.astype(np.float32)), x, np.zeros_like(x))
+    kernel = kernel_of(lambda x, y: x.astype(result) @ y.astype(result).T, (x, y), (8, 8, 128))
+    expected = (x.astype(np.float64) @ y.astype(np.float64).T).astype(result)
+    source = pallas_runs.assert_kernel_matches(kernel, (x, y), [expected], 1e-6)
+    assert ("highest" in source) == (taken_as == "float32")
+    assert "dot_general" in source
+    assert f"jnp.{taken_as}" in source

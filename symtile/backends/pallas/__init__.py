@@ -1,7 +1,8 @@
-"""Pallas for TPUs: whole kernels, and block specs that are exported or else written by hand."""
+"""Pallas for TPUs: whole kernels, and block specs that are exported or else written by hand.
 
-from symtile.backends.pallas.lint import Finding, Findings, lint_blocks
-from symtile.backends.pallas.module import pallas_source
-from symtile.backends.pallas.specs import PallasInput, PallasSpecs
+The names in `__init__.pyi` load on first use, as the target `pallas-tpu` needs only `rounding`.
+"""
 
-__all__ = ["Finding", "Findings", "PallasInput", "PallasSpecs", "lint_blocks", "pallas_source"]
+import lazy_loader
+
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

@@ -8,14 +8,17 @@ from typing import Any
 
 from symtile.affine import Bound, Division, Expr, Var
 from symtile.backends.pallas.functions import cast, converted, function_text, jax_type
+from symtile.backends.pallas.rounding import WORD_BITS
 from symtile.dtypes import ELEMENTS
 from symtile.graph.inline import Value
 from symtile.kernel.body import ir
 from symtile.kernel.body.axes import KernelAxis
 from symtile.kernel.body.build import Body
+from symtile.kernel.body.builder import number_of
 from symtile.kernel.writing import BodyWriter, Names, TextScope, number_text, tuple_text, wrapped
 
 _MOST_UNROLLED = 64
+_WITHIN_INT8 = {"pred", "s2", "u2", "s4", "u4", "s8"}
 _PYTHON_NUMBERS = ("f32", "s32")
 _REDUCTIONS = {"add": "sum", "maximum": "max", "minimum": "min"}
 _ON_BOOLEANS = {"add": "max", "or": "max", "multiply": "min", "and": "min"}
@@ -261,14 +264,23 @@ def dot_lanes(op: ir.DotLanes) -> tuple[ir.Lanes, ir.Lanes, ir.Lanes]:
 
 
 def matrix_element(op: ir.DotLanes) -> str | None:
-    """The type in which the matrix unit takes a dot's operands, if it can compute the dot."""
-    element = op.operands[0].element
-    kind, bits, _ = ELEMENTS[element]
-    if element == "s8" or (op.element == "s32" and bits < 8 and kind != "pred"):
+    """The narrowest type of the matrix unit that holds a dot's operands exactly, if any does."""
+    sources = set(map(_source_element, op.operands[:2]))
+    if op.operands[0].element == "s8" or (op.element == "s32" and sources <= _WITHIN_INT8):
         return "s8"
     if op.element != "f32":
         return None
-    return "bf16" if element == "bf16" or (kind == "float" and bits <= 8) else "f32"
+    return "bf16" if all(x == "bf16" or ELEMENTS[x].bits <= 8 for x in sources) else "f32"
+
+
+def _source_element(op: ir.Op) -> str:
+    """The type that the values of `op` had, before they were widened to 32 bits or masked."""
+    match op:
+        case ir.Compute(function="convert", operands=(x,)) if op.element in ("f32", "s32"):
+            return _source_element(x) if ELEMENTS[x.element].bits < WORD_BITS else op.element
+        case ir.Compute(function="select", operands=(_, x, other)) if number_of(other) == 0:
+            return _source_element(x)
+    return op.element
 
 
 def _unrolled_steps(statements: Iterable[ir.Statement]) -> float:

@@ -5,7 +5,7 @@ import math
 from symtile.backends.pallas.module import DIALECT
 from symtile.backends.pallas.refusals import require_pallas
 from symtile.backends.pallas.rounding import LANES, SUBLANES
-from symtile.backends.pallas.vmem import USABLE_SHARE
+from symtile.backends.pallas.vmem import BUFFERS, USABLE_SHARE
 from symtile.errors import ArgumentError
 from symtile.kernel.body import ir
 from symtile.tuning.devices.family import KernelFamily
@@ -19,6 +19,7 @@ from symtile.tuning.devices.tpu_time import tpu_time
 from symtile.tuning.devices.tpus import Tpu
 
 _SMALLEST_TILE = 1 << 15
+_LARGEST_TILE = 1 << 22  # Mosaic unrolls each operation over all the registers of its tile
 _BLOCK_RULE = (
     f"the last two axes of an output's tile must be whole, or multiples of {SUBLANES} and {LANES}"
 )
@@ -43,12 +44,13 @@ class TpuModel(DeviceModel):
 
     def volume_ranges(self, templates: Templates) -> list[VolumeRange]:
         first = templates.first
-        tiles = {
-            first.tuned_axes(x.lanes) for x in first.statements if not isinstance(x, ir.ForLoop)
-        }
-        ranges = [VolumeRange(axes, 1, self._memory / 2) for axes in tiles]
+        stored = {first.tuned_axes(x.lanes) for x in first.accesses}
+        computed = (x for x in first.statements if isinstance(x, ir.Compute | ir.DotLanes))
+        tiles = {first.tuned_axes(x.lanes) for x in computed}
+        ranges = [VolumeRange(axes, 1, self._memory / BUFFERS) for axes in stored]
+        ranges += [VolumeRange(axes, 1, _LARGEST_TILE) for axes in tiles]
         least = min(_SMALLEST_TILE, self._memory // 256)
-        return [*ranges, VolumeRange(frozenset().union(*tiles), least, math.inf)]
+        return [*ranges, VolumeRange(frozenset().union(*stored, *tiles), least, math.inf)]
 
     def estimate(self, family: KernelFamily, warps: int | None, stages: int | None) -> Estimates:
         if warps or stages:
