@@ -8,6 +8,11 @@ grouped matmul with groups of one size, and a quantized matmul whose activations
 Winners for other chips are left out, as are all norms, which have no Pallas kernel there.
 
 Tokamax also records each winner's time. That is the time of its own kernel, and not of symtile's.
+
+Three kinds of winner are estimated at over 1.3 times the first pick. Attention on 512 tokens takes
+one head in each step, where symtile takes several. A grouped matmul takes 128 rows at a time, which
+wastes least where ragged groups meet, or a step that does not divide its sum. And a few quantized
+matmuls are so small that the start and end of the pipeline decide.
 """
 
 import argparse

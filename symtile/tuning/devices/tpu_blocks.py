@@ -23,6 +23,7 @@ from symtile.backends.pallas.unused import names_read, without_unused
 from symtile.integers import ceil_div, round_up
 from symtile.kernel.body import ir
 from symtile.kernel.body.axes import KernelAxis
+from symtile.kernel.writing import TextScope
 from symtile.tuning.devices.family import Figures
 from symtile.tuning.devices.strides import AxisStride, _strides_along
 from symtile.tuning.devices.tpu_call import TpuCall
@@ -64,10 +65,20 @@ def blocks_of(call: TpuCall) -> CallBlocks:
     return CallBlocks([*loaded, *(_stored(call, x) for x in call.grid.stores)], takes, is_rough)
 
 
+class _BlockWriter(PallasWriter):
+    """Chooses the blocks as the emitter does, but spends no time on the layout of the text."""
+
+    def line(
+        self, prefix: str, text: str, comment: str = "", scope: TextScope | None = None
+    ) -> None:
+        scope = scope or self.scopes[-1]
+        scope.lines.append(" " * scope.indent + prefix + text)
+
+
 def _emitted(call: TpuCall) -> CallBlocks:
     template, blocks = call.family.template, []
     outputs = ["out"] * max((x.number + 1 for x in call.grid.stores), default=0)
-    writer = PallasWriter(template.body, (), {x.array: "x" for x in template.accesses}, outputs)
+    writer = _BlockWriter(template.body, (), {x.array: "x" for x in template.accesses}, outputs)
     writer.write_kernel()
     loads = writer.first_loads
     if writer.offsets:  # indices that only index maps read have no block
