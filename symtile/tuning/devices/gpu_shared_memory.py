@@ -22,10 +22,14 @@ _BARRIER_BYTES = 16
 
 def shared_memory(placement: Placement) -> MemoryUse:
     """Buffers that are not held together share their bytes."""
-    return peak_use("shared memory", placement.gpu.shared_bytes, list(_buffers(placement)))
+    buffers = [*_pipelines(placement), *_scratch(placement)]
+    for operand in {x.tile: x for x in placement.operands}.values():
+        if operand.tile in placement.timeline.number:  # or else it is made from indices
+            buffers += _operand_buffers(placement, operand)
+    return peak_use("shared memory", placement.gpu.shared_bytes, buffers)
 
 
-def _buffers(placement: Placement) -> Iterator[Lifetime]:
+def _pipelines(placement: Placement) -> Iterator[Lifetime]:
     timeline = placement.timeline
     in_place = {x.tile: x.is_in_place for x in placement.operands}
     for load, ahead in placement.ahead.items():
@@ -34,72 +38,76 @@ def _buffers(placement: Placement) -> Iterator[Lifetime]:
         count = ahead + (ahead > 0) * in_place.get(load, False)
         item = MemoryItem(load.array, "pipelined tiles", count * placement.tile_bytes(load))
         yield Lifetime(item, timeline.number[loop], timeline.end[loop])
-    for operand in {x.tile: x for x in placement.operands}.values():
-        yield from _operand_buffers(placement, operand)
+    if placement.gpu.architecture == "sm_100":
+        for dot, warps in placement.dots.items():
+            item = MemoryItem(dot.origin, "barriers", _BARRIER_BYTES * warps.is_group)
+            yield Lifetime(item, *timeline.span(dot))
+
+
+def _scratch(placement: Placement) -> Iterator[Lifetime]:
+    """What threads hand each other within one statement."""
+    timeline = placement.timeline
+    # The accumulator of a dot is rescaled only as that dot begins.
+    later: dict[ir.Statement, ir.Op] = {x: dot for dot in placement.dots for x in dot.operands[2:]}
     for user, tile, scratch in placement.conversions:
-        item = MemoryItem(tile.origin, "a change of layout", scratch)
-        # The accumulator of a dot is rescaled as that dot begins.
-        dots = [
-            x
-            for x in timeline.readers.get(user, ())
-            if x in placement.dots and user in x.operands[2:]
-        ]
-        yield Lifetime(item, *[timeline.number[(*dots, user)[0]]] * 2)
-    for dot, warps in placement.dots.items() if placement.gpu.architecture == "sm_100" else ():
-        item = MemoryItem(dot.origin, "barriers", _BARRIER_BYTES * warps.is_group)
-        yield Lifetime(item, *timeline.span(dot))
+        number = timeline.number[later.get(user, user)]
+        yield Lifetime(MemoryItem(tile.origin, "a change of layout", scratch), number, number)
     for op, number in timeline.number.items():
         if isinstance(op, ir.ReduceLanes | ir.DotLanes):
-            item = MemoryItem(
-                op.origin, "a reduction across warps", _reduction_bytes(placement, op)
-            )
-            yield Lifetime(item, number, number)
+            size = _reduction_bytes(placement, op)
+            yield Lifetime(MemoryItem(op.origin, "a reduction across warps", size), number, number)
 
 
 def _operand_buffers(placement: Placement, operand: DotOperand) -> Iterator[Lifetime]:
     """A tile that is not pipelined reaches a dot's layout through one buffer."""
     timeline, (dot, _, tile, loads, is_direct, is_in_place) = placement.timeline, operand
     is_matmul = placement.shapes[dot].is_matmul
-    if tile not in timeline.number:
-        return
     if isinstance(tile, ir.Load):
-        size = _loaded_bytes(placement, operand, tile) * (placement.ahead.get(tile, 0) == 0)
+        size = is_matmul * _loaded_bytes(placement, operand, tile)
     else:
+        size = (is_matmul & ~is_direct) * _finished_bytes(placement, operand)
         for load in loads if is_direct.any() else ():
-            is_buffered = is_matmul & is_direct & (placement.ahead.get(load, 0) == 0)
-            item = MemoryItem(
-                load.array, _OPERAND, is_buffered * _loaded_bytes(placement, operand, load)
-            )
-            yield Lifetime(item, timeline.number[load], timeline.number[load])
-        size = ~is_direct * _finished_bytes(placement, operand)
-    first, loops = timeline.number[tile], timeline.loops_around[tile]
-    last, size = timeline.last_use(tile, loops), size * is_matmul
+            passing = (is_matmul & is_direct) * _loaded_bytes(placement, operand, load)
+            yield Lifetime(MemoryItem(load.array, _OPERAND, passing), *[timeline.number[load]] * 2)
+    loops = timeline.loops_around[tile]
     if placement.gpu.architecture == "sm_100" and loops:  # the last step's dot still reads one
         size = size * (1 + (is_in_place & (placement.stages > 1)))
-    read, what, stays = first, "an operand that stays", is_in_place
+    first, read = _until_read(placement, operand)
+    yield Lifetime(MemoryItem(tile.origin, _OPERAND, size), first, read)
+    kept = MemoryItem(tile.origin, _OPERAND, size * is_in_place)
     if timeline.loops_around[dot] != loops:
         stays = placement.stays_in_shared_memory(operand)
-    elif placement.is_nvidia and (is_widened_first(operand) or tile.element[:2] != "f8"):
-        readers = timeline.readers[tile]
-        read = min(timeline.number[x] for x in readers if isinstance(x, ir.DotLanes))
-        first = first if isinstance(tile, ir.Load) or readers[1:] else read
-    what = what if timeline.loops_around[dot] != loops else _OPERAND
-    yield Lifetime(MemoryItem(tile.origin, _OPERAND, size), first, read)
-    if last > read:
-        yield Lifetime(MemoryItem(tile.origin, what, size * stays), read + 1, last)
+        kept = MemoryItem(tile.origin, "an operand that stays", size * stays)
+    if (last := timeline.last_use(tile, loops)) > read:
+        yield Lifetime(kept, read + 1, last)
+
+
+def _until_read(placement: Placement, operand: DotOperand) -> tuple[int, int]:
+    """The statement that fills an operand's buffer, and the one at which threads read it.
+
+    They read it just before the dot, unless that is in a loop, or 8-bit floats are yet to be
+    widened. On AMD they always read it at once.
+    """
+    timeline, tile = placement.timeline, operand.tile
+    made, readers = timeline.number[tile], timeline.readers[tile]
+    is_narrow = tile.element.startswith("f8") and not is_widened_first(operand)
+    is_outside = timeline.loops_around[operand.dot] != timeline.loops_around[tile]
+    if is_outside or is_narrow or not placement.is_nvidia:
+        return made, made
+    read = min(timeline.number[x] for x in readers if isinstance(x, ir.DotLanes))
+    return made if isinstance(tile, ir.Load) or readers[1:] else read, read
 
 
 def _loaded_bytes(placement: Placement, operand: DotOperand, load: ir.Load) -> Figures:
     """A right operand that is transposed after its load only changes layout."""
+    whole = placement.tile_bytes(load) * (placement.ahead.get(load, 0) == 0)
     if placement.is_nvidia and is_widened_first(operand):
-        return np.where(operand.is_in_place | (placement.stages == 1), 1, 2) * placement.tile_bytes(
-            load
-        )
+        return whole * np.where(operand.is_in_place | (placement.stages == 1), 1, 2)
     if operand.side == 0 or not is_transposed(operand, load):
-        return placement.tile_bytes(load)
+        return whole
     layouts = placement.layout[load], placement.operand_layout(operand)
     scratch = placement.layouts.conversion_bytes(*layouts, load.lanes, width_of(load))
-    return np.where(operand.is_in_place, placement.tile_bytes(load), scratch)
+    return np.where(operand.is_in_place, whole, np.minimum(scratch, whole))
 
 
 def _finished_bytes(placement: Placement, operand: DotOperand) -> Figures:
@@ -118,11 +126,11 @@ def _finished_bytes(placement: Placement, operand: DotOperand) -> Figures:
 
 def _reduction_bytes(placement: Placement, op: ir.ReduceLanes | ir.DotLanes) -> Figures:
     if isinstance(op, ir.DotLanes):
-        is_sum = ~placement.shapes[op].is_matmul
-        return is_sum.any() and is_sum * placement.layouts.reduction_bytes(
-            placement.product_layout(op), op.lanes, op.reduced
-        )
-    known = [placement.layout[x] for x in op.operands if x in placement.layout]
-    layout = known[0] if known else placement.layouts.blocked(op.lanes + op.reduced, 1)
-    words = sum(max(width_of(x) // 4, 1) for x in op.operands)
+        if placement.shapes[op].is_matmul.all():
+            return 0
+        layout, words = placement.product_layout(op), ~placement.shapes[op].is_matmul
+    else:
+        known = [placement.layout[x] for x in op.operands if x in placement.layout]
+        layout = known[0] if known else placement.layouts.blocked(op.lanes + op.reduced, 1)
+        words = sum(max(width_of(x) // 4, 1) for x in op.operands)
     return words * placement.layouts.reduction_bytes(layout, op.lanes, op.reduced)

@@ -63,6 +63,7 @@ class Timeline:
         dots = [x for x in ir.all_statements(loop.body) if isinstance(x, ir.DotLanes)]
         loop, totals = (loop, {}) if dots else with_partial_results(loop)
         self.number[loop], self.loops_around[loop] = self.length, outer
+        # An update that nothing else reads is written at the end of the step.
         read = {y for x in ir.all_statements(loop.body) if isinstance(x, ir.Op) for y in x.operands}
         updates = [x.update for x in reversed(loop.accumulators)]
         last = [x for x in dict.fromkeys(updates) if x not in read and x in loop.body]
@@ -73,11 +74,10 @@ class Timeline:
         self._totals |= totals
         self._add([y for x in totals.values() for y in (*x.operands, x)], outer)
         if not any(isinstance(x, ir.ForLoop) for x in loop.body):
+            loads = [x for x in loop.body if isinstance(x, ir.Load)]
             for dot in dots:
-                loads = set(ir.reachable(dot.operands[:2])).intersection(loop.body)
-                self.loads_before_dots |= {
-                    x: dot for x in loop.body if x in loads and isinstance(x, ir.Load)
-                }
+                needed = set(ir.reachable(dot.operands[:2]))
+                self.loads_before_dots |= {x: dot for x in loads if x in needed}
 
     def span(self, x: ir.Statement) -> tuple[int, int]:
         """The first and last numbers of the outermost loop around `x`, or else its own."""
