@@ -19,6 +19,8 @@ _SPARSEST = 4
 """Vectors are loaded from strided input if at least one element in this many is wanted."""
 _NARROWEST = 4
 """A square tile of fewer columns spends too much of its time on finding its rows."""
+_FEW_ROWS = 32
+"""With vectors of 64 bytes, so few rows are read as fast from the level 2 cache, as in a pack."""
 
 
 class Candidates:
@@ -280,6 +282,8 @@ def _needs_buffer(view: MatrixView) -> bool:
         or form.source_bits != 8 * form.slot
         or view.column_step * view.column_count < LINE_BITS
     ):
+        return False
+    if view.is_large and view.row_count <= _FEW_ROWS and view.machine.cpu.vector == LINE:
         return False
     # Rows that compete for the cache evict each other's lines before those are used up.
     if view.is_large:
