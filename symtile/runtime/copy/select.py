@@ -38,9 +38,8 @@ def choose_view(step: Copy, machine: Machine) -> MatrixView:
     view = _best(_storable(step, Candidates(form, loops, machine))) or _scalar_view(
         form, loops, machine
     )
-    if form.source_bits == form.target_bits in (1, 2, 4) and not (
-        view.micro.is_buffered or view.micro.is_streaming
-    ):
+    moves_bytes = view.is_wide and (view.micro.is_buffered or view.micro.is_streaming)
+    if form.source_bits == form.target_bits in (1, 2, 4) and not moves_bytes:
         view = _best(bit_field_candidates(step, machine)) or view
     return _with_split_bytes(step, view)
 
