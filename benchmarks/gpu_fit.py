@@ -22,17 +22,25 @@ from symtile.tuning.devices.gpu_time import gpu_time
 from symtile.tuning.devices.gpu_work import GpuWork, StepWork, gpu_work
 
 TEMPERATURES = (0.02, 0.06)
-"""Configs with estimates this close are about equally likely to be the first pick, or in five."""
-RANGES = {"share": (0.01, 1), "overlap": (1, 6), "load_cycles": (400, 4000)}
+"""Estimates this close are about as likely to be the first pick, or to be among the first five."""
+RANGES = {
+    "memory_share": (0.5, 0.93),
+    "share": (0.01, 1),
+    "overlap": (1, 6),
+    "load_cycles": (400, 4000),
+}
 """By the end of a constant's name. Matmuls alone would take some past what is physical."""
 
 
 class Table(NamedTuple):
-    """The work and the measured seconds of all configs. Each problem begins at one of `starts`."""
+    """The work and the measured seconds of all configs.
+
+    Each row of `problems` has the numbers of one problem's configs from the fastest, and then -1.
+    """
 
     work: GpuWork
     seconds: np.ndarray
-    starts: np.ndarray
+    problems: np.ndarray
 
 
 def work_of(gpu: symtile.Gpu, problem: Problem, configs: Sequence[Config]) -> Iterator[tuple]:
@@ -67,25 +75,22 @@ def table_of(gpu: symtile.Gpu, times: dict[Problem, dict[Config, float]]) -> Tab
     scopes = zip(*([*work.steps, no_loop][:2] for work in works), strict=True)
     steps = [StepWork(*joined(scope)) for scope in scopes]
     whole = GpuWork(*joined([work[:-1] for work in works]), steps)
-    return Table(whole, np.array(seconds), np.array(starts))
+    problems = np.full((len(times), max(map(len, times.values()))), -1)
+    for row, start, configs in zip(problems, starts, times.values(), strict=True):
+        row[: len(configs)] = start + np.argsort(seconds[start : start + len(configs)])
+    return Table(whole, np.array(seconds), problems)
 
 
 def loss(estimated: np.ndarray, table: Table) -> float:
-    """What the first pick loses, smoothed, plus the errors of the times of the good configs."""
-    counts = np.diff([*table.starts, len(estimated)])
-
-    def over_best(x: np.ndarray) -> np.ndarray:
-        return x - np.minimum.reduceat(x, table.starts).repeat(counts)
-
-    def mean(x: np.ndarray, weights: np.ndarray) -> np.ndarray:
-        return np.add.reduceat(x * weights, table.starts) / np.add.reduceat(weights, table.starts)
-
-    model, truth = np.log(estimated), np.log(table.seconds)
-    regret = np.mean([mean(over_best(truth), np.exp(-over_best(model) / t)) for t in TEMPERATURES])
-    weights = np.exp(-2 * over_best(truth))
-    bias = mean(model - truth, weights)
-    spread = mean(np.hypot(model - truth - bias.repeat(counts), 0.02), weights)
-    return regret + 0.3 * spread.mean() + 0.1 * np.hypot(bias, 0.02).mean()
+    """What the first picks lose, smoothed, plus the errors of the good configs' times."""
+    # The entry -1 is a config that is far slower than any other.
+    model, truth = (np.log(np.append(x, 1e3))[table.problems] for x in (estimated, table.seconds))
+    slower, expected = truth - truth[:, :1], model - model.min(axis=1, keepdims=True)
+    lost = np.mean([np.average(slower, 1, np.exp(-expected / t)) for t in TEMPERATURES])
+    weights = np.exp(-2 * slower)
+    bias = np.average(model - truth, axis=1, weights=weights, keepdims=True)
+    spread = np.average(np.hypot(model - truth - bias, 0.02), axis=1, weights=weights)
+    return lost + 0.3 * spread.mean() + 0.1 * np.hypot(bias, 0.02).mean()
 
 
 def fitted(gpu: symtile.Gpu, table: Table) -> symtile.Gpu:

@@ -79,8 +79,7 @@ class GpuWork(NamedTuple):
 
 def gpu_work(placement: Placement, memory: Sequence[MemoryUse]) -> GpuWork:
     gpu, family, (shared, registers, *_) = placement.gpu, placement.family, memory
-    # A register that spills is written and read back in each step.
-    spilled = 2 * 4 * np.maximum(registers.amount - registers.capacity, 0) * placement.threads
+    spilled = np.maximum(registers.amount - registers.capacity, 0)
     steps = [_StepCounter(placement, scope).work(spilled) for scope in family.scopes]
     resident = _programs_per_core(gpu, placement.warps, shared.amount, registers.amount)
     moved, runs = memory_traffic(gpu, family, np.minimum(resident * gpu.cores, family.programs))
@@ -108,7 +107,7 @@ class _StepCounter:
         self._threads = placement.threads
         self._counts: dict[str, Figures] = defaultdict(float)
 
-    def work(self, spilled_bytes: Figures) -> StepWork:
+    def work(self, spilled_registers: Figures) -> StepWork:
         placement, statements = self._placement, set(self._scope.statements)
         for op in self._scope.statements:
             if isinstance(op, ir.Load | ir.Store):
@@ -124,8 +123,10 @@ class _StepCounter:
         for user, tile, scratch in placement.conversions:
             if user in statements:
                 self._through_shared_memory(tile, scratch > 0)
+        spilled_bytes = 2 * 4 * spilled_registers * self._threads  # written, and read back
         self._add(
             instructions=self._threads * _INSTRUCTIONS_OF_A_STEP,
+            blocking_loads=spilled_registers,
             sector_bytes=spilled_bytes,
             lines=spilled_bytes / LINE_BYTES,
         )

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import bisect
 import math
+from collections import Counter
 from collections.abc import Iterator
 from functools import cached_property
 from itertools import islice
@@ -13,6 +14,7 @@ import numpy as np
 
 from symtile.arguments import Ints, Shape, as_int
 from symtile.errors import UnsupportedError
+from symtile.graph.inline import Value
 from symtile.kernel.body import ir
 from symtile.kernel.kernel import Kernel
 from symtile.kernel.symbolic import SymbolicKernel
@@ -284,8 +286,10 @@ class DeviceTiling:
         """Each kind of memory, with the items in it, the largest first."""
         uses = []
         for kind, amount, capacity, items in self._estimates.memory:
-            whole = [MemoryItem(x.value, x.what, self._whole(x.amount)) for x in items]
-            listed = sorted((x for x in whole if x.amount), key=lambda x: -x.amount)
+            totals: Counter[tuple[Value | None, str]] = Counter()
+            for value, what, part in items:
+                totals[value, what] += self._whole(part)
+            listed = [MemoryItem(*key, total) for key, total in totals.most_common() if total]
             uses.append(MemoryUse(kind, self._whole(amount), self._whole(capacity), listed))
         return uses
 
