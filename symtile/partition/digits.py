@@ -33,10 +33,14 @@ class AxisDigit(NamedTuple):
 
 
 class Coordinate(NamedTuple):
-    """An index along one axis: its digits, the most significant first, and a constant `shift`."""
+    """An index along one axis: its digits, the most significant first, and a constant `shift`.
+
+    One that `is_looked_up` comes from an array, so any part of it varies with all of its digits.
+    """
 
     digits: tuple[AxisDigit, ...] = ()
     shift: int = 0
+    is_looked_up: bool = False
 
 
 Loop: TypeAlias = tuple[tuple[int, ...], int]
@@ -94,7 +98,7 @@ class Outlines:
                 known[Kind.RANGE, n] = _whole(LoopAxis(*loop, n), extent)
         for n, start in enumerate(starts):
             digits = (digit for x in _applied(start.map, known) for digit in x.digits)
-            known[Kind.RUNTIME, n] = Coordinate(tuple(digits))
+            known[Kind.RUNTIME, n] = Coordinate(tuple(digits), is_looked_up=True)
         return [self._outline(_applied(m, known)) for m in maps], loop
 
 
@@ -117,22 +121,25 @@ def _coordinate(e: Expr, known: _Known) -> Coordinate:
     if isinstance(e, Var):
         return known.get((e.kind, e.index), Coordinate())
     if isinstance(e, Division):
-        digits, shift = _coordinate(e.dividend, known)
+        digits, shift, is_looked_up = whole = _coordinate(e.dividend, known)
+        if is_looked_up:
+            return whole
         high, low = _cut(digits, e.divisor)
         if isinstance(e, FloorDiv):
             return Coordinate(high, shift // e.divisor)
         return Coordinate(low, shift % e.divisor)
     joined: list[AxisDigit] = []
-    shift = e.constant
+    shift, is_looked_up = e.constant, False
     for atom, coefficient in sorted(e.terms, key=lambda term: -abs(term[1])):
         for part in [atom] if isinstance(atom, Var | Division) else atom.operands:
-            digits, moved = _coordinate(part, known)
+            digits, moved, is_from_array = _coordinate(part, known)
+            is_looked_up |= is_from_array
             shift += coefficient * moved
             for digit in digits:
                 if joined and joined[-1][:2] == (digit.axis, digit.high):  # two that were one
                     digit = digit._replace(high=joined.pop().high)
                 joined.append(digit)
-    return Coordinate(tuple(joined), shift)
+    return Coordinate(tuple(joined), shift, is_looked_up)
 
 
 def _cut(

@@ -9,10 +9,12 @@ from symtile.tuning import Device, Gpu
 _QUICK = {
     *("abs", "add", "and", "clamp", "convert", "fma", "is-finite", "maximum", "minimum"),
     *("multiply", "negate", "not", "or", "select", "sign", "subtract", "xor"),
+    *("ceil", "floor", "round-nearest-even"),
     *("shift-left", "shift-right-arithmetic", "shift-right-logical"),
 }
-_SLOW_FUNCTION = 6
-"""How many additions a division, an exponential or the like takes."""
+_IN_HARDWARE = {"divide", "exp2", "exponential", "log", "log2", "logistic", "rsqrt", "sqrt", "tanh"}
+_HARDWARE_FUNCTION, _OTHER_FUNCTION = 6, 24
+"""How many additions those functions take, and those that are polynomials, such as a sine."""
 _SHARE_OF_PEAK = 0.8
 _FIRST_LOAD_SECONDS = 1.5e-6
 _L2_SPEEDUP = 3
@@ -59,7 +61,8 @@ class Rates(NamedTuple):
                     rate = self.wide_products if is_wide else self.narrow_products
                 return form.terms / rate
             case ops.Elementwise(function) if function not in _QUICK:
-                return _SLOW_FUNCTION / self.additions
+                steps = _HARDWARE_FUNCTION if function in _IN_HARDWARE else _OTHER_FUNCTION
+                return steps / self.additions
             case ops.Convert():  # narrow floats stay in float32 within a kernel
                 return 0.5 / self.additions
             case ops.Pointwise() | ops.Concatenate() | ops.Pad():

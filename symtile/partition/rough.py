@@ -260,7 +260,7 @@ def _is_index_mask(entries: Sequence[Entry], place: int) -> bool:
 def _is_plain(outline: Outline) -> bool:
     """Whether each axis of the value lies along one whole axis of the grid."""
     return all(
-        not shift and len(x) <= 1 and all(d.low == 1 for d in x) for x, shift in outline.index
+        not shift and len(x) <= 1 and all(d.low == 1 for d in x) for x, shift, _ in outline.index
     )
 
 

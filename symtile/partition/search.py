@@ -41,8 +41,8 @@ _LEAST_GAIN = 1e-4
 """The share of the time of the kernels it replaces that a move must save."""
 _LEAST_HOPE = 0.003
 """The share of the time of all distinct kernels that a move must promise, to be worth tuning."""
-_PROMISING = 5
-"""A move that promises this many times more may overdraw the budget."""
+_OVERDRAFTS = ((5, 500), (50, 3000))
+"""A move that promises so many times more may overdraw the budget by so much work."""
 _DOUBT, _DOUBT_IF_SMALL = 0.1, 0.6
 """By how much a kernel may prove faster than expected."""
 _FAMILIAR = 0.2
@@ -60,7 +60,24 @@ class _Prospect(NamedTuple):
     """
 
     old: list[StepGroup]
-    new: list[tuple[Price, list[Price]]]
+    new: list[tuple[Price, list["_Original"]]]
+
+
+class _Original(NamedTuple):
+    """A kernel that a new one is a variant of. It `is_within` that, or else has lost its end."""
+
+    price: Price
+    is_within: bool
+
+    @property
+    def missed(self) -> float:
+        """What the rough model misses here, it misses there too. But the end may be the cause."""
+        seconds, rough = self.price.seconds, self.price.rough.seconds
+        return (
+            min(seconds - rough, math.inf if self.is_within else rough / 2)
+            if self.price.tiling
+            else 0
+        )
 
 
 class PartitionSearch:
@@ -196,19 +213,18 @@ class PartitionSearch:
         before = sum(group.price.seconds for group in prospect.old if group.price)
         flops = sum(group.price.flops for group in prospect.old if group.price)
         gain, doubt = before * (1 - _LEAST_GAIN) + self._tax * flops, 0.0
-        for price, variants in prospect.new:
+        for price, originals in prospect.new:
             gain -= price.seconds + self._tax * price.flops
             if self._doubt and not price.is_tuned:
-                # What the rough model misses in a kernel, it misses in its variants too.
-                missed = sum(x.seconds - x.rough.seconds for x in variants if x.tiling)
+                missed = sum(x.missed for x in originals)
                 gain -= missed
-                is_familiar = any(x.reductions == price.reductions for x in variants)
+                is_familiar = any(x.price.reductions == price.reductions for x in originals)
                 unsure = price.seconds - self._prices.rates.launch + 2 * abs(missed)
                 doubt += self._doubt * unsure * (_FAMILIAR if is_familiar else 1)
         if not doubt or before >= NO_KERNEL:
             return gain if gain > 0 else None
-        is_promising = gain > _PROMISING * self._least_hope
-        has_budget = self._prices.work < self._most_work + is_promising * SPARE_WORK
+        overdraft = sum(work for times, work in _OVERDRAFTS if gain > times * self._least_hope)
+        has_budget = self._prices.work < self._most_work + overdraft
         return gain + doubt / 2 if has_budget and gain + doubt > self._least_hope else None
 
     def _is_confirmed(self, move: Move, change: Change) -> bool:
@@ -284,10 +300,11 @@ class PartitionSearch:
                     yield from (Move(store=(vertex,), fuse=(x,)) for x in near)
 
     def _is_worth_storing(self, vertex: Vertex, group: StepGroup) -> bool:
-        seconds = group.price.seconds if group.price else math.inf
+        assert group.price
+        seconds, rough = group.price.seconds, group.price.rough.seconds
         if vertex.is_free or vertex in self._fused or not vertex.users:
             return False
-        if seconds >= NO_KERNEL or self._is_small:
+        if seconds >= min(NO_KERNEL, 2 * rough) or self._is_small:
             return True
         is_candidate = vertex in self._first or isinstance(vertex.value.operation, ops.Slice)
         return is_candidate and 2 * vertex.nbytes < seconds * self._prices.rates.bandwidth
@@ -300,12 +317,17 @@ def _loss(change: Change) -> float:
 
 def _prospect_of(change: Change) -> _Prospect:
     """A variant has all the reductions of an old kernel, or for lack of any, its first output."""
-    marks = [(x.region.reductions or x.outputs[:1], x.price) for x in change.old if x.region]
+    old = [(x.region.reductions, x.outputs[:1], x.price) for x in change.old if x.region]
     new = []
     for group in change.new:
         if group.region and group.price:
             has_all = set(group.region.computed).issuperset
-            new.append((group.price, [price for kept, price in marks if price and has_all(kept)]))
+            originals = [
+                _Original(price, has_all(first))
+                for reductions, first, price in old
+                if price and has_all(reductions or first)
+            ]
+            new.append((group.price, originals))
     return _Prospect(change.old, new)
 
 
