@@ -17,7 +17,7 @@ from symtile.partition.forms import Forms
 from symtile.partition.grouping import Grouping, StepGroup
 from symtile.partition.loops import trip_count
 from symtile.partition.partition import ControlStep, Partition
-from symtile.partition.prices import Price, Prices, is_fill, is_view
+from symtile.partition.prices import Price, Prices
 from symtile.partition.reasons import Explainer
 from symtile.partition.regions import Region
 from symtile.partition.search import PartitionSearch
@@ -150,7 +150,9 @@ class _Partitioner:
         bodies = tuple(self.partition(x, x.name) for x in bodies_of(value.operation))
         if not bodies:
             graph = flatten(isolated(instruction))
-            return LibraryStep(*described, moved, 0, self._copying(moved), graph, "opaque")
+            return LibraryStep(
+                *described, moved, 0, self._prices.seconds_of_a_call(moved), graph, "opaque"
+            )
         trips = trip_count(value)
         if isinstance(value.operation, ops.Conditional):
             runs = [max(bodies, key=lambda body: body.seconds)]
@@ -176,18 +178,14 @@ class _Partitioner:
         if tiling := price.tiling:
             described = self._name(price, main), instructions, operands, outputs
             return KernelStep(*described, moved, tiling.flops, tiling.seconds, tiling)
-        kind = "view" if is_view(region) else "fill" if is_fill(region) else "no kernel"
+        kind = price.library_kind or "no kernel"
         name = self._name(price, main if price.failure else kind)
         moved = 0 if kind == "view" else moved
-        figures = moved, 0, self._copying(moved) if moved else 0
+        figures = moved, 0, self._prices.seconds_of_a_call(moved) if moved else 0
         graph = region.graph()
         return LibraryStep(
             name, instructions, operands, outputs, *figures, graph, kind, price.failure
         )
-
-    def _copying(self, size: int) -> float:
-        """The least time of any step that reads and writes so many bytes."""
-        return self._prices.rates.launch + size / self._prices.rates.bandwidth
 
 
 def _main_work(region: Region) -> str:

@@ -92,6 +92,15 @@ def top_k(x, k, largest):
     return values[..., :k], indices[..., :k].int()
 
 
+def accumulate(x, function, axis, reverse):
+    x = x.flip(axis) if reverse else x
+    if function in ("add", "multiply"):
+        y = (torch.cumsum if function == "add" else torch.cumprod)(x, axis, dtype=x.dtype)
+    else:
+        y = (torch.cummax if function == "maximum" else torch.cummin)(x, axis).values
+    return y.flip(axis) if reverse else y
+
+
 def running_sum(x, initial, axis, reverse):
     terms = torch.cat([initial.unsqueeze(axis), x.flip(axis) if reverse else x], axis)
     sums = terms.cumsum(axis, dtype=x.dtype)
@@ -207,6 +216,12 @@ def top_k(x, k, largest):
         return lax.top_k(x, k)
     indices = jnp.argsort(x, stable=True)[..., :k].astype(jnp.int32)
     return jnp.take_along_axis(x, indices, -1), indices
+
+
+def accumulate(x, function, axis, reverse):
+    calls = dict(add=lax.cumsum, multiply=lax.cumprod, maximum=lax.cummax, minimum=lax.cummin)
+    wide = x.astype(jnp.float32) if x.dtype in (jnp.float16, jnp.bfloat16) else x
+    return calls[function](wide, axis, reverse).astype(x.dtype)
 
 
 def running_sum(x, initial, axis, reverse):

@@ -1,8 +1,8 @@
 """What each distinct kernel costs: roughly at first, and by the device model once it is tuned."""
 
 from symtile.errors import ArgumentError, UndecidedError, UnsupportedError
-from symtile.graph import operations as ops
 from symtile.partition.dataflow import Vertex
+from symtile.partition.library import library_kind
 from symtile.partition.rates import Rates
 from symtile.partition.regions import Region, Structure
 from symtile.partition.rough import RoughModel, RoughTime
@@ -14,6 +14,7 @@ NO_KERNEL = 1e9
 
 _VIEW = 1e-9
 """The seconds that stand for a view, so that the search leaves none that it need not."""
+_SLOWER_THAN_A_CALL = 1.5
 _WORK_OF_ANY_SEARCH = 20
 
 
@@ -21,10 +22,19 @@ class Price:
     """The cost of all regions with one structure.
 
     Until it `is_tuned`, `seconds` and `flops` are rough. After that it has a `tiling`, or else a
-    `failure` that says why there is none, or else the region needs no kernel.
+    `failure` that says why there is none, or else a `library_kind`.
     """
 
-    __slots__ = ("failure", "flops", "is_tuned", "reductions", "rough", "seconds", "tiling")
+    __slots__ = (
+        "failure",
+        "flops",
+        "is_tuned",
+        "library_kind",
+        "reductions",
+        "rough",
+        "seconds",
+        "tiling",
+    )
 
     def __init__(self, region: Region, rough: RoughTime) -> None:
         self.rough = rough
@@ -33,7 +43,7 @@ class Price:
         self.reductions = len(region.reductions)
         self.is_tuned = False
         self.tiling: DeviceTiling | None = None
-        self.failure = ""
+        self.failure = self.library_kind = ""
 
 
 class Prices:
@@ -48,14 +58,22 @@ class Prices:
 
     def of(self, region: Region) -> Price:
         if (price := self._prices.get(region.structure)) is None:
-            if is_view(region):
-                price = Price(region, RoughTime(_VIEW))
-                price.is_tuned = True
-            else:
-                price = Price(region, self.rough.time(region.structure))
-                price.is_tuned = is_fill(region)
-            self._prices[region.structure] = price
+            price = self._prices[region.structure] = self._new_price(region)
         return price
+
+    def _new_price(self, region: Region) -> Price:
+        kind, rough = library_kind(region), self.rough.time(region.structure)
+        moved = sum(vertex.nbytes for vertex in (*region.inputs, *region.outputs))
+        called = _VIEW if kind == "view" else self.seconds_of_a_call(moved)
+        if not kind or (kind == "accumulate" and rough.seconds < _SLOWER_THAN_A_CALL * called):
+            return Price(region, rough)
+        price = Price(region, RoughTime(called))
+        price.is_tuned, price.library_kind = True, kind
+        return price
+
+    def seconds_of_a_call(self, moved: int) -> float:
+        """The least time of any step that reads and writes so many bytes."""
+        return self.rates.launch + moved / self.rates.bandwidth
 
     def seconds_of_once(self, vertex: Vertex) -> float:
         """Roughly, the arithmetic that computing all of a value takes."""
@@ -80,37 +98,3 @@ class Prices:
 
 def _without_a_kernel(region: Region) -> float:
     return NO_KERNEL * len(region.vertices) ** 2
-
-
-def is_view(region: Region) -> bool:
-    """Whether its one output has the elements of its one input, in the same order."""
-    return len(region.inputs) == len(region.outputs) == 1 and all(
-        map(_keeps_order, region.computed)
-    )
-
-
-def _keeps_order(vertex: Vertex) -> bool:
-    value = vertex.value
-    if len(vertex.operands) != 1:
-        return False
-    given = vertex.operands[0].value.type
-    if (given.element, given.size) != (value.type.element, value.type.size):
-        return False
-    match value.operation:
-        case ops.Transpose(axes):
-            long = [axis for axis in axes if given.shape[axis] > 1]
-        case ops.Broadcast(_, axes):
-            long = [axis for axis in axes if value.type.shape[axis] > 1]
-        case other:
-            return isinstance(other, ops.Reshape | ops.Copy | ops.Convert)
-    return long == sorted(long)
-
-
-def is_fill(region: Region) -> bool:
-    """Whether its one output repeats one constant, or has no elements."""
-    first, *others = region.outputs
-    spreads = ops.Constant | ops.Broadcast | ops.Reshape | ops.Copy
-    is_spread = first.is_uniform and all(
-        isinstance(x.value.operation, spreads) for x in region.vertices
-    )
-    return not others and ((is_spread and not region.inputs) or not first.value.type.size)

@@ -6,7 +6,7 @@ from symtile.graph import operations as ops
 from symtile.graph.graph import Instruction
 from symtile.partition.dataflow import Dataflow, Vertex
 from symtile.partition.grouping import Change, Grouping, Move, StepGroup
-from symtile.partition.prices import Prices, is_view
+from symtile.partition.prices import Prices
 from symtile.partition.rough import MOST_LOOP_AXES, MOST_VALUES
 from symtile.partition.splits import PARTIAL
 from symtile.partition.steps import Buffer, Cut
@@ -55,7 +55,7 @@ def _reason(vertex: Vertex, is_output: bool, grouping: Grouping, prices: Prices)
         reason = f"%{whole} has too few results for {prices.rates.cores} cores"
         return "split", f"{reason}, so it is reduced in {parts} parts first", instruction
     for reader in grouping.readers[vertex]:
-        if reader.region and is_view(reader.region):
+        if reader.price and reader.price.library_kind == "view":
             return "view", f"{reader.outputs[0]} is a view of it, which needs no kernel", None
     change = grouping.change(Move(fuse=(vertex,)))
     if change is None:

@@ -23,6 +23,7 @@ from symtile.kernel.writing import (
     wrapped,
 )
 from symtile.partition.hosts import Host, JaxHost, TorchHost
+from symtile.partition.library import accumulation_of
 from symtile.partition.partition import ControlStep, Partition
 from symtile.partition.steps import Buffer, KernelStep, LibraryStep, PartitionStep
 from symtile.text import bytes_text, counted
@@ -176,6 +177,9 @@ class _PartitionModule:
                 return tuple_text([f"{operands[0]}.reshape({result.shape})"])
             case LibraryStep(kind="fill"):
                 return tuple_text([host.full(result.type, _fill_text(step))])
+            case LibraryStep(kind="accumulate") if found := accumulation_of(step.graph.outputs[0]):
+                function, axis, reverse = found
+                return f"(accumulate({operands[0]}, {function!r}, {axis}, reverse={reverse}),)"
             case LibraryStep(kind="opaque"):
                 types = [x.type for x in step.operands]
                 if call := host.call(step.instruction.operation, types, operands):

@@ -95,8 +95,9 @@ class KernelStep(PartitionStep):
 class LibraryStep(PartitionStep):
     """A step with no kernel, such as a sort. `graph` has an input for each operand.
 
-    Its `kind` is `"opaque"`, `"view"` for a reshape, `"fill"` for an array of one constant, or
-    `"no kernel"` for instructions that the device has none for, because of `failure`.
+    Its `kind` is `"opaque"`, `"view"` for a reshape, `"fill"` for an array of one constant,
+    `"accumulate"` for a running sum or the like, or `"no kernel"` for
+    instructions that the device has none for, because of `failure`.
     """
 
     graph: FlatGraph

@@ -10,7 +10,7 @@ from jax import lax
 import symtile
 from symtile.partition import ControlStep
 from tests.backends import triton_runs
-from tests.partition.runs import arguments, assert_matches, check_function
+from tests.partition.runs import TINY_GPU, arguments, assert_matches, check_function
 
 X, W = arguments([(6, 8), (8, 8)])
 TIES = np.array([[2, -0.0, np.nan, 0, 2, -1], [0, 0, -np.inf, 5, -3, 5]], np.float32)
@@ -49,6 +49,20 @@ def test_sorts_and_scatters_call_the_library():
     kinds = [getattr(step, "kind", "") for step in partition.steps]
     assert kinds.count("opaque") == 5
     assert "view" in kinds
+
+
+def test_a_sort_is_known_once_xla_has_rewritten_its_comparator():
+    program = symtile.from_jax(lambda x: jnp.argsort(x), TIES, optimized=True)
+    assert_matches(program.partition("h100"), [TIES], [jnp.argsort(TIES)], ["triton"])
+
+
+def test_a_long_running_sum_or_maximum_calls_the_library():
+    def running(x):
+        return jnp.cumsum(x, 1), lax.cummax(x, 1, reverse=True)
+
+    x = np.random.default_rng(0).integers(-9, 9, (2, 300), np.int32)
+    partition = check_function(running, [x], TINY_GPU.replace(clock_hertz=1e6))
+    assert [step.kind for step in partition.steps] == ["accumulate"] * 2
 
 
 def test_a_scan_instruction_runs_its_body_or_a_running_sum():
