@@ -114,16 +114,22 @@ def _rewrapped(source: str) -> str:
     lines = source.split("\n")
     if max(map(len, lines)) <= LINE_LENGTH:
         return source
-    kinds = ast.Assign | ast.AugAssign | ast.Expr | ast.Return
-    statements = [node for node in ast.walk(ast.parse(source)) if isinstance(node, kinds)]
+    statements = [node for node in ast.walk(ast.parse(source)) if isinstance(node, ast.stmt)]
     for node in sorted(statements, key=lambda node: -node.lineno):
-        span = slice(node.lineno - 1, node.end_lineno)
-        if (
-            node.value
-            and max(map(len, lines[span])) > LINE_LENGTH
-            and "#" not in "".join(lines[span])
-        ):
-            prefix = re.match(r"return |[^=(]*= |\(.*?\) = |", lines[span][0].lstrip())
-            assert prefix
-            lines[span] = wrapped(prefix[0], ast.unparse(node.value), node.col_offset)
+        first, last, suffix = node.lineno - 1, node.end_lineno, ""
+        match node:
+            case ast.FunctionDef(name, arguments) if lines[first].endswith("):"):
+                prefix, suffix, last = "def ", ":", node.lineno
+                expression = f"{name}({ast.unparse(arguments)})"
+                if any(x.annotation for x in arguments.args) or arguments.kwonlyargs:
+                    continue  # it is no expression
+            case ast.Assign(value=value) | ast.AugAssign(value=value) | ast.Expr(value) if (
+                whole := ast.unparse(node)
+            ).endswith(expression := ast.unparse(value)):
+                prefix = whole.removesuffix(expression)
+            case _:
+                continue
+        text = lines[first:last]
+        if max(map(len, text)) > LINE_LENGTH and "#" not in "".join(text):
+            lines[first:last] = wrapped(prefix, expression, node.col_offset, suffix)
     return "\n".join(lines)
