@@ -162,6 +162,38 @@ def test_operators(function):
     assert_runs_like(from_torch(function, *args), function, *args)
 
 
+def steps_that_rounding_moves(x, y):
+    return (
+        *(torch.div(x, z, rounding_mode=mode) for z in (y, 0.3) for mode in ("trunc", "floor")),
+        *(x // y, x % 0.3, 7.3 % y, x.fmod(0.3)),
+        *(y == 0.3, y > torch.tensor(0.3), F.hardshrink(y, 0.3)),
+        torch.linspace(-2.5, 50.7, 23, dtype=torch.int64),
+        torch.logspace(0.5, 3.7, 23, dtype=torch.int32),
+    )
+
+
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16])
+def test_rounding_is_that_of_eager_torch(dtype):
+    args = (
+        (randn(2048) * 20).to(dtype),
+        randn(1, 2048)[0].index_fill(0, torch.tensor(5), 0.3).to(dtype),
+    )
+    actual = from_torch(steps_that_rounding_moves, *args).run(*args)
+    for found, expected in zip(actual, results_of(steps_that_rounding_moves, *args), strict=True):
+        assert np.array_equal(found, expected)
+
+
+def test_a_single_emitted_kernel_takes_the_weights_after_the_arguments():
+    pytest.importorskip("triton")
+    from tests.backends.triton_runs import interpreted
+
+    model, x = nn.Linear(16, 24).requires_grad_(False), randn(8, 16)
+    program = from_torch(model, x)
+    source = program.analyze().kernel((8, 16)).source("triton")
+    (y,) = interpreted(source, x.numpy(), *(w.numpy() for w in program.weights.values()))
+    assert_close(y, *results_of(model, x), 1e-5)
+
+
 def test_a_product_of_several_axes_takes_any_tile():
     def project(x, w, bias):
         return torch.einsum("bhtd,bhsd->bhts", F.linear(x, w, bias), x)

@@ -16,9 +16,11 @@ from torch.fx.node import map_aggregate, map_arg
 from torch.utils import _pytree as pytree
 
 from symtile.frontends.torch.builder import NoRule
+from symtile.frontends.torch.rounding import EAGER_ROUNDING
 from symtile.frontends.torch.rules import rule_for
 
 _TABLE = {op: function for op, function in decomposition_table.items() if not rule_for(str(op))}
+_TABLE |= EAGER_ROUNDING
 
 
 class Decompositions:

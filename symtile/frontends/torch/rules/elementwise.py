@@ -4,6 +4,7 @@ import functools
 import math
 from typing import Any
 
+from symtile.arrays import as_array
 from symtile.frontends.torch.builder import NoRule, Operand, TensorBuilder
 from symtile.frontends.torch.rules.table import rule
 from symtile.graph import operations as ops
@@ -128,6 +129,15 @@ def _scalar(b: TensorBuilder, out: ArrayType, value: Operand) -> Instruction:
 @rule("prims.empty_strided", "prims.empty_permuted")
 def _empty(b: TensorBuilder, out: ArrayType, *_: Any) -> Instruction:
     return b.full(0, out.element, out.shape)
+
+
+@rule("aten.linspace", "aten.logspace")
+def _spaced(b: TensorBuilder, out: ArrayType, *args: Any, **_: Any) -> Instruction:
+    """torch computes the values here, since its decompositions give other integers than it does."""
+    if any(isinstance(x, Instruction) for x in args):
+        raise NoRule
+    values = b.node.target(*args, **b.node.kwargs | {"device": "cpu"})
+    return b.literal(as_array(values, "a constant"))
 
 
 @rule("prims.iota")
