@@ -23,12 +23,7 @@ from symtile.tuning.devices.gpu_work import GpuWork, StepWork, gpu_work
 
 TEMPERATURES = (0.02, 0.06)
 """Estimates this close are about as likely to be the first pick, or to be among the first five."""
-RANGES = {
-    "memory_share": (0.5, 0.93),
-    "share": (0.01, 1),
-    "overlap": (1, 6),
-    "load_cycles": (400, 4000),
-}
+RANGES = {"memory_share": (0.5, 0.93), "share": (0.01, 1), "overlap": (1, 6)}
 """By the end of a constant's name. Matmuls alone would take some past what is physical."""
 
 

@@ -17,6 +17,7 @@ from symtile.tuning.devices.gpus import Gpu
 _SCHEDULERS = 4  # each has a quarter of a core's units, and a warp stays with one
 _SPECIAL_LANES = 16
 _SHARED_BYTES_PER_CYCLE = 128
+_LOAD_SHARE = 0.5  # of the latency of a copy, as a load into registers needs no barrier
 _LOADS_IN_FLIGHT = 16  # for each thread
 
 
@@ -30,7 +31,7 @@ def gpu_time(gpu: Gpu, work: GpuWork) -> tuple[Figures, dict[str, Figures]]:
 
     busy: Figures = 0.0
     tail: Figures = 0.0  # the last program's last step, which nothing overlaps
-    alone = np.where(work.has_matmul, c.program_cycles, c.load_cycles)
+    alone = np.where(work.has_matmul, c.program_cycles, _LOAD_SHARE * c.copy_cycles)
     limits: dict[str, Figures] = defaultdict(float)
     for step in work.steps:
         units = _unit_cycles(gpu, step, l2_rate)
@@ -68,11 +69,12 @@ def _unit_cycles(gpu: Gpu, step: StepWork, l2_rate: Figures) -> dict[str, Figure
     arithmetic = np.maximum(
         step.instructions / gpu.vector_lanes, step.special_instructions / _SPECIAL_LANES
     )
+    requests = step.lines * c.line_cycles + step.l1_requests * c.request_cycles
     return {
         "tensor cores": products / peak,
         "arithmetic": arithmetic,
         "shared bandwidth": step.shared_bytes / _SHARED_BYTES_PER_CYCLE,
-        "L2 bandwidth": step.sector_bytes / l2_rate + step.lines * c.line_cycles + step.l1_requests,
+        "L2 bandwidth": step.sector_bytes / l2_rate + requests,
     }
 
 
@@ -88,7 +90,9 @@ def _cycles_alone(gpu: Gpu, step: StepWork, units: dict[str, Figures], warps: Fi
     covered = np.maximum(dots, arithmetic) + np.minimum(dots, arithmetic) * _SCHEDULERS / warps
     working = np.maximum(in_turn, covered) + step.stall_cycles
     waits = np.maximum(step.waits, step.blocking_loads / _LOADS_IN_FLIGHT)
-    working = working + waits * c.load_cycles + step.narrow_copies * c.narrow_copy_cycles
+    working = (
+        working + waits * _LOAD_SHARE * c.copy_cycles + step.narrow_copies * c.narrow_copy_cycles
+    )
     # A buffer is filled, used and freed in turn, and the prefetched buffers do so side by side.
     cycle = (working + c.copy_cycles + transfer) / (step.prefetched + c.early_copy_share)
     return np.where(step.prefetched > 0, np.maximum(working, cycle), working + transfer)

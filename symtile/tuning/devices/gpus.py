@@ -21,7 +21,7 @@ class GpuConstants(NamedTuple):
     line_cycles: float  # for a core to ask L2 for one line
     copy_cycles: float  # the latency of an asynchronous copy into shared memory
     narrow_copy_cycles: float  # what each such copy of under 16 bytes holds a thread up
-    load_cycles: float  # the latency of a load into registers
+    request_cycles: float  # for L1 to serve a warp that does not copy 16 bytes a thread
     program_cycles: float  # to start a program that has a dot, fill its pipeline and end it
     early_copy_share: float  # of a step, by which a buffer's next copy starts before it ends
     drift_share: float  # of the last wave's idle time, which programs fill by drifting apart
@@ -69,35 +69,35 @@ _A100_CONSTANTS = GpuConstants(
     fitted_on="a100",
     warp_tensor_share=1,
     memory_share=0.93,
-    run_overhead_bytes=26.6,
-    l2_bytes_per_cycle=5740,
+    run_overhead_bytes=26.8,
+    l2_bytes_per_cycle=5720,
     line_cycles=1.14,
-    copy_cycles=777,
-    narrow_copy_cycles=36.1,
-    load_cycles=400,
-    program_cycles=3210,
+    copy_cycles=763,
+    narrow_copy_cycles=37.1,
+    request_cycles=1.62,
+    program_cycles=3130,
     early_copy_share=0.01,
-    drift_share=0.355,
-    unit_overlap=2.64,
-    memory_overlap=2.79,
-    latency_overlap=4.25,
+    drift_share=0.357,
+    unit_overlap=2.66,
+    memory_overlap=2.84,
+    latency_overlap=4.2,
 )
 _H100_CONSTANTS = GpuConstants(
     fitted_on="h100",
-    warp_tensor_share=0.347,
-    memory_share=0.863,
-    run_overhead_bytes=36.3,
-    l2_bytes_per_cycle=14900,
-    line_cycles=1.29,
-    copy_cycles=1400,
-    narrow_copy_cycles=61.9,
-    load_cycles=684,
-    program_cycles=4030,
-    early_copy_share=0.499,
+    warp_tensor_share=0.371,
+    memory_share=0.899,
+    run_overhead_bytes=41.9,
+    l2_bytes_per_cycle=14000,
+    line_cycles=1.26,
+    copy_cycles=1230,
+    narrow_copy_cycles=66.1,
+    request_cycles=5.57,
+    program_cycles=3940,
+    early_copy_share=0.299,
     drift_share=0.01,
-    unit_overlap=4.06,
-    memory_overlap=2.34,
-    latency_overlap=2.53,
+    unit_overlap=3.68,
+    memory_overlap=2.5,
+    latency_overlap=2.8,
 )
 
 A100 = Gpu(
@@ -112,7 +112,7 @@ A100 = Gpu(
     l2_bytes=40 * MIB,
     shared_bytes=163 * KIB,
     shared_bytes_per_core=164 * KIB,
-    launch_seconds=5.6e-6,
+    launch_seconds=5.65e-6,
     constants=_A100_CONSTANTS,
 )
 H100 = Gpu(
@@ -127,7 +127,7 @@ H100 = Gpu(
     l2_bytes=50 * MIB,
     shared_bytes=227 * KIB,
     shared_bytes_per_core=228 * KIB,
-    launch_seconds=3.45e-6,
+    launch_seconds=3.47e-6,
     constants=_H100_CONSTANTS,
 )
 B200 = Gpu(
