@@ -60,6 +60,7 @@ class Dataflow:
         self._count = 0
         apart = set(map(_identity, distinct))
         self._equal: dict[Hashable, Vertex] = {}
+        self._stages: dict[Hashable, Vertex] = {}  # the same, for the steps of split reductions
         self._results: dict[int, list[Vertex]] = {}
         self.vertices: list[Vertex] = []
         self._of_value = {value: self._new(value, ()) for value in graph.inputs}
@@ -121,7 +122,8 @@ class Dataflow:
             if step not in made:
                 given = tuple(map(made.__getitem__, step.operands))
                 key = self._forms.as_computed(step), given
-                made[step] = self._equal[key] = self._equal.get(key) or self._new(step, given)
+                known = self._equal.get(key) or self._stages.get(key)
+                made[step] = self._stages[key] = known or self._new(step, given)
         name = value.instruction.name + PARTIAL
         partials = tuple(x for step, x in made.items() if step.instruction.name == name)
         return partials, made[graph.outputs[value.leaf]]
