@@ -1,8 +1,9 @@
 """Estimates each distinct step of a compiled module, at XLA's tile sizes and at the best."""
 
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
 
+from symtile.backends.triton.lanes import is_matmul
 from symtile.dumps.configs import backend_config
 from symtile.dumps.control import NO_RUNS, CallGraph, RunCount, is_fusion, is_step
 from symtile.dumps.floors import floor_seconds, update_in_place
@@ -11,7 +12,8 @@ from symtile.errors import ArgumentError, UndecidedError, UnsupportedError
 from symtile.graph import operations as ops
 from symtile.graph.builder import isolated
 from symtile.graph.graph import Computation, Instruction
-from symtile.graph.inline import ancestors, flatten
+from symtile.graph.inline import Value, ancestors, flatten
+from symtile.kernel.body import ir
 from symtile.partition.forms import Forms
 from symtile.program import Analysis
 from symtile.tuning import Device, DeviceTiling, DeviceTilings, Gpu
@@ -103,12 +105,37 @@ def _estimate(cost: StepCost, device: Device) -> None:
         cost.pick = xla_pick(step, analysis)
         tilings = analysis.tilings(device)
         assert isinstance(tilings, DeviceTilings)
-        cost.best = next(tilings, None)
+        best = next(tilings, None)
+        if best and _is_more_precise_than_xla(best, ancestors(outputs)):
+            cost.note = "XLA rounds its float32 operands, and symtile's kernel would not"
+            return
+        cost.best = best
         cost.note = "; ".join(clause.why for clause in tilings.conflict())
         if cost.pick and not tilings.refusal:
             cost.picked = _at_pick(tilings, cost.pick)
     except _REFUSALS as error:
         cost.note = error.message
+
+
+def _is_more_precise_than_xla(tiling: DeviceTiling, values: Sequence[Value]) -> bool:
+    """Whether the kernel multiplies matrices in float32 that XLA rounds to TF32 or bfloat16.
+
+    Such a kernel is several times slower than XLA's, so its estimate says nothing of the step.
+    """
+    if not any(_may_round_float32(value.instruction) for value in values):
+        return False
+    statements = ir.all_statements(tiling.kernel().body().statements)
+    dots = (x for x in statements if isinstance(x, ir.DotLanes) and is_matmul(x))
+    return any(dot.operands[0].element == "f32" for dot in dots)
+
+
+def _may_round_float32(instruction: Instruction) -> bool:
+    if not isinstance(instruction.operation, ops.Dot | ops.Convolution):
+        return False
+    attributes = dict(instruction.attributes)
+    precision = attributes.get("algorithm") or attributes.get("operand_precision", "")
+    is_full = precision == "dot_f32_f32_f32" or "highest" in precision.lower()
+    return not is_full and any(x.element == "f32" for x in instruction.operand_types)
 
 
 def _at_pick(tilings: DeviceTilings, pick: XlaPick) -> DeviceTiling | None:

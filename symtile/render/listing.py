@@ -32,11 +32,21 @@ class ListedStep(NamedTuple):
         return self.step.seconds * self.runs.number
 
     @property
+    def is_floor(self) -> bool:
+        """Whether the step has no kernel, so that its time is only a lower bound."""
+        return isinstance(self.step, LibraryStep)
+
+    @property
+    def has_unknown_trips(self) -> bool:
+        match self.step:
+            case ControlStep(trips=None) as step:
+                return isinstance(step.instruction.operation, ops.While)
+        return False
+
+    @property
     def time(self) -> str:
-        """For one run. `>` marks the floor of a step that has no kernel."""
-        return (
-            f"{'>' if isinstance(self.step, LibraryStep) else ''}{seconds_text(self.step.seconds)}"
-        )
+        """For one run. `>` marks a floor."""
+        return f"{'>' if self.is_floor else ''}{seconds_text(self.step.seconds)}"
 
     @property
     def largest_output(self) -> Buffer:
@@ -48,9 +58,7 @@ class ListedStep(NamedTuple):
         match self.step:
             case KernelStep(tiling=tiling):
                 return config_text(tiling.sizes, tiling.num_warps, tiling.num_stages)
-            case ControlStep(trips=None) as step if isinstance(
-                step.instruction.operation, ops.While
-            ):
+            case ControlStep() if self.has_unknown_trips:
                 return "unknown trips"
             case ControlStep(trips=trips, bodies=bodies):
                 branches = counted(len(bodies), "branch", "branches")
@@ -102,6 +110,12 @@ def listed_steps(partition: Partition) -> list[ListedStep]:
 
     visit(partition, RunCount(), ())
     return listed
+
+
+def total_time_text(partition: Partition, listed: list[ListedStep]) -> str:
+    """The estimate, with "or more" if it rests on a floor or on one trip of a loop."""
+    is_open = any(x.is_floor or x.has_unknown_trips for x in listed)
+    return seconds_text(partition.seconds) + (" or more" if is_open else "")
 
 
 def equal_steps(listed: list[ListedStep]) -> list[list[ListedStep]]:

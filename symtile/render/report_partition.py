@@ -16,6 +16,7 @@ from symtile.render.listing import (
     is_view,
     listed_steps,
     reason_text,
+    total_time_text,
     working_bodies,
 )
 from symtile.render.markup import Markup, joined, table, tag
@@ -68,7 +69,7 @@ class PartitionReport:
     def _header(self) -> Markup:
         partition = self._partition
         figures = {
-            "estimated time": seconds_text(partition.seconds),
+            "estimated time": total_time_text(partition, self._listed),
             "read and written": bytes_text(partition.bytes_moved),
             "FLOPs": f"{partition.flops:.3g}",
         }

@@ -64,6 +64,13 @@ def test_the_steps_of_a_body_follow_their_loop(run_json):
     assert {step["runs"] for step in inner} == {loop["trips"]} == {12}
 
 
+@pytest.mark.parametrize("command", ["partition", "fusions"])
+def test_a_total_that_rests_on_a_floor_says_so(run, command):
+    call = '\nz = f16[4096,1024] custom-call(x1), custom_call_target="unknown"'
+    assert "or more" not in run(command, mlp())[1]
+    assert "or more" in run(command, mlp() + call)[1].splitlines()[0]
+
+
 def test_emit_writes_the_whole_partition(run, run_json):
     text = mlp(rows=24, width=32)
     status, data = run_json("emit", text, "--to", "triton", "--materialize", "hidden0")

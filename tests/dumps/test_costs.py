@@ -39,6 +39,22 @@ def test_a_pick_is_estimated_at_its_own_warps_and_stages():
     assert cost.floor <= cost.best.seconds <= picked.seconds == cost.seconds
 
 
+@pytest.mark.parametrize("device", ["h100", "tpu-v5e"])
+@pytest.mark.parametrize(
+    ("precision", "is_floor"),
+    [
+        ("", True),
+        (", algorithm=dot_tf32_tf32_f32", True),
+        (", operand_precision={highest,highest}", False),
+        (", algorithm=dot_f32_f32_f32", False),
+    ],
+)
+def test_a_product_that_xla_rounds_is_not_estimated_in_float32(device, precision, is_floor):
+    module = symtile.load_hlo(matmul(block_level([64, 64]), precision).replace("bf16", "f32"))
+    (cost,) = step_costs(module.computation, symtile.DEVICES[device])
+    assert cost.is_floor == is_floor == ("XLA rounds" in cost.note)
+
+
 GEMM = config(gemm_backend_config={"dot_dimension_numbers": {"lhs_contracting_dimensions": ["0"]}})
 IMAGE, FILTER = "bf16[64,56,56,512]{3,2,1,0}", "bf16[256,3,3,512]{3,2,1,0}"
 FEATURES = "bf16[64,56,56,256]{3,2,1,0}"

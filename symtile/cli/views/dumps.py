@@ -38,7 +38,9 @@ def show_step_costs(name: str, costs: Sequence[StepCost], device: Device, top: i
         "other_steps": [_cost_data(cost) for cost in costs if not cost.is_fusion],
     }
     shown, rest = costs[:top], costs[top:]
-    lines = [f"{name}: {_counts(costs)}; about {seconds_text(total)} on the {device.name}"]
+    is_open = any(cost.is_floor or not cost.runs.is_known for cost in costs)
+    estimate = seconds_text(total) + (" or more" if is_open else "")
+    lines = [f"{name}: {_counts(costs)}; about {estimate} on the {device.name}"]
     if any(cost.picked for cost in costs):
         lines[0] += f", or {seconds_text(best_total)} at our best tiles"
     if shown:

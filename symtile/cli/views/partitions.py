@@ -15,9 +15,16 @@ from symtile.partition import (
     PartitionStep,
 )
 from symtile.render.captions import estimate_note, source_text
-from symtile.render.listing import ListedStep, counts_text, equal_steps, listed_steps, reason_text
+from symtile.render.listing import (
+    ListedStep,
+    counts_text,
+    equal_steps,
+    listed_steps,
+    reason_text,
+    total_time_text,
+)
 from symtile.render.names import short_names
-from symtile.text import bytes_text, columns, seconds_text
+from symtile.text import bytes_text, columns
 
 _NAME_WIDTH = 28
 _CUTS_SHOWN = 2  # for each step
@@ -37,7 +44,7 @@ def partition_text(partition: Partition, top: int | None) -> str:
     listed = listed_steps(partition)
     totals = (
         f"{bytes_text(partition.bytes_moved)} read and written, {partition.flops:.3g} FLOPs, "
-        f"about {seconds_text(partition.seconds)}"
+        f"about {total_time_text(partition, listed)}"
     )
     lines = [f"{partition.name} on the {partition.device.name}: {counts_text(listed)}; {totals}"]
     if top is not None and len(listed) > top:
@@ -109,7 +116,7 @@ def _reasons(partition: Partition, step: PartitionStep, names: dict[str, str]) -
 def _key(listed: Sequence[ListedStep]) -> Iterator[str]:
     steps = [entry.step for entry in listed]
     if any(isinstance(step, LibraryStep) for step in steps):
-        yield "A step with no kernel counts at a floor (>): its bytes at full bandwidth."
+        yield "A step with no kernel counts at a floor (>): the time to move its bytes."
     if any(isinstance(step, ControlStep) and step.trips is None for step in steps):
         yield "A loop of unknown trips counts one, and a conditional counts its slowest branch."
     yield "--materialize NAME forces a cut, and --fuse NAME forbids one."
