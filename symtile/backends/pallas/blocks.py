@@ -255,9 +255,12 @@ def _cost(block: FetchedBlock, element: str, varying: Set[Var]) -> int:
     for axis, multiple in enumerate(alignments(len(block.shape), element)):
         digits = digits_of(block.positions, axis, varying)
         if digits is None:
-            lanes = [v for v in block.positions[axis].variables if v.kind is Kind.RANGE]
-            one_hot = math.prod(v.extent for v in lanes) * block.sizes[axis] * WORD_BITS // 8
-            cost = cost * _GATHER_COST + (one_hot if lanes[1:] else 0)
+            variables = block.positions[axis].variables
+            counts = [v.extent for v in variables if v.kind is Kind.RANGE]
+            # A tile of runtime offsets is taken to have one for each lane of a register.
+            counts += [LANES for v in variables & varying if v.kind is Kind.RUNTIME]
+            one_hot = math.prod(counts) * block.sizes[axis] * WORD_BITS // 8
+            cost = cost * _GATHER_COST + (one_hot if counts[1:] else 0)
         elif digits.start.terms and not is_multiple(digits.start, multiple):
             cost *= _SHIFT_COST
     return cost

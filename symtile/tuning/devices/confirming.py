@@ -1,6 +1,7 @@
 """Confirms rough estimates on the body of the kernel itself, for the few that users are given."""
 
 import heapq
+import math
 from collections.abc import Iterable, Iterator
 
 import numpy as np
@@ -27,8 +28,10 @@ def in_confirmed_order(search: DeviceSearch, ranked: Iterable[Candidate]) -> Ite
     """Those of `ranked` that fit once they are confirmed, fastest first.
 
     Neighbours in the ranking tend to be wrong together. So after a few that turn out worse, each
-    further one doubles the number of rough candidates that are then passed over.
+    further one doubles the number of rough candidates that are then passed over. If nothing fits by
+    the end, the one of those with the smallest tiles is the last to be tried.
     """
+    passed_over: list[Candidate] = []
     waiting: list[tuple[float, int, Candidate]] = []
     setbacks, to_skip, last = 0, 0, 0.0
     for number, rough in enumerate(ranked):
@@ -37,6 +40,7 @@ def in_confirmed_order(search: DeviceSearch, ranked: Iterable[Candidate]) -> Ite
             yield delayed
         if to_skip and _is_rough(rough):
             to_skip -= 1
+            passed_over.append(rough)
             continue
         exact = confirmed(search, rough)
         if not exact.overflow and last <= exact.seconds <= rough.seconds:
@@ -48,6 +52,9 @@ def in_confirmed_order(search: DeviceSearch, ranked: Iterable[Candidate]) -> Ite
         if not exact.overflow and last <= exact.seconds:
             heapq.heappush(waiting, (exact.seconds, number, exact))
     yield from (delayed for _, _, delayed in sorted(waiting))
+    if passed_over and not last and not waiting:
+        smallest = confirmed(search, min(passed_over, key=lambda x: math.prod(x.sizes)))
+        yield from [] if smallest.overflow else [smallest]
 
 
 def _is_rough(candidate: Candidate) -> bool:

@@ -142,7 +142,7 @@ class _Predictor:
                 groups.setdefault((x.array, *places), []).append(x)
         blocks = list(map(self._shared_block, groups.values()))
         for a, b in itertools.combinations(blocks, 2):
-            if a.access.array is b.access.array and a.movers != b.movers:  # they may be one block
+            if a.access.array is b.access.array:  # they may be one block
                 steps = math.prod(self._call.steps[axis] for axis in a.movers ^ b.movers)
                 self._is_rough = self._is_rough | (steps == 1)
         for axis in family.body.axes:

@@ -19,6 +19,7 @@ from symtile.tuning.devices.tpu_time import tpu_time
 from symtile.tuning.devices.tpus import Tpu
 
 _SMALLEST_TILE = 1 << 15
+_FEW_TILES = 256  # smaller tiles are tried if the program, or VMEM, has room for no more than this
 _LARGEST_TILE = 1 << 22  # Mosaic unrolls each operation over all the registers of its tile
 _BLOCK_RULE = (
     f"the last two axes of an output's tile must be whole, or multiples of {SUBLANES} and {LANES}"
@@ -49,8 +50,10 @@ class TpuModel(DeviceModel):
         tiles = {first.tuned_axes(x.lanes) for x in computed}
         ranges = [VolumeRange(axes, 1, self._memory / BUFFERS) for axes in stored]
         ranges += [VolumeRange(axes, 1, _LARGEST_TILE) for axes in tiles]
-        least = min(_SMALLEST_TILE, self._memory // 256)
-        return [*ranges, VolumeRange(frozenset().union(*stored, *tiles), least, math.inf)]
+        every = frozenset().union(*stored, *tiles)
+        whole = math.prod(templates.axes[number].extent for number in every)
+        least = min(_SMALLEST_TILE, min(whole, self._memory) // _FEW_TILES)
+        return [*ranges, VolumeRange(every, least, math.inf)]
 
     def estimate(self, family: KernelFamily, warps: int | None, stages: int | None) -> Estimates:
         if warps or stages:

@@ -149,6 +149,11 @@ def test_a_gather_that_only_the_emitter_sees_is_found():
     assert seconds == [tilings.at(x.sizes).seconds for x in tilings.best(6)]
 
 
+def test_a_narrow_table_is_gathered_by_its_rows_and_not_flattened():
+    analysis = analysis_of(lambda table, ids: table[ids], (900, 3), ((5, 1500), "int32"))
+    assert "table.reshape" not in next(analysis.tilings("tpu-v5p")).kernel().source("pallas")
+
+
 def test_an_output_tile_that_no_tpu_takes_is_refused():
     verdict = matmul(1000, 1000, 1000).check((128, 100, 128))
     assert "multiples of 8 and 128" in verdict.cause
