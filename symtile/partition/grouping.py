@@ -10,6 +10,9 @@ from symtile.partition.dataflow import Dataflow, Vertex
 from symtile.partition.prices import Price, Prices
 from symtile.partition.regions import Region, region_of
 
+MOST_OUTPUTS = 12
+"""The most arrays that one kernel stores."""
+
 
 @dataclass(eq=False, slots=True)
 class StepGroup:
@@ -99,6 +102,8 @@ class Grouping:
                 return None
         leaving = {*move.fuse, *move.store}
         together = [[x for group in merged if group for x in group.outputs]]
+        if len(together[0]) > MOST_OUTPUTS:
+            return None
         apart = [group.outputs for group in old if group not in merged]
         outputs = [[x for x in xs if x not in leaving] for xs in (*together, *apart)]
         added = [vertex for vertex in move.store if vertex not in self.stored]

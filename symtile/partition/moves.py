@@ -15,6 +15,7 @@ FEW_KERNELS = 8
 """A value that more kernels share is paired with only this many, which keeps the search linear."""
 
 _LONGEST_FIRST_CHAIN = 32
+_MOST_CUTS_TO_MOVE = 48
 _SHORT_KERNEL, _SHORT_KERNEL_IF_SMALL = 2, 16
 """Kernels that take fewer launches' time than this may be merged only to save a launch."""
 _NEARBY = 128
@@ -88,15 +89,20 @@ class MoveFinder:
         grouping = self.grouping
         fusible = [x for move in self._fusions_of(group) for x in move.fuse]
         fusible = [x for x in fusible if len(grouping.readers[x]) <= FEW_KERNELS]
-        for vertex in dict.fromkeys(group.region.computed):
+        fusible = heapq.nlargest(FEW_KERNELS, fusible, key=lambda x: x.nbytes)
+        computed = list(dict.fromkeys(group.region.computed))
+        cuts = [
+            x for x in computed if x not in grouping.stored and self._is_worth_storing(x, group)
+        ]
+        for vertex in computed:
             if vertex.partials and vertex not in self._fused:
                 yield Move(store=vertex.partials, split=vertex)
-            if vertex not in grouping.stored and self._is_worth_storing(vertex, group):
-                yield Move(store=(vertex,))
-                if len(grouping.computing[vertex]) <= FEW_KERNELS:
-                    # This moves a cut, where neither of its two steps alone would gain.
-                    near = (x for x in fusible if self.is_small or vertex.nbytes <= 2 * x.nbytes)
-                    yield from (Move(store=(vertex,), fuse=(x,)) for x in near)
+        for vertex in cuts:
+            yield Move(store=(vertex,))
+            if len(cuts) <= _MOST_CUTS_TO_MOVE and len(grouping.computing[vertex]) <= FEW_KERNELS:
+                # This moves a cut, where neither of its two steps alone would gain.
+                near = (x for x in fusible if self.is_small or vertex.nbytes <= 2 * x.nbytes)
+                yield from (Move(store=(vertex,), fuse=(x,)) for x in near)
 
     def _is_worth_storing(self, vertex: Vertex, group: StepGroup) -> bool:
         assert group.price

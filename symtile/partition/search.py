@@ -26,6 +26,8 @@ MUCH_FASTER = 1.5
 
 _SPARE_WORK_IF_SMALL = 1500
 _MOST_DETOURS = 40
+_NEARLY_BEST = 0.05
+"""A move this near to the best is made, as many equal ones would each be weighed again."""
 _FREE_FLOPS = 250e6
 """Any program may take this many more than its own, as they last far less than a launch."""
 _ROUGH_MARGIN = 0.1
@@ -156,7 +158,7 @@ class PartitionSearch:
                 _, number, move = heapq.heappop(queue)
                 if (gain := self._gain(move)) is None:
                     continue
-                if queue and gain < -queue[0][0]:
+                if queue and gain < -queue[0][0] - _NEARLY_BEST * abs(gain):
                     heapq.heappush(queue, (-gain, number, move))
                 elif (change := grouping.change(move)) and self._is_confirmed(move, change):
                     grouping.apply(change)
