@@ -1,6 +1,7 @@
 """Partitions a computation and the bodies of its loops and branches, and makes their steps."""
 
 import functools
+import gc
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from typing import TypeAlias
 
@@ -42,7 +43,14 @@ def partition(
     sizes = _with_bodies(computation)
     forced, fused = _named(sizes, materialize, "materialize"), _named(sizes, fuse, "fuse")
     partitioner = _Partitioner(device, sizes, forced, fused, progress or (lambda done, total: None))
-    return partitioner.partition(computation, name)
+    # The cycle collector would walk the growing tables of kernels many times, to free nothing.
+    was_collecting = gc.isenabled()
+    gc.disable()
+    try:
+        return partitioner.partition(computation, name)
+    finally:
+        if was_collecting:
+            gc.enable()
 
 
 def bodies_of(operation: Operation) -> Sequence[Computation]:
