@@ -173,7 +173,7 @@ class Placement:
         axis = self.family.template.axis_of[loop.steps[-1]]
         has_copy = axis.extent % self.family.size(axis) > 0
         has_copy &= not loop.ranges and uses_tensor_cores(operand.dot)
-        is_read_again = self.is_nvidia and isinstance(operand.tile, ir.Load)
+        is_read_again = self.is_nvidia & (isinstance(operand.tile, ir.Load) | ~operand.is_direct)
         return operand.is_in_place | (is_read_again & ~has_copy)
 
     # Layouts
@@ -223,14 +223,15 @@ class Placement:
     def _layout_change(self, user: ir.Op | ir.Store, tile: ir.Op, moves: Figures) -> LayoutChange:
         source, target = self.layout[tile], self.layout[user]
         while isinstance(tile, ir.Compute) and tile.function == "convert":
-            if width_of(tile.operands[0]) > width_of(tile):
+            if width_of(tile.operands[0]) > width_of(tile) or tile in self._on_tensor_cores:
                 break
             (tile,) = tile.operands  # it changes layout before it is widened
         width, is_beside_a_dot = width_of(tile), user in self._on_tensor_cores
         if is_beside_a_dot and not self.is_nvidia and self.timeline.loops_around[user]:
             width = max(width, 4)  # the dot's result may come to it instead
         scratch = self.layouts.conversion_bytes(source, target, tile.lanes, width)
-        if is_beside_a_dot and len(tile.lanes) < len(user.lanes):  # it crosses in one round
+        # Beside a dot, a broadcast tile and another dot's result cross in one round.
+        if is_beside_a_dot and (len(tile.lanes) < len(user.lanes) or tile in self._on_tensor_cores):
             scratch = np.where(self.has_matmul & (scratch > 0), self.tile_bytes(tile), scratch)
         if isinstance(tile, ir.Load):  # a small one is loaded again, and so is a pipelined one
             is_large = self.family.volume(tile.lanes) >= self.threads

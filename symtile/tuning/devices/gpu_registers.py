@@ -103,6 +103,12 @@ def _tile(placement: Placement, op: ir.Op) -> Iterator[RegisterCount]:
     number, loops = timeline.number[op], timeline.loops_around[op]
     stop = timeline.stops[bisect.bisect_left(timeline.stops, number)]
     first, last = 2 * stop + (stop == number), 2 * timeline.last_use(op, loops)
+    is_widened = isinstance(op, ir.Compute) and width_of(op.operands[0]) < width_of(op)
+    for user, _, scratch in () if is_widened else placement.conversions:
+        # Threads meet to change a layout, so all that is made by then has to be held.
+        if 2 * number < (moment := 2 * timeline.number[user]) < min(first, last + 1):
+            words = _words(placement, op) * (scratch > 0)
+            yield RegisterCount("tile", op.origin, "a tile", words, moment, moment)
     if first > last:
         return
     words, readers = _words(placement, op), timeline.readers[op]

@@ -37,10 +37,9 @@ class Timeline:
         self._masked = masked_loads(template.body)
         self._totals: dict[ir.Accumulator, ir.Op] = {}
         self._add(template.body.statements, ())
-        streamed = ir.Compute | ir.Total | ir.Offset | ir.Extract
-        stops = [n for x, n in self.number.items() if not isinstance(x, streamed)]
+        stops = [n for x, n in self.number.items() if not _is_interleaved(x)]
         self.stops = sorted([*stops, *self.end.values(), self.length])
-        """The numbers of all but the elementwise statements."""
+        """The numbers of all statements but the arithmetic that the assembler interleaves."""
         loads = {n for x, n in self.number.items() if isinstance(x, ir.Load)}
         self.walls = [n for n in self.stops if n not in loads]
         """Of those, the ones that the assembler moves no arithmetic past."""
@@ -101,6 +100,13 @@ class Timeline:
             outermost = [*self.loops_around[reader][len(loops) :], reader][0]
             last = max(last, self.end.get(outermost, self.number[outermost]))
         return last
+
+
+def _is_interleaved(x: ir.Statement) -> bool:
+    """Whether it is elementwise, and has no branch for each element, as a sine has."""
+    if isinstance(x, ir.Compute):
+        return x.function not in ("sine", "cosine", "tan", "remainder")
+    return isinstance(x, ir.Total | ir.Offset | ir.Extract)
 
 
 _TIMELINES: WeakKeyDictionary[Template, Timeline] = WeakKeyDictionary()

@@ -2,6 +2,7 @@
 
 import random
 
+import numpy as np
 import pytest
 
 jax = pytest.importorskip("jax")
@@ -87,3 +88,26 @@ def test_an_accumulator_of_256_registers_spills(tmp_path):
     assert tiling.overflow.kind == "registers"
     assert tiling.overflow.items[0][1:] == ("an accumulator", 256)
     assert measure(tiling, tmp_path).spilled_bytes
+
+
+def test_an_epilogue_holds_its_tiles_while_they_change_layout(tmp_path):
+    def gradient(upstream, w, x):
+        return jax.vjp(lambda x: jax.nn.gelu(x, approximate=False), x)[1](upstream @ w.T)[0]
+
+    tilings = tilings_of(gradient, of(BF16, (8192, 768), (3072, 768), (8192, 3072)), "h100")
+    assert not tilings.at((128, 128, 64), num_warps=8, num_stages=3).fits
+    assert not measure(tilings.best(1)[0], tmp_path).spilled_bytes
+
+
+def test_tensor_memory_holds_the_result_of_a_dot(tmp_path):
+    tiling = tilings_of(*LAYER, "b200").at((128, 128, 32), num_warps=8, num_stages=2)
+    kind, amount, capacity, _ = tiling.memory[2]
+    assert (kind, amount, capacity) == ("tensor memory", 64 * KIB, 256 * KIB)
+    assert measure(tiling, tmp_path).tensor_columns * 128 * 4 == amount
+
+
+@pytest.mark.parametrize(("device", "compiles"), [("a100", False), ("h100", True)])
+def test_sm_80_lacks_one_kind_of_8_bit_float(device, compiles, tmp_path):
+    tilings = tilings_of(lambda x: x.astype(np.float32), of(jnp.float8_e4m3fn, (4096,)), device)
+    tiling = tilings.at([1024])
+    assert tiling.fits == (measure(tiling, tmp_path).shared_bytes is not None) == compiles
