@@ -146,6 +146,11 @@ def arithmetic(x, index):
     return signed // 2, signed % -4, signed / 2, x.to(torch.int8) ** 2, x.bfloat16() * 0.1, rotated
 
 
+def shifts(x, index):
+    signed, byte = index - 3, (index * 51).to(torch.uint8)
+    return (byte >> 4) & 15, byte << 3, signed >> 1, signed << index * 20, signed >> index * 20
+
+
 def windows(x, index):
     image, kernel = x.view(1, 2, 3, 3), x[:, :4].reshape(2, 1, 3, 2)
     return (
@@ -156,7 +161,7 @@ def windows(x, index):
     )
 
 
-@pytest.mark.parametrize("function", [updates, gathers, reductions, arithmetic, windows])
+@pytest.mark.parametrize("function", [updates, gathers, reductions, arithmetic, shifts, windows])
 def test_operators(function):
     args = randn(3, 6), torch.tensor([5, 0, 2, 0])
     assert_runs_like(from_torch(function, *args), function, *args)

@@ -21,6 +21,12 @@ from symtile.frontends.torch.rules import rule_for
 
 _TABLE = {op: function for op, function in decomposition_table.items() if not rule_for(str(op))}
 _TABLE |= EAGER_ROUNDING
+# torch has no decompositions of `<<` and `>>`, only of the functions that they stand for.
+for _shift, _function in (
+    (torch.ops.aten.__lshift__, torch.bitwise_left_shift),
+    (torch.ops.aten.__rshift__, torch.bitwise_right_shift),
+):
+    _TABLE |= {_shift.Scalar: _function, _shift.Tensor: _function}
 
 
 class Decompositions:
