@@ -28,6 +28,7 @@ MOST_STAGES = 16
 _WARPS = (4, 8, 2, 16)  # of equally fast ones, the first is chosen
 _STAGES = (1, 2, 3, 4, 5)
 _SMALLEST_TILE, _LARGEST_TILE = 256, 1 << 16
+_LARGEST_PLAIN_TILE = 128 * 128  # with nothing to reduce, a larger one shares no more
 _DOT_SIDE, _LONGEST_HEAD, _LONGEST_STEP = 16, 256, 512
 _SMALL_RESULT, _MANY_WAVES = 64 * 64, 8
 
@@ -59,7 +60,9 @@ class GpuModel(DeviceModel):
         tiles = {
             first.tuned_axes(x.lanes) for x in first.statements if not isinstance(x, ir.ForLoop)
         }
-        ranges = [VolumeRange(axes, 1, _LARGEST_TILE) for axes in tiles]
+        reduces = any(isinstance(x, ir.DotLanes | ir.ReduceLanes) for x in first.statements)
+        largest = _LARGEST_TILE if reduces else _LARGEST_PLAIN_TILE
+        ranges = [VolumeRange(axes, 1, largest) for axes in tiles]
         ranges.append(VolumeRange(frozenset().union(*tiles), _SMALLEST_TILE, math.inf))
         loops = [x for x in first.statements if isinstance(x, ir.ForLoop)]
         nested = {op for x in loops for y in x.body if y in loops for op in ir.all_statements([y])}

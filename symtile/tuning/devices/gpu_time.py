@@ -17,6 +17,7 @@ from symtile.tuning.devices.gpus import Gpu
 _SCHEDULERS = 4  # each has a quarter of a core's units, and a warp stays with one
 _SPECIAL_LANES = 16
 _SHARED_BYTES_PER_CYCLE = 128
+_IDLE_LOSS = 0.15  # of an idle core's share of the memory's bandwidth, which no other takes up
 _LOAD_SHARE = 0.5  # of the latency of a copy, as a load into registers needs no barrier
 _LOADS_IN_FLIGHT = 16  # for each thread
 
@@ -48,7 +49,8 @@ def gpu_time(gpu: Gpu, work: GpuWork) -> tuple[Figures, dict[str, Figures]]:
     busy = busy * (turns + drift * (even_turns - turns)) / gpu.clock_hertz
     latency = alone * (waves + drift * (even_turns / together - waves)) / gpu.clock_hertz
     moved = work.memory_bytes + c.run_overhead_bytes * work.memory_runs
-    memory = moved / (gpu.memory_bandwidth * c.memory_share)
+    idle_share = np.maximum(1 - even_turns, 0)
+    memory = moved / (gpu.memory_bandwidth * c.memory_share * (1 - _IDLE_LOSS * idle_share))
     throughput = _soft_maximum([busy, memory], c.memory_overlap)
     seconds = _soft_maximum([throughput, latency], c.latency_overlap)
     seconds = seconds + tail / gpu.clock_hertz + gpu.launch_seconds

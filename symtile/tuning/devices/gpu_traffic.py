@@ -9,6 +9,7 @@ from symtile.kernel.body import ir
 from symtile.tuning.devices.family import Figures, KernelFamily, element_bytes
 from symtile.tuning.devices.gpus import Gpu
 
+_BURST_BYTES = 64
 _L2_SHARE = 0.5  # a core is near one half of the cache, and the other half repeats it
 
 
@@ -48,7 +49,9 @@ def memory_traffic(gpu: Gpu, family: KernelFamily, running: Figures) -> tuple[Fi
                 again = np.maximum(readers[access] / together - 1, 0)
                 size = size * (1 + again * _missed(reused, cache))
             moved = moved + size
-            runs = runs + size / family.runs(access).run_bytes
+            # Neighbours in a row of the memory are more often read together, the longer a run is.
+            run = family.runs(access).run_bytes
+            runs = runs + size / run * np.minimum(_BURST_BYTES / run, 1)
     return moved, runs
 
 
