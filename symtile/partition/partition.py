@@ -17,7 +17,7 @@ from symtile.graph.inputs import bind
 from symtile.graph.reference import computing, evaluate
 from symtile.graph.reference.control import MAX_LOOP_STEPS
 from symtile.kernel.kernel import require_language
-from symtile.partition.steps import Buffer, Cut, KernelStep, PartitionStep
+from symtile.partition.steps import Buffer, Cut, KernelStep, LibraryStep, PartitionStep
 from symtile.text import bytes_text, columns, counted, point_text, seconds_text
 from symtile.tuning import Device
 
@@ -135,9 +135,11 @@ class Partition:
                 yield from body._rows(indent + "  ")
 
     def _summary(self) -> str:
+        is_open = any(map(_has_only_a_floor, self.all_steps()))
         return (
             f"{counted(len(self.kernels), 'kernel')} for {self.device.name}, "
             f"{bytes_text(self.bytes_moved)}, an estimated {seconds_text(self.seconds)}"
+            f"{' or more' * is_open}"
         )
 
     def __repr__(self) -> str:
@@ -189,3 +191,10 @@ class ControlStep(PartitionStep):
             for stack, result in zip(stacks, results, strict=False):
                 np.moveaxis(stack, scan.axis, 0)[step] = result
         return [*stacks, *carries]
+
+
+def _has_only_a_floor(step: PartitionStep) -> bool:
+    """Whether it is a call that no model times, or a loop with an unknown number of trips."""
+    if isinstance(step, ControlStep):
+        return step.trips is None and isinstance(step.instruction.operation, ops.While)
+    return isinstance(step, LibraryStep) and step.kind not in ("view", "fill")

@@ -73,7 +73,7 @@ class Prices:
 
     def seconds_of_a_call(self, moved: int) -> float:
         """The least time of any step that reads and writes so many bytes."""
-        return self.rates.launch + moved / self.rates.bandwidth
+        return self.device.launch_seconds + moved / self.device.memory_bandwidth
 
     def seconds_of_once(self, vertex: Vertex) -> float:
         """Roughly, the arithmetic that computing all of a value takes."""

@@ -125,5 +125,10 @@ class Cut(NamedTuple):
     reason: str
     instruction: Instruction | None = None
 
+    @property
+    def name(self) -> str:
+        """As `fuse` and `materialize` take it."""
+        return self.buffer.name
+
     def __str__(self) -> str:
-        return f"%{self.buffer.name}: {self.reason}"
+        return f"%{self.name}: {self.reason}"

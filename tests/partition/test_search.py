@@ -46,7 +46,7 @@ def test_cuts_are_forced_and_forbidden_by_name():
     assert stored(program.partition("h100")) == [["d"]]
     forced = program.partition("h100", materialize=["%b", "c"], fuse="a")
     assert stored(forced) == [["b"], ["c"], ["d"]]
-    assert [cut.kind for cut in forced.cuts] == ["forced", "forced"]
+    assert [(cut.name, cut.kind) for cut in forced.cuts] == [("b", "forced"), ("c", "forced")]
     x = np.random.default_rng(0).standard_normal((512, 512), np.float32)
     np.testing.assert_allclose(forced.run(x)[0], np.tanh(np.exp(x) + np.exp(x).T), rtol=1e-5)
 

@@ -40,6 +40,7 @@ def test_bodies_are_partitioned_and_counted_by_their_trips(with_loops):
         key=lambda x: (x.instruction.opcode != "while", x.trips is None),
     )
     assert (scan.trips, loop.trips, len(branch.bodies)) == (3, None, 2)
+    assert repr(with_loops).endswith(" or more>")
     assert scan.seconds == pytest.approx(3 * scan.bodies[1].seconds)
     assert set(scan.bodies[1].kernels) < set(with_loops.kernels)
 
