@@ -5,6 +5,7 @@ choice. The model was made and fitted on seeds 1 to 3, so any other seed is held
 """
 
 import argparse
+import contextlib
 import hashlib
 import json
 import os
@@ -77,7 +78,8 @@ def measure(tiling: DeviceTiling, folder: Path) -> Measured:
     if not path.exists():
         module, measured = imported(source, folder), Measured("tl.dot(" in source)
         try:
-            built = compiled(lambda: module.run(*meta_tensors(tiling.kernel())), target)
+            with contextlib.redirect_stdout(None):  # Triton prints all the PTX that it fails on
+                built = compiled(lambda: module.run(*meta_tensors(tiling.kernel())), target)
             columns = getattr(built.metadata, "tmem_size", None) or 0
             measured = Measured(
                 measured.has_dot, built.metadata.shared, columns, *register_use(built)
