@@ -18,7 +18,7 @@ def confirmed(search: DeviceSearch, candidate: Candidate) -> Candidate:
     if not _is_rough(candidate):
         return candidate
     family = KernelFamily(search.templates.at(candidate.sizes), np.array([candidate.sizes]))
-    exact = next(EstimatedFamily(family, search.model.estimate(family, None, None)).candidates())
+    exact = next(EstimatedFamily(family, search.model, candidate.among.options).candidates())
     bound = max(exact.among.figure(x, 0) for x in exact.among.estimates.limits.values())
     is_close = max(exact.seconds / _CLOSE, bound) < candidate.seconds < exact.seconds * _CLOSE
     return exact._replace(seconds=candidate.seconds) if is_close else exact

@@ -107,6 +107,7 @@ class GpuModel(DeviceModel):
         return Estimates(
             *(seconds, limits, work.flops, work.memory_bytes, memory, rules),
             *(all_warps, all_stages, work.programs_per_core),
+            is_rough=_lacks_lanes_of_a_dot(family),
         )
 
     def _warp_choices(self, warps: int | None) -> Figures:
@@ -123,6 +124,17 @@ def _stage_choices(family: KernelFamily, stages: int | None) -> Figures:
     looped = (op for scope in family.scopes[1:] for op in scope.statements)
     has_dot = any(isinstance(op, ir.DotLanes) and all(matrix_lanes(op)[1:]) for op in looped)
     return np.array([stages] if stages else _STAGES if has_dot else [1])
+
+
+def _lacks_lanes_of_a_dot(family: KernelFamily) -> Figures:
+    """Without a lane of size 1, the kernel may lay a dot out otherwise than its template does."""
+    lacks: Figures = False
+    for op in family.template.statements:
+        if isinstance(op, ir.DotLanes):
+            for lanes in (*matrix_lanes(op), op.reduced):
+                for lane in lanes:
+                    lacks = lacks | ((family.lane_size(lane) == 1) & (family.volume(lanes) > 1))
+    return lacks
 
 
 def _holds_its_tiles(family: KernelFamily) -> CompilerRule:

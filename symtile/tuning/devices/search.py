@@ -38,9 +38,10 @@ class Options(NamedTuple):
 class EstimatedFamily:
     """A family with its estimates, and the best warps and stages for each of its kernels."""
 
-    def __init__(self, family: KernelFamily, estimates: Estimates) -> None:
+    def __init__(self, family: KernelFamily, model: DeviceModel, options: Options) -> None:
         self.family = family
-        self.estimates = estimates
+        self.options = options
+        self.estimates = estimates = model.estimate(family, *options)
         figures = _overflow(estimates), estimates.seconds, estimates.warps, estimates.stages
         overflow, seconds, *_ = np.broadcast_arrays(*figures, family.programs)
         self._shape = seconds.shape
@@ -113,7 +114,7 @@ class DeviceSearch:
 
     def candidates(self, sizes: _Rows, options: Options) -> Iterator[Candidate]:
         for family in self._families(sizes):
-            yield from EstimatedFamily(family, self.model.estimate(family, *options)).candidates()
+            yield from EstimatedFamily(family, self.model, options).candidates()
 
     def ranked(
         self,

@@ -1,9 +1,9 @@
 """The bodies that stand for all kernels of a program, so that few are built for many sizes.
 
-Sizes change a body's statements in only two ways. A loop or a row may be taken whole, and a tile
-may lie within one group of elements that a load repeats, such as one head of attention. Sizes that
-agree in both share a *template*: the body at the least such sizes, in which only the lengths of
-lanes and loops stand for others.
+Sizes change a body's statements in a few ways. A loop or a row may be taken whole, a dot may have
+no batch, and a tile may lie within one group of elements that a load repeats, such as one head of
+attention. Sizes that agree in those share a *template*: the body at the least such sizes, in which
+only the lengths of lanes and loops stand for others.
 """
 
 from collections.abc import Iterator
@@ -134,7 +134,16 @@ class Templates:
             # A loop that is taken whole runs along any whole axis of the output that is as long.
             shared = [n for n in outputs if self.extents[n] in self.extents[numbers]]
             stays_whole[:, numbers + shared] |= is_whole[:, numbers].all(axis=1, keepdims=True)
-        return np.where(stays_whole & is_whole, sizes, least)
+        is_kept = stays_whole & is_whole
+        # A lane along the batch changes which operand of a dot is the left one.
+        is_kept[:, self._batch_axes] |= sizes[:, self._batch_axes] == 1
+        return np.where(is_kept, sizes, least)
+
+    @cached_property
+    def _batch_axes(self) -> list[int]:
+        dots = [x for x in self.first.statements if isinstance(x, ir.DotLanes)]
+        lanes = [v for x in dots for v in x.lanes if all(v in y.lanes for y in x.operands[:2])]
+        return sorted(self.first.tuned_axes(tuple(lanes)))
 
     def _least_alike(self, number: int, size: int) -> int:
         """The least size with a lane and a counter that nests with each group as `size` does."""
