@@ -39,6 +39,7 @@ HEADROOM = 1.18
 """A kernel is taken to spill if this many times its estimate is past the limit."""
 
 _MOST_POINTERS = 32
+_WORDS_FOR_AN_ANGLE = 24  # a large one is reduced in many words of precision
 _OPERAND = "an operand of a dot"
 
 
@@ -74,6 +75,10 @@ def register_counts(placement: Placement) -> Iterator[RegisterCount]:
     yield RegisterCount("program", None, what, 1, 0, 2 * timeline.length)
     what, has_matmul = "addresses in shared memory", placement.has_matmul
     yield RegisterCount("program with a dot", None, what, has_matmul, 0, 2 * timeline.length)
+    computed = (x for x in timeline.number if isinstance(x, ir.Compute))
+    if periodic := [x for x in computed if x.function in ("sine", "cosine", "tan")]:
+        value, what = periodic[0].origin, "reducing an angle"
+        yield RegisterCount("tile", value, what, _WORDS_FOR_AN_ANGLE, 0, 2 * timeline.length)
     for x in timeline.number:
         if isinstance(x, ir.ForLoop):
             yield from _accumulators(placement, x)
@@ -167,6 +172,8 @@ def _operand(placement: Placement, operand: DotOperand) -> Iterator[RegisterCoun
     words = words * (shape.is_matmul & ~operand.is_in_place) * (width_of(tile) / 4)
     if not placement.uses_tensor_cores(dot):
         counts = {"factor": words / shape.depth, "factors ahead": words / 16}
+        if isinstance(tile, ir.Compute):  # the assembler then reads far ahead
+            counts["computed operand"] = words
     else:
         loops = timeline.loops_around[dot]
         for loop in loops[len(timeline.loops_around.get(tile, loops)) :][:1]:
