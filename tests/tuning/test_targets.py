@@ -300,7 +300,7 @@ def test_amounts_of_memory(text, count):
 @pytest.mark.parametrize(
     ("arguments", "error", "message"),
     [
-        ({"target": "cuda"}, ValueError, "use triton, pallas-tpu, tma"),
+        ({"target": "cuda"}, ValueError, "use a100, .*, triton, pallas-tpu, tma"),
         ({"target": 3}, TypeError, "a name or a Target"),
         ({"memory": "lots"}, ValueError, "64KiB"),
         ({"memory": "1,5MB"}, ValueError, "64KiB"),

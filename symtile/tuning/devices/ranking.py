@@ -226,7 +226,7 @@ class DeviceTiling:
         return self._candidate.among.figure(figures, self._candidate.member)
 
     def _whole(self, figures: Figures) -> int:
-        return math.ceil(self._number(figures))
+        return math.ceil(round(self._number(figures), 6))  # sums differ in their last bits
 
     @property
     def grid(self) -> Shape:
