@@ -98,7 +98,7 @@ def test_links_lead_somewhere(page):
     for path, heading in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", prose):
         target = page.parent / path if path else page
         assert target.exists(), path
-        assert not heading or heading in anchors(target) or path == "speed.md", heading
+        assert not heading or heading in anchors(target), heading
 
 
 def test_the_readme_links_to_every_page():

@@ -1,8 +1,8 @@
 """Emitted Pallas modules: their values under the TPU interpreter, their export, and their text."""
 
 import itertools
-import shutil
 import subprocess
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -171,7 +171,6 @@ def test_names_that_the_module_has_already_do_not_clash():
     assert_kernel_matches(kernel, args, [sum(args)], 0)
 
 
-@pytest.mark.skipif(not shutil.which("ruff"), reason="needs ruff")
 def test_modules_pass_ruff_and_import_no_symtile(tmp_path):
     programs = [*pallas_programs.PROGRAMS.values(), *real_programs.PROGRAMS.values()]
     kernels = [kernel_of(*program[:3]) for program in programs]
@@ -184,7 +183,7 @@ def test_modules_pass_ruff_and_import_no_symtile(tmp_path):
         assert "import symtile" not in source and "from symtile" not in source
         (tmp_path / f"kernel{number}.py").write_text(source)
     settings = Path(symtile.__file__).parent.parent / "pyproject.toml"
-    command = ["ruff", "check", "--no-cache", "--config", settings, tmp_path]
+    command = [sys.executable, "-m", "ruff", "check", "--no-cache", "--config", settings, tmp_path]
     done = subprocess.run(command, capture_output=True, text=True)
     assert done.returncode == 0, done.stdout
 

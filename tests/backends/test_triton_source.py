@@ -36,7 +36,6 @@ def source_of(function, args, sizes, **options):
 
 def assert_tidy(sources, folder):
     """They pass ruff with this project's own rules."""
-    pytest.importorskip("ruff")
     for number, source in enumerate(sources):
         (folder / f"emitted{number}.py").write_text(source)
     options = ["--no-cache", "--config", ROOT / "pyproject.toml", folder]
