@@ -4,6 +4,9 @@ import functools
 
 import pytest
 
+pytest.importorskip("triton")
+pytest.importorskip("torch")
+
 from benchmarks import blocks
 from benchmarks.partitions import misfits, own_flops, traced
 from symtile.graph import operations as ops

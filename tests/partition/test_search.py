@@ -5,6 +5,9 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
+pytest.importorskip("triton")
+pytest.importorskip("torch")
+
 import symtile
 from benchmarks import best_partition
 from symtile.errors import ArgumentError, ArgumentTypeError

@@ -4,8 +4,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-import torch
 from jax import lax
+
+pytest.importorskip("triton")
+torch = pytest.importorskip("torch")
 
 import symtile
 from symtile.partition import ControlStep
