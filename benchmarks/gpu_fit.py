@@ -6,7 +6,6 @@ It sees only the problems that are not held out. `benchmarks.gpu_ranking` scores
 """
 
 import argparse
-from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
@@ -42,10 +41,7 @@ def work_of(gpu: symtile.Gpu, problem: Problem, configs: Sequence[Config]) -> It
     """The work of each family of the configs, with the configs in it."""
     tilings = problem.analysis().tilings(gpu)
     sizes = np.array([tilings.analysis.clamp(config.sizes) for config in configs])
-    members = defaultdict(list)
-    for number, row in enumerate(tilings.templates.template_sizes(sizes).tolist()):
-        members[tuple(row)].append(number)
-    for key, numbers in members.items():
+    for key, numbers in tilings.templates.members(sizes).items():
         family = KernelFamily(tilings.templates.at(key), sizes[numbers])
         warps, stages = np.array([configs[n][1:] for n in numbers]).T
         placement = Placement(gpu, family, warps, stages)

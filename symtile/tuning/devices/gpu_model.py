@@ -105,8 +105,15 @@ class GpuModel(DeviceModel):
         seconds, limits = gpu_time(gpu, work)
         rules = [_holds_its_tiles(family), *element_rules(placement)]
         return Estimates(
-            *(seconds, limits, work.flops, work.memory_bytes, memory, rules),
-            *(all_warps, all_stages, work.programs_per_core),
+            seconds=seconds,
+            limits=limits,
+            flops=work.flops,
+            memory_bytes=work.memory_bytes,
+            memory=memory,
+            rules=rules,
+            warps=all_warps,
+            stages=all_stages,
+            programs_per_core=work.programs_per_core,
             is_rough=_lacks_lanes_of_a_dot(family),
         )
 

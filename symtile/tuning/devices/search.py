@@ -104,9 +104,7 @@ class DeviceSearch:
 
     def _families(self, sizes: _Rows) -> Iterator[KernelFamily]:
         """`sizes` in families. If those are too many, the ones that cut the fewest loops."""
-        members: dict[Shape, list[int]] = {}
-        for number, row in enumerate(self.templates.template_sizes(sizes).tolist()):
-            members.setdefault(tuple(row), []).append(number)
+        members = self.templates.members(sizes)
         most = max(_MOST_STATEMENTS // max(len(self.templates.first.statements), 1), _FEW_TEMPLATES)
         extents = self.templates.extents
         for key in timed(sorted(members, key=lambda key: np.sum(extents != key))[:most]):

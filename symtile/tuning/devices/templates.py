@@ -119,6 +119,13 @@ class Templates:
                 lengths[self.first.numbers[axis]] |= {unit} - {1}
         return list(map(sorted, lengths))
 
+    def members(self, sizes: np.ndarray[Any, Any]) -> dict[Shape, list[int]]:
+        """The numbers of the rows of `sizes`, by the sizes of their template."""
+        members: dict[Shape, list[int]] = {}
+        for number, row in enumerate(self.template_sizes(sizes).tolist()):
+            members.setdefault(tuple(row), []).append(number)
+        return members
+
     def template_sizes(self, sizes: np.ndarray[Any, Any]) -> np.ndarray[Any, Any]:
         """For each row of `sizes`, the sizes of its template."""
         least, is_whole = np.empty_like(sizes), sizes == self.extents

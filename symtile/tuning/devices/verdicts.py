@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING
@@ -64,17 +65,24 @@ class DeviceVerdict(ProgramVerdict):
     @cached_property
     def alternatives(self) -> list[DeviceTiling]:
         """The same sizes with the most stages, or the fewest warps, at which they fit."""
-        tiling, at = self.tiling, self.tilings.at
+        tiling = self.tiling
         if tiling is None or tiling.fits or not (tiling.num_warps and tiling.num_stages):
             return []
         warps, stages = tiling.num_warps, tiling.num_stages
         most = self.tilings.model.most_warps
-        changes = [
-            (at(self.sizes, num_warps=warps, num_stages=n) for n in range(stages - 1, 0, -1)),
-            (at(self.sizes, num_warps=n, num_stages=stages) for n in _WARPS if warps < n <= most),
-        ]
-        found = [x for change in changes if (x := next((x for x in change if x.fits), None))]
-        return found or [x for x in [at(self.sizes)] if x.fits]
+
+        def first_that_fits(options: Iterable[Options]) -> list[DeviceTiling]:
+            for option in options:
+                other = self.tilings.at(
+                    self.sizes, num_warps=option.warps, num_stages=option.stages
+                )
+                if other.fits:
+                    return [other]
+            return []
+
+        fewer_stages = first_that_fits(Options(warps, n) for n in range(stages - 1, 0, -1))
+        more_warps = first_that_fits(Options(n, stages) for n in _WARPS if warps < n <= most)
+        return fewer_stages + more_warps or first_that_fits([Options()])
 
     @cached_property
     def nearest(self) -> list[Shape]:
@@ -93,8 +101,10 @@ class DeviceVerdict(ProgramVerdict):
         found: list[Shape] = []
         for candidate in by_distance[:_MOST_NEAR]:
             sizes = templates.given_sizes(candidate.sizes)
-            if len(found) < 2 and sizes not in found:
-                found += [] if confirmed(self.tilings.search, candidate).overflow else [sizes]
+            if sizes not in found and not confirmed(self.tilings.search, candidate).overflow:
+                found.append(sizes)
+            if len(found) == 2:
+                break
         return found
 
     @property
