@@ -37,7 +37,8 @@ from symtile.text import point_text
 from symtile.tiling import NEVER, Clause, time_limit
 from symtile.tuning import DeviceTiling, DeviceTilings, Gpu, Limits, Tiling, Tilings
 from symtile.tuning.devices.verdicts import DeviceVerdict
-from symtile.tuning.traffic import LINE_BYTES, TILE_BYTES
+from symtile.tuning.memory import LINE_BYTES
+from symtile.tuning.traffic import TILE_BYTES
 
 _TILINGS_SHOWN = 10
 _CLAUSES_SHOWN = 100

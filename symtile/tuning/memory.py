@@ -12,6 +12,9 @@ from symtile.errors import ArgumentError, ArgumentTypeError
 
 Memory: TypeAlias = SupportsIndex | str | None
 
+KIB, MIB = 1 << 10, 1 << 20
+LINE_BYTES = 128  # of a cache; a shorter contiguous run costs about as much as this one
+
 _MORE_THAN_ANY_TILE = 1 << 256
 _PREFIXES = "kmgt"
 _AMOUNT = re.compile(rf"([0-9]{{1,30}}(?:\.[0-9]{{1,30}})?)\s*(?:([{_PREFIXES}])(i?))?(b|bytes?)?")

@@ -5,11 +5,10 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator
 from functools import cached_property
-from itertools import islice
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any
 
 from symtile.affine import Interval
-from symtile.arguments import Ints, Shape, as_int
+from symtile.arguments import Ints, Shape
 from symtile.graph.graph import Instruction
 from symtile.integers import ceil_div
 from symtile.kernel.kernel import Kernel
@@ -18,7 +17,7 @@ from symtile.text import bytes_text, labelled, point_text
 from symtile.tiling import Box, Clause, Requirement, time_limit
 from symtile.tuning.limits import Limits
 from symtile.tuning.memory import Memory, whole_bytes
-from symtile.tuning.minimum import minimum_bytes
+from symtile.tuning.ranked import RankedTilings
 from symtile.tuning.targets import TargetLike
 from symtile.tuning.terms import merged
 from symtile.tuning.traffic import Runs, Traffic, Transfer
@@ -27,7 +26,7 @@ if TYPE_CHECKING:
     from symtile.backends.pallas import PallasSpecs
 
 
-class Tilings(Iterator["Tiling"]):
+class Tilings(RankedTilings["Tiling"]):
     """A lazy iterator over every valid tiling, cheapest first. Get one from `Analysis.tilings`.
 
     The cost is the bytes of all boxes loaded and stored, where a contiguous run of under 128 bytes
@@ -55,40 +54,11 @@ class Tilings(Iterator["Tiling"]):
     ) -> None:
         self.asked = target, memory, require
         self.limits = Limits(kernel, target, memory, require)
-        self.analysis = self.limits.analysis
         self.model = Traffic(self.limits.kernel)
-        self._found: list[Tiling] = []
-        self._given = 0
-        self._pending: Iterator[Shape] | None = None
+        super().__init__(self.limits.analysis)
 
-    def __iter__(self) -> Self:
-        return self
-
-    def __next__(self) -> Tiling:
-        if not self._find(self._given + 1):
-            raise StopIteration
-        self._given += 1
-        return self._found[self._given - 1]
-
-    def best(self, count: int) -> list[Tiling]:
-        """The first `count` tilings, or all if they are fewer. It leaves the iterator as it is."""
-        self._find(count := as_int(count, "count", minimum=0))
-        return self._found[:count]
-
-    @time_limit()
-    def _find(self, count: int) -> bool:
-        while len(self._found) < count:
-            # A search that raised is over. Starting it again keeps it from passing for complete.
-            pending, self._pending = self._pending, None
-            if pending is None:
-                ranked = self.limits.constraint.cheapest_first(self.model.cost)
-                pending = islice(ranked, len(self._found), None)
-            sizes = next(pending, None)
-            self._pending = pending
-            if sizes is None:
-                return False
-            self._found.append(Tiling(self, sizes))
-        return True
+    def _in_order(self) -> Iterator[Tiling]:
+        return (Tiling(self, x) for x in self.limits.constraint.cheapest_first(self.model.cost))
 
     def at(self, sizes: Ints) -> Tiling:
         """The figures for sizes of your own. They need suit neither the target nor the memory."""
@@ -100,11 +70,6 @@ class Tilings(Iterator["Tiling"]):
     def conflict(self) -> list[Clause]:
         """Clauses that cannot hold together, none of them spare. Empty if there is a tiling."""
         return [] if self._find(1) else self.limits.constraint.conflict()
-
-    @cached_property
-    def minimum_bytes(self) -> int | None:
-        """The bytes of the input elements that the output depends on; None if that is unknown."""
-        return minimum_bytes(self.analysis)
 
     @property
     def traffic(self) -> Any:

@@ -24,6 +24,7 @@ from symtile.kernel.blocks import Block
 from symtile.kernel.symbolic import LoopNest, SymbolicKernel
 from symtile.tiling import Box, Condition, all_of, any_of, equals
 from symtile.tuning.masks import Unshared, at_first_offsets, tile_counts
+from symtile.tuning.memory import LINE_BYTES
 from symtile.tuning.terms import (
     CoveredElements,
     Factor,
@@ -35,7 +36,6 @@ from symtile.tuning.terms import (
     merged,
 )
 
-LINE_BYTES = 128  # a shorter contiguous run costs as much as this one
 TILE_BYTES = 1024  # starting a tile costs as much as moving this many bytes
 
 _COUNTING_STEPS = 50_000

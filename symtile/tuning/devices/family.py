@@ -14,14 +14,14 @@ from symtile.affine import Expr, Var
 from symtile.kernel.body import ir
 from symtile.kernel.body.axes import KernelAxis
 from symtile.tuning.devices.strides import AxisStride
-from symtile.tuning.devices.templates import Template
+from symtile.tuning.devices.templates import Template, for_each_size
+from symtile.tuning.memory import LINE_BYTES
 
 Figures: TypeAlias = Any
 """A number, or an array whose last axis runs over the kernels of a family."""
 
 VECTOR_BYTES = 16
 SECTOR_BYTES = 32
-LINE_BYTES = 128
 _SAMPLES = 61
 
 
@@ -85,8 +85,7 @@ class KernelFamily:
         return np.full(len(self), lane.extent)
 
     def _padded(self, sizes: Figures) -> Figures:
-        distinct, places = np.unique(sizes, return_inverse=True)
-        return np.array(list(map(self.body.dialect.padded, distinct.tolist())), float)[places]
+        return for_each_size(self.body.dialect.padded, sizes).astype(float)
 
     def volume(self, lanes: Iterable[Var]) -> Figures:
         """The elements of a tile with these lanes, each padded as the dialect pads it."""

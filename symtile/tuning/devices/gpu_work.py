@@ -10,7 +10,6 @@ from symtile.affine import Var
 from symtile.dtypes import ELEMENTS
 from symtile.kernel.body import ir
 from symtile.tuning.devices.family import (
-    LINE_BYTES,
     SECTOR_BYTES,
     VECTOR_BYTES,
     FamilyScope,
@@ -22,6 +21,7 @@ from symtile.tuning.devices.gpu_placement import DotOperand, Placement, width_of
 from symtile.tuning.devices.gpu_traffic import memory_traffic
 from symtile.tuning.devices.gpus import Gpu
 from symtile.tuning.devices.model import MemoryUse
+from symtile.tuning.memory import LINE_BYTES
 
 _MOST_PROGRAMS_PER_CORE = 32
 _RESERVED_SHARED_BYTES = 1024  # for each program, on NVIDIA
@@ -232,9 +232,8 @@ class _StepCounter:
         copies = (
             warps.across if side == 0 else np.where(warps.is_group, shape.rows / 64, warps.down)
         )
-        if not placement.uses_tensor_cores(
-            dot
-        ):  # each thread reads the rows and columns of its own square
+        if not placement.uses_tensor_cores(dot):
+            # Each thread reads the rows and columns of its own square.
             copies = np.sqrt(self._threads) / 2
         if isinstance(tile, ir.Load) or not is_new:
             self._add(shared_bytes=elements * width_of(tile) * (copies + _COPY_SHARE * is_new))

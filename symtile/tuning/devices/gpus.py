@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 from symtile.errors import ArgumentError
 from symtile.tuning.devices.device import Device
+from symtile.tuning.memory import KIB, MIB
 
-KIB, MIB = 1 << 10, 1 << 20
 ARCHITECTURES = ("sm_80", "sm_90", "sm_100", "gfx942")
 
 

@@ -77,6 +77,8 @@ class DeviceModel(ABC):
 
     language: ClassVar[str]
     dialect: ClassVar[Dialect]
+    counts_masks: ClassVar[bool] = False
+    """Whether its figures depend on the statements that mask the last step of a loop."""
     device: Device
     most_warps = 0
 

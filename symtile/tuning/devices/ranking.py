@@ -7,8 +7,7 @@ import math
 from collections import Counter
 from collections.abc import Iterator
 from functools import cached_property
-from itertools import islice
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -29,7 +28,7 @@ from symtile.tuning.devices.requirements import allowed_choices, requirements_of
 from symtile.tuning.devices.search import Candidate, DeviceSearch, Options
 from symtile.tuning.devices.templates import Templates
 from symtile.tuning.memory import Memory
-from symtile.tuning.minimum import minimum_bytes
+from symtile.tuning.ranked import RankedTilings
 from symtile.tuning.targets import Target
 
 if TYPE_CHECKING:
@@ -37,7 +36,7 @@ if TYPE_CHECKING:
     from symtile.tuning.devices.verdicts import DeviceVerdict
 
 
-class DeviceTilings(Iterator["DeviceTiling"]):
+class DeviceTilings(RankedTilings["DeviceTiling"]):
     """The tilings worth trying on a device, fastest first. Get one from `Analysis.tilings`.
 
     Each fits, and comes at its best warps and stages. Of sizes that make the same tiles in all but
@@ -52,31 +51,14 @@ class DeviceTilings(Iterator["DeviceTiling"]):
         memory: Memory = None,
         require: Requirement = None,
     ) -> None:
+        super().__init__(kernel.analysis)
         self.asked = (device, *targets), memory, require
-        self.analysis = kernel.analysis
         self.model = model_of(device, memory)
         self.device = self.model.device
         self.constraint: Constraint = requirements_of(kernel, targets, require)
         """What other targets and the user ask of the sizes."""
-        self.templates = Templates(kernel, self.model.dialect)
+        self.templates = Templates(kernel, self.model.dialect, exact_masks=self.model.counts_masks)
         self.search = DeviceSearch(self.model, self.templates)
-        self._found: list[DeviceTiling] = []
-        self._given = 0
-
-    def __iter__(self) -> Self:
-        return self
-
-    def __next__(self) -> DeviceTiling:
-        if len(self.best(self._given + 1)) == self._given:
-            raise StopIteration
-        self._given += 1
-        return self._found[self._given - 1]
-
-    def best(self, count: int) -> list[DeviceTiling]:
-        """The first `count` tilings, or all if they are fewer. It leaves the iterator as it is."""
-        count = as_int(count, "count", minimum=0)
-        self._found += islice(self._distinct, max(count - len(self._found), 0))
-        return self._found[:count]
 
     @cached_property
     def refusal(self) -> UnsupportedError | None:
@@ -112,8 +94,7 @@ class DeviceTilings(Iterator["DeviceTiling"]):
     def _ranked(self) -> list[Candidate]:
         return self.ranked(Options())
 
-    @cached_property
-    def _distinct(self) -> Iterator[DeviceTiling]:
+    def _in_order(self) -> Iterator[DeviceTiling]:
         distinct = self._without_duplicates(self._ranked)
         return (DeviceTiling(self, x) for x in in_confirmed_order(self.search, distinct))
 
@@ -123,7 +104,7 @@ class DeviceTilings(Iterator["DeviceTiling"]):
             if candidate.overflow:
                 return
             sizes = self.templates.given_sizes(candidate.sizes)
-            outline = candidate.among.family.template, candidate.among.outlines[candidate.member]
+            outline = candidate.among.family.template, *candidate.among.outlines[candidate.member]
             if sizes not in seen and outline not in seen:
                 seen |= {sizes, outline}
                 yield candidate
@@ -182,11 +163,6 @@ class DeviceTilings(Iterator["DeviceTiling"]):
         if self.model.language != "triton":
             raise UnsupportedError(f"Triton does not run on the {self.device.name}")
         return [triton_config(tiling.kernel()) for tiling in self.best(count)]
-
-    @cached_property
-    def minimum_bytes(self) -> int | None:
-        """The bytes of the input elements that the output depends on; None if that is unknown."""
-        return minimum_bytes(self.analysis)
 
     def __repr__(self) -> str:
         outputs = ", ".join(f"{x}: {x.type}" for x in self.analysis.outputs)
@@ -294,7 +270,7 @@ class DeviceTiling:
         return uses
 
     def _amount(self, kind: str) -> int | None:
-        return next((use.amount for use in self.memory if use.kind == kind), None)
+        return next((self._whole(x.amount) for x in self._estimates.memory if x.kind == kind), None)
 
     @property
     def shared_bytes(self) -> int | None:
@@ -357,8 +333,8 @@ class DeviceTiling:
         if self.num_warps:
             rows |= {"warps": str(self.num_warps), "stages": str(self.num_stages)}
         rows["programs"] = f"{self.programs:,}"
-        for kind, amount, _, _ in self.memory:
-            heading = kind.removesuffix(" memory")
+        for kind, figures, _, _ in self._estimates.memory:
+            heading, amount = kind.removesuffix(" memory"), self._whole(figures)
             rows[heading] = str(amount) if kind == "registers" else bytes_text(amount)
         return rows | {"time": seconds_text(self.seconds), "bound": self.bound}
 

@@ -8,6 +8,7 @@ import itertools
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cached_property
+from operator import attrgetter
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,13 +16,15 @@ import numpy as np
 from symtile.arguments import Shape
 from symtile.kernel.body import ir
 from symtile.tiling import timed
-from symtile.tuning.devices.family import LINE_BYTES, Figures, KernelFamily
+from symtile.tuning.devices.family import Figures, KernelFamily
 from symtile.tuning.devices.model import DeviceModel, Estimates, VolumeRange
 from symtile.tuning.devices.templates import Templates
+from symtile.tuning.memory import LINE_BYTES
 
 _Rows = np.ndarray[Any, Any]
 
 _SAMPLE, _WIDEST_PRODUCT = 256, 4096
+_WHOLE_GRID = 768  # so many sizes cost less than a sample and the rounds that follow it
 _LEADERS, _ROUNDS = 6, 8
 _MOST_STATEMENTS, _FEW_TEMPLATES = 1500, 4  # in all templates; allowed whatever their size
 _MOST_PAIRED_AXES = 12
@@ -49,6 +52,7 @@ class EstimatedFamily:
         options = np.where(overflow == overflow.min(axis=0), seconds, np.inf).argmin(axis=0)
         self._places = options * len(family) + np.arange(len(family))
         self._best = overflow.flat[self._places].tolist(), seconds.flat[self._places].tolist()
+        self._indices = np.transpose(np.unravel_index(self._places, self._shape))
 
     def candidates(self) -> Iterator["Candidate"]:
         sizes, members = map(tuple, self.family.sizes.tolist()), range(len(self.family))
@@ -56,10 +60,14 @@ class EstimatedFamily:
 
     def figure(self, figures: Figures, member: int) -> float:
         """The entry of `figures` for one kernel, at its best warps and stages."""
-        return float(np.broadcast_to(figures, self._shape).flat[self._places[member]])
+        shape = getattr(figures, "shape", ())
+        if not shape:
+            return float(figures)
+        index = self._indices[member, -len(shape) :] % shape  # an axis of length 1 is broadcast
+        return float(figures[tuple(index.tolist())])
 
     @cached_property
-    def outlines(self) -> list[tuple[float, ...]]:
+    def outlines(self) -> Figures:
         """For each kernel, the volume of each load and store, and its runs up to a cache line.
 
         Kernels that agree in those differ only in which axes make up their tiles.
@@ -69,7 +77,7 @@ class EstimatedFamily:
         for access in (x for x in moved if moved[x] >= _SLIGHT_SHARE * sum(moved.values())):
             run = np.minimum(family.runs(access).run_bytes, LINE_BYTES)
             columns += [family.volume(access.lanes), run * family.volume(())]
-        return list(map(tuple, np.column_stack(columns).tolist()))
+        return np.column_stack(columns)
 
 
 class Candidate(NamedTuple):
@@ -86,7 +94,7 @@ class Candidate(NamedTuple):
 
 
 def _in_order(*candidates: Iterable[Candidate]) -> list[Candidate]:
-    return sorted(itertools.chain(*candidates), key=lambda x: x[:3])
+    return sorted(itertools.chain(*candidates), key=attrgetter("overflow", "seconds", "sizes"))
 
 
 def _overflow(estimates: Estimates) -> Figures:
@@ -191,7 +199,7 @@ class _SizeGrid:
         return rows[keeps]
 
     def sample(self, count: int) -> tuple[_Rows, bool]:
-        """At most `count` combinations, and whether those are all."""
+        """All combinations if they are few, or else `count` of them; and whether they are all."""
         rows, is_complete = np.ones((1, 0), np.int64), True
         for number, choices in enumerate(self._choices):
             if number in self._leader:
@@ -200,7 +208,7 @@ class _SizeGrid:
                 rows = np.column_stack([rows.repeat(len(choices), 0), np.tile(choices, len(rows))])
             rows = self._within(rows)
             most = count if number == len(self._choices) - 1 else _WIDEST_PRODUCT
-            if len(rows) > most:
+            if len(rows) > max(most, _WHOLE_GRID):
                 rows = rows[np.random.default_rng(0).choice(len(rows), most, replace=False)]
                 is_complete = False
         return rows, is_complete

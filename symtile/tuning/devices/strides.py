@@ -54,7 +54,7 @@ def address_pattern(
         if not gathered.isdisjoint(axis.position.variables):
             strides.append(AxisStride(axis, 1, axis.extent, math.inf))
         elif not address.variables.isdisjoint(axis.position.variables):
-            strides += [x for x in _strides_along(address, axis) if x.elements]
+            strides += [x for x in strides_along(address, axis) if x.elements]
     strides.sort(key=lambda x: (x.elements, -x.count))
     jumps = [int(x.elements) for x in strides[1:] if x.elements < math.inf]
     jumps += [address.coefficient(v) or 1 for v in runtime]
@@ -70,7 +70,8 @@ def _flat_address(index: Sequence[Expr], array: ArrayType) -> Expr:
     return weighted_sum(terms)
 
 
-def _strides_along(address: Expr, axis: KernelAxis) -> Iterator[AxisStride]:
+def strides_along(address: Expr, axis: KernelAxis) -> Iterator[AxisStride]:
+    """How `address` moves along `axis`, from the shortest unit up. A stride may be 0."""
     own = axis.position.variables
     part = weighted_sum(term for term in address.terms if term[0].variables & own)
     fastest = axis.lanes[-1] if axis.lanes else axis.counter

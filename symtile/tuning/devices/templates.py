@@ -6,8 +6,8 @@ attention. Sizes that agree in those share a *template*: the body at the least s
 only the lengths of lanes and loops stand for others.
 """
 
-from collections.abc import Iterator
-from functools import cached_property
+from collections.abc import Callable, Iterator
+from functools import cached_property, partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -22,6 +22,8 @@ from symtile.kernel.body.dialect import Dialect
 from symtile.kernel.kernel import Kernel, KernelOptions
 from symtile.kernel.symbolic import SymbolicKernel
 from symtile.tuning.devices.strides import AddressPattern, address_pattern
+
+_SMALL_SIZES = (2, 3, 5, 7)
 
 
 class TunedAxis(NamedTuple):
@@ -62,11 +64,16 @@ class Template:
 
 
 class Templates:
-    """The templates of one program in one dialect. Its sizes have an entry for each of `axes`."""
+    """The templates of one program in one dialect. Its sizes have an entry for each of `axes`.
 
-    def __init__(self, symbolic: SymbolicKernel, dialect: Dialect) -> None:
+    With `exact_masks`, a loop over one axis has one template for the steps that divide it, and
+    another for those that need a mask at its end.
+    """
+
+    def __init__(self, symbolic: SymbolicKernel, dialect: Dialect, *, exact_masks: bool) -> None:
         self.symbolic = symbolic
         self.dialect = dialect
+        self._exact_masks = exact_masks
         self.axes = list(_tuned_axes(symbolic))
         self.extents = np.array([axis.extent for axis in self.axes], np.int64)
         self.loops: dict[int, list[int]] = {}
@@ -130,9 +137,7 @@ class Templates:
         """For each row of `sizes`, the sizes of its template."""
         least, is_whole = np.empty_like(sizes), sizes == self.extents
         for number, column in enumerate(sizes.T):
-            distinct, places = np.unique(column, return_inverse=True)
-            alike = [self._least_alike(number, size) for size in distinct.tolist()]
-            least[:, number] = np.array(alike)[places]
+            least[:, number] = for_each_size(partial(self._least_alike, number), column)
         outputs = [number for number, axis in enumerate(self.axes) if axis.loop is None]
         stays_whole = np.zeros_like(is_whole)
         stays_whole[:, outputs] = self.extents[outputs] > LONGEST_ROW
@@ -148,19 +153,31 @@ class Templates:
 
     @cached_property
     def _batch_axes(self) -> list[int]:
+        """The numbers of the axes along which both operands of some dot run, and its result."""
         dots = [x for x in self.first.statements if isinstance(x, ir.DotLanes)]
         lanes = [v for x in dots for v in x.lanes if all(v in y.lanes for y in x.operands[:2])]
         return sorted(self.first.tuned_axes(tuple(lanes)))
 
     def _least_alike(self, number: int, size: int) -> int:
         """The least size with a lane and a counter that nests with each group as `size` does."""
-        extent, lengths = self.axes[number].extent, self.group_lengths[number]
+        axis, lengths = self.axes[number], self.group_lengths[number]
+        if self._exact_masks and [number] in self.loops.values():
+            lengths = [*lengths, axis.extent]
 
         def nesting(n: int) -> list[tuple[bool, bool]]:
             return [(length % n == 0, n > length and n % length == 0) for length in lengths]
 
-        choices = sorted({2, 3, *lengths, *(2 * n for n in lengths), *(n + 1 for n in lengths)})
-        return next((n for n in choices if n < extent and nesting(n) == nesting(size)), size)
+        wanted = nesting(size)
+        choices = sorted({*_SMALL_SIZES, *(n for x in lengths for n in (x, x + 1, 2 * x))})
+        return next((n for n in choices if n < axis.extent and nesting(n) == wanted), size)
+
+
+def for_each_size(
+    function: Callable[[int], int], sizes: np.ndarray[Any, Any]
+) -> np.ndarray[Any, Any]:
+    """`function` of each of `sizes`. It is called once for each distinct one."""
+    distinct = sorted(set(sizes.tolist()))
+    return np.array(list(map(function, distinct)))[np.searchsorted(distinct, sizes)]
 
 
 def _tuned_axes(symbolic: SymbolicKernel) -> Iterator[TunedAxis]:

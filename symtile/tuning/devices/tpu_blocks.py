@@ -9,6 +9,7 @@ import itertools
 import math
 from collections import Counter
 from collections.abc import Hashable, Sequence
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -25,7 +26,7 @@ from symtile.kernel.body import ir
 from symtile.kernel.body.axes import KernelAxis
 from symtile.kernel.writing import TextScope
 from symtile.tuning.devices.family import Figures
-from symtile.tuning.devices.strides import AxisStride, _strides_along
+from symtile.tuning.devices.strides import AxisStride, strides_along
 from symtile.tuning.devices.tpu_call import TpuCall
 
 
@@ -146,8 +147,9 @@ class _Predictor:
                 steps = math.prod(self._call.steps[axis] for axis in a.movers ^ b.movers)
                 self._is_rough = self._is_rough | (steps == 1)
         for axis in family.body.axes:
-            if axis.counter and axis not in family.body.grid:  # the template may lack its mask
-                self._is_rough = self._is_rough | (axis.extent % family.size(axis) > 0)
+            if axis.counter and axis not in family.body.grid:
+                is_masked, has_mask = (axis.extent % n > 0 for n in (family.size(axis), axis.size))
+                self._is_rough = self._is_rough | (is_masked != has_mask)
         return CallBlocks(blocks, self._takes, self._is_rough)
 
     def _shared_block(self, loads: Sequence[ir.Load]) -> TpuBlock:
@@ -174,7 +176,27 @@ class _Predictor:
         movers = frozenset(family.template.axis_of[v] for v in load.counters)
         block = TpuBlock(load, shape, sizes, movers, np.where(is_by_row, rows, 1))
         self._is_rough = self._is_rough | self._may_be_reshaped(block)
-        return block
+        return self._with_rows_merged(block, load) if len(shape) > 2 else block
+
+    def _with_rows_merged(self, block: TpuBlock, load: ir.Load) -> TpuBlock:
+        """Where a tile has one row of many, the emitter copies the array to merge its last axes.
+
+        So one head of `[tokens, heads, width]` is a block of `[tokens, heads * width]`.
+        """
+        *outer, layers, rows, columns = block.shape
+        is_one_row: Figures = rows > 1
+        for axis in self._call.axes_in(load.index[-2]):
+            is_one_row = is_one_row & (self._family.size(axis) == 1) & self._call.is_on_grid[axis]
+        if not np.any(is_one_row):
+            return block
+        self._is_rough = self._is_rough | is_one_row
+        shape = [*outer, 1, layers, rows * columns]
+        sizes = [*block.sizes[:-3], 1, block.sizes[-3], block.sizes[-1]]
+        return block._replace(
+            shape=list(map(partial(np.where, is_one_row), shape, block.shape)),
+            sizes=list(map(partial(np.where, is_one_row), sizes, block.sizes)),
+            copied_bytes=is_one_row * _copy_bytes(load, shape),
+        )
 
     def _may_be_reshaped(self, block: TpuBlock) -> Figures:
         """Whether a block has so much padding that the emitter may prefer a copy of its array."""
@@ -209,7 +231,7 @@ class _Predictor:
         """The size on any other axis, which other loads lengthen by `spread`. It adds to `cost`."""
         self._is_rough = True
         e, family = load.index[number], self._family
-        strides = [x for axis in self._call.axes_in(e) for x in _strides_along(e, axis)]
+        strides = [x for axis in self._call.axes_in(e) for x in strides_along(e, axis)]
         strides = sorted((x for x in strides if x.elements), key=lambda x: x.elements)
         span: Figures = 1 + spread
         period = math.gcd(*(e.coefficient(v) for v in e.variables if v.kind is Kind.RUNTIME))

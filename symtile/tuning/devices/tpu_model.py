@@ -29,6 +29,7 @@ _BLOCK_RULE = (
 class TpuModel(DeviceModel):
     language = "pallas"
     dialect = DIALECT
+    counts_masks = True
     device: Tpu
 
     def __init__(self, tpu: Tpu, memory: int | None) -> None:

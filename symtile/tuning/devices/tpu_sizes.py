@@ -32,8 +32,24 @@ def tpu_size_choices(templates: Templates) -> list[list[int]]:
             if stride.axis in first.numbers and stride.unit > 1:
                 units[first.numbers[stride.axis]].add(stride.unit)
     choices = list(map(_sizes_along, templates.extents.tolist(), multiples, units))
+    for number in _head_axes(templates):
+        choices[number] = sorted({1, *choices[number]})
     taps = _overlapping_windows(templates)
     return [[1] if number in taps else sizes for number, sizes in enumerate(choices)]
+
+
+def _head_axes(templates: Templates) -> set[int]:
+    """Short axes on the sublanes of a dot's result, as the heads of `[tokens, heads, width]` are.
+
+    A tile of several heads is shuffled to make matrices, which may cost more than copying the
+    arrays so that a block can be one head.
+    """
+    first = templates.first
+    if not any(isinstance(x, ir.DotLanes) for x in first.statements):
+        return set()
+    stores = (x for x in first.accesses if isinstance(x, ir.Store) and len(x.index) > 2)
+    axes = (first.axis_of[v] for x in stores for v in x.index[-2].variables)
+    return {first.numbers[x] for x in axes if x in first.numbers and x.extent <= LANES}
 
 
 def _overlapping_windows(templates: Templates) -> set[int]:

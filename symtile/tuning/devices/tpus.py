@@ -4,8 +4,8 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from symtile.tuning.devices.device import Device
+from symtile.tuning.memory import MIB
 
-_MIB = 1 << 20
 _SOURCE = "JAX's pltpu.get_tpu_info_for_chip; the clock and the time of a launch are assumed"
 
 
@@ -60,7 +60,7 @@ V5E = Tpu(
     cores=1,
     matrix_flops=197e12,
     memory_bandwidth=820e9,
-    vmem_bytes=128 * _MIB,
+    vmem_bytes=128 * MIB,
     mxu_size=128,
     clock_hertz=1.5e9,
     launch_seconds=2e-6,
@@ -71,7 +71,7 @@ V5P = Tpu(
     cores=2,
     matrix_flops=459e12,
     memory_bandwidth=2460e9,
-    vmem_bytes=64 * _MIB,
+    vmem_bytes=64 * MIB,
     mxu_size=128,
     clock_hertz=1.75e9,
     launch_seconds=V5E.launch_seconds,
@@ -82,7 +82,7 @@ V6E = Tpu(
     cores=1,
     matrix_flops=920e12,
     memory_bandwidth=1640e9,
-    vmem_bytes=128 * _MIB,
+    vmem_bytes=128 * MIB,
     mxu_size=256,
     clock_hertz=1.75e9,
     launch_seconds=V5E.launch_seconds,

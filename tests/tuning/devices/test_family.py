@@ -18,7 +18,7 @@ from tests.tuning.devices.programs import analysis_of, jax, jnp
 
 
 def family_at(analysis, sizes):
-    templates = Templates(analysis._symbolic_kernel, DIALECT)
+    templates = Templates(analysis._symbolic_kernel, DIALECT, exact_masks=False)
     (least,) = templates.template_sizes(np.array([sizes])).tolist()
     return KernelFamily(templates.at(tuple(least)), np.array([sizes]))
 

@@ -201,3 +201,18 @@ def test_a_device_of_your_own():
 def test_bad_arguments(call, message):
     with pytest.raises(symtile.SymtileError, match=message):
         call(matmul(64, 64, 64))
+
+
+def test_a_ranking_that_was_interrupted_goes_on(monkeypatch):
+    analysis = analysis_of(jnp.matmul, (1024, 512), (512, 2048))
+    expected = [x.sizes for x in analysis.tilings("h100").best(5)]
+    tilings = analysis.tilings("h100")
+    tilings.best(2)
+
+    def interrupt(*_):
+        raise KeyboardInterrupt
+
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr("symtile.tuning.devices.confirming.confirmed", interrupt)
+        tilings.best(5)
+    assert [x.sizes for x in tilings.best(5)] == expected

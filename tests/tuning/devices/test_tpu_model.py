@@ -9,6 +9,7 @@ import pytest
 import symtile
 from symtile.errors import ArgumentError
 from symtile.tuning import DEVICES
+from symtile.tuning.devices.family import KernelFamily
 from tests.tuning.devices.programs import analysis_of, causal_attention, convolution, jax, jnp
 
 pytest.importorskip("jax.experimental.pallas")
@@ -127,6 +128,25 @@ def test_sizes_divide_their_axes_and_need_not_be_powers_of_two():
     assert all(1536 % x.sizes[0] == 2304 % x.sizes[2] == 0 for x in best)
     taps = analysis_of(convolution, (8, 56, 56, 128), (3, 3, 128, 128)).tilings("tpu-v5e")
     assert next(taps).sizes[4:6] == (1, 1)
+
+
+@pytest.mark.parametrize(("heads", "groups", "width"), [(32, 8, 128), (12, 12, 64)])
+def test_one_head_at_a_time_is_tried(heads, groups, width):
+    def attention(q, k, v):
+        return jax.nn.dot_product_attention(q, k, v, is_causal=True)
+
+    shapes = [(1, 4096, n, width) for n in (heads, groups, groups)]
+    tilings = analysis_of(attention, *shapes).tilings("tpu-v5e")
+    by_hand = tilings.at((1, 1024, 1, width, 1024, width))
+    assert next(tilings).seconds <= 1.1 * by_hand.seconds
+
+
+@pytest.mark.parametrize("step", [256, 512, 896, 1024])  # only 896 divides the sum
+def test_a_masked_last_step_has_the_memory_of_its_own_kernel(step):
+    tilings, sizes = matmul(32, 4608, 6272), (32, 2304, step)
+    own_body = KernelFamily(tilings.templates.at(sizes), np.array([sizes]))
+    (use,) = tilings.model.estimate(own_body, None, None).memory
+    assert tilings.at(sizes).vmem_bytes == use.amount
 
 
 @pytest.mark.parametrize("memory", [256 << 10, 4 * MIB])
