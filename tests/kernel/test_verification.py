@@ -1,12 +1,14 @@
 """`verify` fails for a wrong run, passes for a right one, and says so when it cannot tell."""
 
 import tracemalloc
+from unittest import mock
 
 import numpy as np
 import pytest
 
 from symtile import Analysis, MismatchError, UndecidedError, from_jax, load_hlo
-from symtile.kernel.verification import compare
+from symtile.kernel.kernel import Kernel
+from symtile.kernel.verification import compare, rounding
 
 jax = pytest.importorskip("jax")
 jnp = jax.numpy
@@ -161,3 +163,28 @@ def test_verify_holds_little_more_than_its_three_arrays():
     finally:
         tracemalloc.stop()
     assert peak < 4 * (4096 * 8192 * 4)
+
+
+def causal_attention(q, k, v):
+    scores = jnp.where(jnp.tri(len(q), dtype=bool), q @ k.T / 8, -jnp.inf)
+    return jax.nn.softmax(scores) @ v
+
+
+def test_narrow_attention_is_decided_in_few_runs_and_a_wrong_row_still_fails(monkeypatch):
+    x = jax.ShapeDtypeStruct((768, 64), jnp.bfloat16)
+    analysis = from_jax(causal_attention, x, x, x).analyze(reductions=True)
+    with mock.patch.object(rounding, "evaluate", wraps=rounding.evaluate) as evaluate:
+        assert not analysis.verify((128, 64, 64, 64)).unchecked_kernel
+    assert 1 <= evaluate.call_count <= 2
+    honest, order = Kernel.run, np.r_[:700, 701, 700, 702:768]
+    monkeypatch.setattr(Kernel, "run", lambda *args: (honest(*args)[0][order],))
+    with pytest.raises(MismatchError, match=r"in the kernel's run, tile \(5, 0\)"):
+        analysis.verify((128, 64, 64, 64))
+
+
+def test_noise_is_judged_by_the_scale_of_its_own_row():
+    expected = np.random.default_rng(0).standard_normal((9, 64)) * np.c_[[100, *[1] * 8]]
+    in_large_row, in_small_row = (expected + (np.c_[:9] == row) for row in (0, 1))
+    assert compare(in_large_row, expected, (4, 4), [expected + 1]) == pytest.approx(1)
+    with pytest.raises(UndecidedError, match="rounding"):
+        compare(in_small_row, expected, (4, 4), [expected + 1])

@@ -15,6 +15,8 @@ _MARGIN = 8
 """A difference may be this many times the noise."""
 _LEAST_GAP = 4
 """A typical gap between elements must be this many times any difference."""
+_SHORTEST_ROW = 16
+"""A row with fewer elements has no typical gap of its own."""
 
 
 @np.errstate(all="ignore")
@@ -40,7 +42,9 @@ def compare(actual: Array, expected: Array, sizes: Shape, perturbed: Iterable[Ar
     if is_wrong.any():
         raise _mismatch(actual, expected, sizes, places[is_wrong])
     largest = float(difference.max())
-    if largest * _LEAST_GAP >= _typical_gap(expected, default=float(np.abs(wanted).max())):
+    is_large = difference * _LEAST_GAP >= _typical_gap(expected, float(np.abs(wanted).max()))
+    # Rows differ in scale, as those of a causal attention do. A large row may round coarsely.
+    if not _are_small_in_their_rows(expected, places[is_large], difference[is_large]):
         raise UndecidedError(
             "rounding moves the output as much as a wrong read would",
             cause=f"elements differ by up to {largest:.3g}, which rounding could explain",
@@ -74,6 +78,20 @@ def _typical_gap(x: Array, default: float) -> float:
     gaps = _distance(values[1:], values[:-1])
     gaps = gaps[(gaps > 0) & np.isfinite(gaps)]
     return float(np.median(gaps)) if gaps.size else default
+
+
+def _are_small_in_their_rows(x: Array, places: Array, differences: Array) -> bool:
+    """Whether the difference at each of `places` is far below the typical gap in its row of x."""
+    if not places.size:
+        return True
+    if x.ndim < 2 or x.shape[-1] < _SHORTEST_ROW:
+        return False
+    rows, row_of_place = np.unique(places // x.shape[-1], return_inverse=True)
+    values = widest(x.reshape(-1, x.shape[-1])[rows])
+    gaps = _distance(values[:, 1:], values[:, :-1])
+    # The lower quartile, as a row that is half masked has huge gaps between its ordinary ones.
+    typical = np.quantile(np.nan_to_num(gaps, posinf=0), 0.25, axis=1)
+    return bool((differences * _LEAST_GAP < typical[row_of_place]).all())
 
 
 def _mismatch(actual: Array, expected: Array, sizes: Shape, places: Array) -> MismatchError:

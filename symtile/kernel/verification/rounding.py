@@ -5,18 +5,21 @@ So the program is evaluated again with a rounding error added to each inexact re
 change in each output element is taken as that element's own noise.
 """
 
-import functools
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence, Set
+from typing import NamedTuple
 
 import numpy as np
 
 from symtile.dtypes import Array
 from symtile.graph import operations as ops
 from symtile.graph.inline import Value, ancestors, flatten
-from symtile.graph.reference import apply, evaluate
-from symtile.graph.reference.elements import convert, widest
+from symtile.graph.reference import evaluate
+from symtile.graph.reference.elements import convert, native
+from symtile.graph.reference.interpreter import rule
+from symtile.kernel.body.builder import is_narrow_float
 
 _RANDOM_RUNS = 4
+_ELEMENTS_AT_ONCE = 1 << 15  # so that the temporary arrays stay in the cache
 _SUM_ROUNDOFF = 2.0**-52  # sums are taken in float64
 
 # These give the same bits however numpy computes them, on real numbers.
@@ -36,30 +39,82 @@ def epsilon(dtype: np.dtype[np.generic]) -> float:
 def perturbed_outputs(
     output: Value, inputs: Mapping[Value, Array], steps: int = 0
 ) -> Iterator[Array]:
-    """The output with every rounding error upward, then downward, then with random signs.
+    """The output with the rounding errors upward, downward, and then with random signs.
+
+    The first run leaves out the errors that go on into a reduction, since by chance they would
+    cancel the reduction's own in some elements. It is then often the only run that is needed.
 
     With `steps`, the errors are those of a kernel whose loops have up to that many. It sums in
     float32, and an online softmax changes the operands of arithmetic of any kind.
     """
-    rng = np.random.default_rng(0)
-    for signs in ([1.0], [-1.0], *[[-1.0, 1.0]] * _RANDOM_RUNS):
-        yield evaluate([output], inputs, functools.partial(_perturbed, rng, signs, steps))[0]
+    rng, values = np.random.default_rng(0), ancestors([output])
+    inexact: set[Value] = set()
+    rounded = {x for x in values if _may_round_differently(x, is_kernel=steps > 0)}
+    for value in values:
+        if value in rounded or not inexact.isdisjoint(value.operands):
+            inexact.add(value)
+    reductions = (x for x in rounded if isinstance(x.operation, ops.Reduction))
+    last = rounded.difference(ancestors(x for value in reductions for x in value.operands))
+    runs = [(rounded, signs) for signs in ([1], [-1], *[[-1, 1]] * _RANDOM_RUNS)]
+    for chosen, signs in runs if last == rounded else [(last, [1]), *runs]:
+        errors = _RoundingErrors(chosen, inexact, steps, np.array(signs, np.int8), rng)
+        yield evaluate([output], inputs, errors.added)[0]
 
 
-def _perturbed(
-    rng: np.random.Generator,
-    signs: list[float],
-    steps: int,
-    value: Value,
-    operands: Sequence[Array],
-    result: Array,
-) -> Array:
-    """`result` with its rounding error added, with one of `signs` for each element."""
-    if not _may_round_differently(value, is_kernel=steps > 0):
-        return result
-    error = np.nan_to_num(_rounding_error(value, operands, result, steps), posinf=0)
-    direction = rng.choice(signs, result.shape) * (1 + 1j if value.type.kind == "complex" else 1)
-    return convert(widest(result) + direction * error, value.type.element)
+class _RoundingErrors(NamedTuple):
+    """The errors of the `chosen` values in one run, each element's with one of `signs`.
+
+    The `inexact` values are all those in which two right runs may differ.
+    """
+
+    chosen: Set[Value]
+    inexact: Set[Value]
+    steps: int
+    signs: Array
+    rng: np.random.Generator
+
+    def added(self, value: Value, operands: Sequence[Array], result: Array) -> Array:
+        """`result` with an error of its last place, and for a sum also with that of its terms."""
+        if value not in self.chosen or not result.size:
+            return result
+        is_sum = isinstance(value.operation, ops.Reduction)
+        of_terms = self._error_of_terms(value, operands).reshape(-1) if is_sum else None
+        flat, last_place = result.flatten(), epsilon(result.dtype)
+        for start in range(0, flat.size, _ELEMENTS_AT_ONCE):
+            part = slice(start, start + _ELEMENTS_AT_ONCE)
+            x = native(flat[part])
+            error = last_place * np.abs(x) + (0 if of_terms is None else of_terms[part])
+            error[~np.isfinite(error)] = 0
+            error *= self.rng.choice(self.signs, x.size if self.signs.size > 1 else 1)
+            moved = x + (error * (1 + 1j) if value.type.kind == "complex" else error)
+            flat[part] = convert(moved, value.type.element)
+        return flat.reshape(result.shape)
+
+    def _error_of_terms(self, value: Value, operands: Sequence[Array]) -> Array:
+        """How far a sum may move, however much its terms cancel.
+
+        Terms that were rounded to a narrow float have independent errors, which add as squares
+        and dwarf the sum's own. Otherwise the error is the last place of the sum of their sizes.
+        """
+        narrow = [
+            epsilon(x.type.dtype)
+            for x in value.operands
+            if x in self.inexact and is_narrow_float(x.type.element)
+        ]
+        if narrow and self.steps:
+            squares = _unrounded(value, [np.square(np.abs(native(x))) for x in operands])
+            return np.asarray(max(narrow) * np.sqrt(squares))
+        roundoff = _SUM_ROUNDOFF
+        if self.steps:
+            own = min(epsilon(value.type.dtype), epsilon(np.dtype(np.float32)))
+            roundoff = own * (1 + self.steps / 4)
+        return roundoff * _unrounded(value, [np.abs(x).astype(x.dtype) for x in operands])
+
+
+def _unrounded(value: Value, operands: Sequence[Array]) -> Array:
+    """The magnitude of the reduction `value` on other operands, before it is given its type."""
+    result = rule(value.operation, value.instruction, operands)
+    return np.abs(native(np.asarray(result[value.leaf] if isinstance(result, list) else result)))
 
 
 def _may_round_differently(value: Value, *, is_kernel: bool) -> bool:
@@ -76,16 +131,3 @@ def _may_round_differently(value: Value, *, is_kernel: bool) -> bool:
             steps = (step.operation for step in ancestors(flatten(body).outputs))
             return any(isinstance(x, ops.Elementwise) and x.function not in _EXACT for x in steps)
     return isinstance(value.operation, ops.Reduction)
-
-
-def _rounding_error(value: Value, operands: Sequence[Array], result: Array, steps: int) -> Array:
-    """The result's last place, and for a sum also the last place of the sum of its terms' sizes."""
-    error = epsilon(result.dtype) * np.abs(widest(result))
-    if isinstance(value.operation, ops.Reduction):
-        sizes = [np.abs(x).astype(x.dtype) for x in operands]
-        total = apply(value.instruction, sizes)[value.leaf]
-        roundoff = _SUM_ROUNDOFF
-        if steps:
-            roundoff = min(epsilon(result.dtype), epsilon(np.dtype(np.float32))) * (1 + steps / 4)
-        error = error + roundoff * np.nan_to_num(np.abs(widest(total)), posinf=0)
-    return np.asarray(error)
