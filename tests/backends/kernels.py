@@ -6,6 +6,8 @@ import numpy as np
 from jax.experimental import pallas as pl
 from jax.experimental.pallas import tpu as pltpu
 
+from tests.backends.pallas_runs import QUICK_TO_COMPILE, export_for_tpu
+
 
 def run_with_blocks_alone(specs, function, args):
     """Each tile is `function` of arrays that hold the tile's blocks, and poison elsewhere.
@@ -40,8 +42,7 @@ def run_with_blocks_alone(specs, function, args):
 
 
 def quickly_compiled(function):
-    options = {"xla_backend_optimization_level": 0}
-    return lambda *args: np.asarray(jax.jit(function, compiler_options=options)(*args))
+    return lambda *args: np.asarray(jax.jit(function, compiler_options=QUICK_TO_COMPILE)(*args))
 
 
 def placed(array, block, spec, values, where):
@@ -62,12 +63,6 @@ def placed(array, block, spec, values, where):
     rest = [i.clip(0, extent - 1) for i, extent in zip(rest, array.shape[1:], strict=True)]
     first = first.clip(0, len(array) - (not block.mask))
     return array.at[first, *rest].set(values[block.take], mode="drop")
-
-
-def export_for_tpu(call, *operands):
-    device = jax.sharding.AbstractDevice(device_kind="TPU v5 lite", num_cores=1, platform="tpu")
-    with jax.sharding.use_abstract_mesh(jax.sharding.AbstractMesh((), (), abstract_device=device)):
-        jax.export.export(jax.jit(call), platforms=["tpu"])(*operands)
 
 
 def converts_on_tpu(dtype):

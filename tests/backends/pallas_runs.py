@@ -4,7 +4,6 @@
 KIND is corpus, attention, jax, outputs, random or small_tiling.
 """
 
-import contextlib
 import functools
 import itertools
 import math
@@ -21,6 +20,7 @@ from jax.sharding import AbstractDevice, AbstractMesh, use_abstract_mesh
 import symtile
 from symtile.backends.pallas import blocks, loads, rounding, tiles
 from symtile.errors import UnsupportedError
+from tests.backends.emitted import showing
 from tests.kernel import attention
 from tests.program import jax_programs
 from tests.program.checks import CORPUS, CORPUS_FILES, assert_close, stored_arrays
@@ -48,17 +48,13 @@ def interpreted(source, *args):
 
 def export(kernel, source):
     shapes = [jax.ShapeDtypeStruct(x.type.shape, x.type.dtype) for x in kernel.inputs]
-    with use_abstract_mesh(TPU), showing(source):
-        return jax.export.export(jax.jit(run_of(source)), platforms=["tpu"])(*shapes)
+    with showing(source):
+        return export_for_tpu(run_of(source), *shapes)
 
 
-@contextlib.contextmanager
-def showing(source):
-    try:
-        yield
-    except Exception as error:
-        error.add_note(source)
-        raise
+def export_for_tpu(call, *operands):
+    with use_abstract_mesh(TPU):
+        return jax.export.export(jax.jit(call), platforms=["tpu"])(*operands)
 
 
 def assert_source_matches(source, args, expected, tolerance):

@@ -1,9 +1,6 @@
 """Emitted Pallas modules: their values under the TPU interpreter, their export, and their text."""
 
 import itertools
-import subprocess
-import sys
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -16,6 +13,7 @@ from jax import lax
 import symtile
 from symtile.errors import UnsupportedError
 from tests.backends import pallas_programs, pallas_runs, real_programs
+from tests.backends.emitted import assert_passes_ruff
 from tests.backends.pallas_runs import assert_kernel_matches, export, interpreted
 from tests.program.checks import CORPUS, CORPUS_FILES
 from tests.program.test_against_jax import edge_values
@@ -171,21 +169,14 @@ def test_names_that_the_module_has_already_do_not_clash():
     assert_kernel_matches(kernel, args, [sum(args)], 0)
 
 
-def test_modules_pass_ruff_and_import_no_symtile(tmp_path):
+def test_modules_pass_ruff_and_import_no_symtile():
     programs = [*pallas_programs.PROGRAMS.values(), *real_programs.PROGRAMS.values()]
     kernels = [kernel_of(*program[:3]) for program in programs]
     for file in CORPUS_FILES[1::2]:
         analysis = symtile.load_hlo(CORPUS / file).analyze(reductions=True)
         if not file.startswith("while_sort"):
             kernels.append(analysis.kernel([-(-n // 2) for n in analysis.extents]))
-    for number, kernel in enumerate(kernels):
-        source = kernel.source("pallas")
-        assert "import symtile" not in source and "from symtile" not in source
-        (tmp_path / f"kernel{number}.py").write_text(source)
-    settings = Path(symtile.__file__).parent.parent / "pyproject.toml"
-    command = [sys.executable, "-m", "ruff", "check", "--no-cache", "--config", settings, tmp_path]
-    done = subprocess.run(command, capture_output=True, text=True)
-    assert done.returncode == 0, done.stdout
+    assert_passes_ruff(kernel.source("pallas") for kernel in kernels)
 
 
 @pytest.mark.parametrize(

@@ -3,8 +3,6 @@
 import ast
 import itertools
 import re
-import subprocess
-import sys
 from pathlib import Path
 from unittest import mock
 
@@ -21,6 +19,7 @@ import symtile
 from benchmarks import gpu, gpu_by_hand, gpu_picks, gpu_resources
 from benchmarks.gpu_compiler import imported, meta_tensors
 from tests.backends import triton_runs
+from tests.backends.emitted import assert_passes_ruff
 from tests.backends.gpu_programs import CASES, compiled_for, convolution, faults, of
 from tests.backends.triton_runs import interpreted
 from tests.kernel.attention import arguments
@@ -32,15 +31,6 @@ pytestmark = pytest.mark.filterwarnings("ignore:TRITON_DEFAULT_FP_FUSION")
 
 def source_of(function, args, sizes, **options):
     return symtile.from_jax(function, *args).analyze(**options).kernel(sizes).source("triton")
-
-
-def assert_tidy(sources, folder):
-    """They pass ruff with this project's own rules."""
-    for number, source in enumerate(sources):
-        (folder / f"emitted{number}.py").write_text(source)
-    options = ["--no-cache", "--config", ROOT / "pyproject.toml", folder]
-    done = subprocess.run([sys.executable, "-m", "ruff", "check", *options], capture_output=True)
-    assert not done.returncode, done.stdout.decode()
 
 
 # What the compiler makes
@@ -74,9 +64,9 @@ def test_emitted_kernels_are_within_a_tenth_of_hand_written_ones(name, target, t
 # The text
 
 
-def test_real_programs_are_tidy_and_use_tensor_cores(tmp_path):
+def test_real_programs_are_tidy_and_use_tensor_cores():
     sources = {name: case.kernel().source("triton") for name, case in CASES.items()}
-    assert_tidy(sources.values(), tmp_path)
+    assert_passes_ruff(sources.values())
     assert {name: text.count("tl.dot(") for name, text in sources.items()} == {
         name: case.dots for name, case in CASES.items()
     }
@@ -86,18 +76,18 @@ def test_real_programs_are_tidy_and_use_tensor_cores(tmp_path):
     assert sources["convolution"].count(" in range(") == 1
 
 
-def test_the_corpus_is_tidy(tmp_path):
+def test_the_corpus_is_tidy():
     paths = [x for x in (ROOT / "tests" / "corpus").glob("*.hlo") if "sort" not in x.name]
     analyses = [symtile.load_hlo(path).analyze() for path in paths if ".opt" not in path.name]
     assert len(analyses) > 20
-    assert_tidy([x.kernel((5,) * len(x.shape)).source("triton") for x in analyses], tmp_path)
+    assert_passes_ruff([x.kernel((5,) * len(x.shape)).source("triton") for x in analyses])
 
 
-def test_a_counter_that_nothing_reads_is_marked_unused(tmp_path):
+def test_a_counter_that_nothing_reads_is_marked_unused():
     def function(x):
         return jnp.broadcast_to(x, (40, 6)).sum(0)
 
-    assert_tidy([source_of(function, arguments([(6,)]), (4, 8), reductions=True)], tmp_path)
+    assert_passes_ruff([source_of(function, arguments([(6,)]), (4, 8), reductions=True)])
 
 
 def test_the_text_of_a_matmul():
@@ -138,7 +128,7 @@ AWKWARD_NAMES = [
 ]
 
 
-def test_names_stay_text(tmp_path):
+def test_names_stay_text():
     args, sources = arguments([(5,)] * 3), []
     text = """a = f32[5] parameter(0)
               b = f32[5] parameter(1)
@@ -153,7 +143,7 @@ def test_names_stay_text(tmp_path):
         (result,) = interpreted(sources[-1], *args)
         np.testing.assert_allclose(result, (args[0] - args[1]) / args[2], rtol=1e-6)
     assert "raise SystemExit" in sources[-3]
-    assert_tidy(sources, tmp_path)
+    assert_passes_ruff(sources)
 
 
 # The forms that only Triton has

@@ -14,13 +14,15 @@ import jax.numpy as jnp
 
 from symtile import UnsupportedError, from_jax, load_hlo
 from tests.backends import triton_values
-from tests.backends.triton_runs import assert_passes_ruff, compiled, interpreted
+from tests.backends.emitted import assert_passes_ruff
+from tests.backends.triton_runs import compiled, interpreted
 from tests.backends.triton_values import assert_kernel_gives
 from tests.kernel.attention import arguments
 from tests.program.checks import CORPUS_FILES
 
 SEEDS = {
     "random_jax": range(104, 114),
+    "random_bfloat16": range(4, 12),
     "random_hlo": range(10),
     "corpus": range(0, len(CORPUS_FILES), 5),
     "named_programs": (2, 7, 12, 20),

@@ -10,8 +10,6 @@ import contextlib
 import dataclasses
 import functools
 import itertools
-import subprocess
-import sys
 import tempfile
 import warnings
 from pathlib import Path
@@ -61,17 +59,6 @@ def compiled(source, *args, target="sm_90"):
         if not hasattr(module, "kernel"):  # its outputs are empty
             return []
         return [gpu_compiler.compiled(lambda: module.run(*tensors), target)]
-
-
-def assert_passes_ruff(sources):
-    """With a few more rules than ruff has by default."""
-    with tempfile.TemporaryDirectory() as folder:
-        for number, source in enumerate(sources):
-            Path(folder, f"module{number}.py").write_text(source)
-        rules = ["--isolated", "--select=B,E,F,I,UP,W", "--line-length=100"]
-        command = [sys.executable, "-m", "ruff", "check", "--no-cache", *rules, folder]
-        result = subprocess.run(command, capture_output=True, text=True)
-    assert result.returncode == 0, result.stdout + result.stderr
 
 
 @contextlib.contextmanager

@@ -16,7 +16,8 @@ import numpy as np
 from symtile import from_jax, load_hlo
 from symtile.graph.inline import ancestors, flatten
 from symtile.kernel.body import ir
-from tests.backends.triton_runs import TARGETS, assert_passes_ruff, compiled, interpreted
+from tests.backends.emitted import assert_passes_ruff, showing
+from tests.backends.triton_runs import TARGETS, compiled, interpreted
 from tests.kernel import attention
 from tests.kernel.random_jax import random_function
 from tests.program import jax_programs
@@ -45,13 +46,10 @@ def assert_same(actual, expected, tolerance=None):
 def assert_kernel_gives(kernel, args, expected, tolerance=None, at_end=True):
     """Both on numpy and under Triton's interpreter. Gives the source."""
     source = kernel.source("triton")
-    try:
+    with showing(source):
         for outputs in (kernel.run(*args), interpreted(source, *args, at_end=at_end)):
             for actual, wanted in zip(outputs, expected, strict=True):
                 assert_same(actual, wanted, tolerance)
-    except Exception as error:
-        error.add_note(source)
-        raise
     return source
 
 
@@ -123,6 +121,11 @@ def random_jax(seed):
         return check_function(*random_function(seed), random.Random(seed))
 
 
+def random_bfloat16(seed):
+    with jax.enable_x64(True):
+        return check_function(*random_function(seed, "bfloat16"), random.Random(seed))
+
+
 def random_hlo(seed):
     made = RandomProgram(seed, RandomProgram.ALL, 1 + seed % 6)
     return check_program(load_hlo(made.text), made.args, [made.result], random.Random(seed))
@@ -150,7 +153,7 @@ def attentions(seed):
     return check_function(function, attention.arguments(shapes), random.Random(seed))
 
 
-GENERATORS = [random_jax, random_hlo, corpus, named_programs, attentions]
+GENERATORS = [random_jax, random_bfloat16, random_hlo, corpus, named_programs, attentions]
 
 
 def main():

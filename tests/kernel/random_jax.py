@@ -15,11 +15,11 @@ EXTENTS = (1, 2, 3, 4, 5, 6, 7, 8, 9, 12, 16, 17, 21, 35)
 MOST_ELEMENTS = 1500
 
 
-def random_function(seed):
+def random_function(seed, dtype=None):
     """A function that gives a list of arrays, and its arguments. It needs `jax.enable_x64`."""
     args = []
-    jax.eval_shape(lambda: _Chain(seed, args, is_first=True).outputs())
-    return lambda *given: _Chain(seed, list(given), is_first=False).outputs(), args
+    jax.eval_shape(lambda: _Chain(seed, dtype, args, is_first=True).outputs())
+    return lambda *given: _Chain(seed, dtype, list(given), is_first=False).outputs(), args
 
 
 class _Chain:
@@ -36,11 +36,12 @@ class _Chain:
     JUMPS = ("arg_extreme", "bit_reduce", "bitcast", "integer_dot", "as_indices", "pair_window")
     SMOOTH = ("softmax", "softmax", "attend", "squash")
 
-    def __init__(self, seed, args, is_first):
+    def __init__(self, seed, dtype, args, is_first):
         self.rng, self.values = random.Random(seed), np.random.default_rng(seed)
         self.args, self.is_first = args, is_first
-        self.dtype = np.dtype(self.rng.choice(DTYPES))
-        self.is_exact = self.dtype != np.float16
+        self.dtype = jnp.dtype(dtype or self.rng.choice(DTYPES))
+        self.is_float = jnp.issubdtype(self.dtype, jnp.floating)
+        self.is_exact = self.dtype not in (jnp.float16, jnp.bfloat16)
 
     def outputs(self):
         rng = self.rng
@@ -50,7 +51,7 @@ class _Chain:
             if x.size > MOST_ELEMENTS or x.ndim > 4:
                 break
             steps = self.MOVES + self.SUMS + self.JUMPS * self.is_exact
-            steps += self.SMOOTH * (self.dtype.kind == "f")
+            steps += self.SMOOTH * self.is_float
             step = getattr(self, rng.choice(steps) if x.ndim else "broadcast")
             self.earlier.append(step(x).astype(self.dtype))
         return [self.earlier[-1], *rng.sample(self.earlier[:-1], rng.random() < 0.25)]
@@ -194,7 +195,7 @@ class _Chain:
         features = x.shape[1] // groups if side else x.shape[1]
         w = self.input((groups * self.rng.randint(1, 3), features, *sizes), -1, 1)
         count = {"feature_group_count" if side else "batch_group_count": groups}
-        if self.dtype.kind != "f":  # XLA's CPU compiler lacks some integer convolutions
+        if not self.is_float:  # XLA's CPU compiler lacks some integer convolutions
             x, w = (x % 8).astype(np.int32), w.astype(np.int8).astype(np.int32)
         return lax.conv_general_dilated(x, w, strides, padding, base, dilation, **count)
 

@@ -12,6 +12,7 @@ torch = pytest.importorskip("torch")
 import symtile
 from symtile.partition import ControlStep
 from tests.backends import triton_runs
+from tests.backends.emitted import assert_passes_ruff
 from tests.partition.runs import TINY_GPU, arguments, assert_matches, check_function
 
 X, W = arguments([(6, 8), (8, 8)])
@@ -117,5 +118,5 @@ def test_weights_come_along_or_are_passed():
 
 def test_modules_are_tidy_and_free_what_is_dead(with_loops):
     sources = [with_loops.source(language) for language in ("triton", "pallas")]
-    triton_runs.assert_passes_ruff(sources)
+    assert_passes_ruff(sources)
     assert all("\n    del " in source and "import symtile" not in source for source in sources)

@@ -8,6 +8,7 @@ import pytest
 import symtile
 from symtile import IndexingMap, Packed, UnsupportedError
 from symtile.program.plan_program import plan_program
+from tests.backends.emitted import assert_passes_ruff
 from tests.plan import random_plans
 from tests.plan.support import assert_same
 
@@ -28,8 +29,9 @@ def triton_runs():
     return triton_runs
 
 
-def test_random_plans_under_tritons_interpreter(triton_runs):
-    triton_runs.assert_passes_ruff([random_plans.check_seed("triton", seed) for seed in range(60)])
+@pytest.mark.usefixtures("triton_runs")
+def test_random_plans_under_tritons_interpreter():
+    assert_passes_ruff([random_plans.check_seed("triton", seed) for seed in range(60)])
 
 
 @pytest.mark.parametrize("seed", range(12))

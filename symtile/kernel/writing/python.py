@@ -21,9 +21,12 @@ class Names:
     def __init__(self, reserved: Iterable[str] = ()) -> None:
         self._reserved = {*reserved, *keyword.kwlist, *vars(builtins), *_AMBIGUOUS}
         self._taken = set(self._reserved)
+        self._globals: set[str] = set()
 
-    def fresh(self, hint: str) -> str:
+    def fresh(self, hint: str, *, is_global: bool = False) -> str:
         """An identifier like `hint`, less the number that XLA gives each instruction.
+
+        One that `is_global` outlasts the `local` block in which it is given out.
 
         >>> names = Names()
         >>> [names.fresh(hint) for hint in ("x.1", "x.2", "max", "params['w 0']", "2d")]
@@ -36,6 +39,8 @@ class Names:
         numbered = (f"{stem}_{number}" for number in itertools.count(2))
         name = next(x for x in itertools.chain([first], numbered) if x not in self._taken)
         self._taken.add(name)
+        if is_global:
+            self._globals.add(name)
         return name
 
     @contextmanager
@@ -43,7 +48,7 @@ class Names:
         """Frees the names that are given out meanwhile, but for those in `kept` at the end."""
         before = set(self._taken)
         yield
-        self._taken = before.union(kept)
+        self._taken = before.union(kept, self._globals)
 
 
 def comment_text(text: object) -> str:
