@@ -1,7 +1,8 @@
 """Repacks every matrix of a model once, in a new process, beside numpy and torch.
 
-The weights are in memory and the peer is imported before the clock starts. Importing symtile,
-planning, compiling and the page faults of the results, which are all kept, are timed.
+The weights are in memory before the clock starts. Planning, loading LLVM, compiling and the page
+faults of the results, which are all kept, are timed. The peers are imported beforehand, which takes
+torch about a second. Each case has two rows: with symtile's own import on the clock, and without.
 """
 
 import compileall
@@ -16,7 +17,6 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 
 from benchmarks.harness import FASTEST, TURNS, Row, Target, main
@@ -29,10 +29,10 @@ LLAMA_1B_WORDS = [(n, k // 8) for n, k in [*_LLAMA_LAYER, (2048, 8192)] * 16]
 
 @dataclass(frozen=True)
 class Case:
-    """A pack by `tiles` of the matrices, or of their transposes."""
+    """A pack by `tiles` of the matrices, or of their transposes. With no tiles, a transpose."""
 
     shapes: list[tuple[int, int]]
-    tiles: tuple[int, int]
+    tiles: tuple[int, ...]
     transposes: bool = False
     out_dtype: str | None = None
     is_int4: bool = False
@@ -47,19 +47,23 @@ CASES = {
     "GPT-2, float32 by 16x16": Case(GPT2, (16, 16)),
     "GPT-2, float32 by 16x2, transposed": Case(GPT2, (16, 2), transposes=True),
     "GPT-2, to bfloat16 by 32x2": Case(GPT2, (32, 2), out_dtype="bfloat16"),
+    "GPT-2, float32, transposed": Case(GPT2, (), transposes=True),
     "Llama 3.2 1B, int4 by 16x64": Case(LLAMA_1B_WORDS, (16, 64), transposes=True, is_int4=True),
 }
 
 
 def with_symtile(case: Case, x: np.ndarray) -> np.ndarray:
-    import symtile
-
+    symtile = sys.modules["symtile"]
+    if not case.tiles:
+        return symtile.transpose(x)
     if case.is_int4:
         return symtile.pack_packed(x, (len(x), 8 * x.shape[1]), 4, case.tiles, case.positions)
     return symtile.pack(x, case.tiles, case.positions, out_dtype=case.out_dtype)
 
 
 def tiled_view(case: Case, x: Any, pad: Callable, permute: Callable) -> Any:
+    if not case.tiles:
+        return permute(x, (1, 0))
     height, width = case.tiles[::-1] if case.transposes else case.tiles
     x = pad(x, -len(x) % height) if len(x) % height else x
     x = x.reshape(len(x) // height, height, -1, width)
@@ -80,7 +84,7 @@ def with_numpy(case: Case, x: np.ndarray) -> np.ndarray:
     if case.is_int4:
         x, case = swap_nibbles(x.view(np.uint8), np.stack), halved(case)
     view = tiled_view(case, x, lambda x, rows: np.pad(x, [(0, rows), (0, 0)]), np.transpose)
-    return view.astype(getattr(ml_dtypes, case.out_dtype or "", x.dtype), order="C")
+    return view.astype(case.out_dtype or x.dtype, order="C")
 
 
 def with_torch(case: Case, array: np.ndarray) -> np.ndarray:
@@ -98,38 +102,48 @@ CONTENDERS = {"symtile": with_symtile, "numpy": with_numpy, "torch": with_torch}
 
 
 def repack(name: str, contender: str) -> None:
-    """Prints the seconds that the case takes in this process, and a checksum of the results."""
+    """Prints the seconds that importing symtile and the case take here, and a checksum."""
     case = CASES[name]
     if contender == "torch":
         importlib.import_module("torch")
+    elif case.out_dtype:
+        importlib.import_module("ml_dtypes")  # It gives numpy, and so symtile, the dtype.
     values = np.random.default_rng(0).standard_normal(100_003, np.float32)
     values = values.view(np.int32) if case.is_int4 else values
     weights = [np.resize(values, shape) for shape in case.shapes]
     # A virtual machine takes up to ten times as long over pages that its host has taken back.
     np.ones(2 * sum(x.nbytes for x in weights), np.uint8)
     start = time.perf_counter()
+    if contender == "symtile":
+        from symtile import pack, pack_packed, transpose  # noqa: F401
+    imported = time.perf_counter()
     results = [CONTENDERS[contender](case, x) for x in weights]
-    seconds = time.perf_counter() - start
-    print(seconds, sum(zlib.crc32(y.view(np.uint8)) for y in results))
+    seconds = time.perf_counter() - imported
+    print(imported - start, seconds, sum(zlib.crc32(y.view(np.uint8)) for y in results))
 
 
-def measure(name: str, turns: int) -> Row:
+def measure(name: str, turns: int) -> list[Row]:
     contenders = [x for x in CONTENDERS if importlib.util.find_spec(x)]
-    times, checksums = dict.fromkeys(contenders, math.inf), set()
+    times, with_import, checksums = dict.fromkeys(contenders, math.inf), math.inf, set()
     for contender in contenders * turns:
         code = f"from benchmarks.checkpoints import repack; repack({name!r}, {contender!r})"
-        seconds, checksum = subprocess.check_output([sys.executable, "-c", code]).split()
+        importing, seconds, checksum = subprocess.check_output([sys.executable, "-c", code]).split()
         times[contender] = min(times[contender], float(seconds))
+        if contender == "symtile":
+            with_import = min(with_import, float(importing) + float(seconds))
         checksums.add(checksum)
     if len(checksums) > 1:
         raise AssertionError(f"the results differ for {name}")
-    targets = (Target(FASTEST, 2),)
-    return Row("Checkpoints in a new process", name, times.pop("symtile"), times, targets)
+    ours, targets = times.pop("symtile"), (Target(FASTEST, 2),)
+    return [
+        Row("Checkpoints in a new process", name, with_import, times, targets),
+        Row("Checkpoints in a new process, after all imports", name, ours, times, targets),
+    ]
 
 
 def run(seed: int, quick: bool) -> list[Row]:
     compileall.compile_dir(Path(__file__).parents[1] / "symtile", quiet=1)  # As pip would have.
-    return [measure(name, 1 if quick else TURNS) for name in CASES]
+    return [row for name in CASES for row in measure(name, 1 if quick else TURNS)]
 
 
 if __name__ == "__main__":

@@ -5,7 +5,6 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
-from pathlib import Path
 
 from symtile.caches import bounded_cache
 
@@ -129,7 +128,7 @@ def _host_cache_bytes(level: int) -> int:
     # Linux lists the level 1 data cache, the instruction cache, and then the shared levels.
     index = 0 if level == 1 else level
     try:
-        size = Path(f"/sys/devices/system/cpu/cpu0/cache/index{index}/size").read_text()
-        return int(size.strip().removesuffix("K")) << 10
+        with open(f"/sys/devices/system/cpu/cpu0/cache/index{index}/size", "rb") as file:
+            return int(file.read().strip().removesuffix(b"K")) << 10
     except (OSError, ValueError):
         return _USUAL_CACHES[level]

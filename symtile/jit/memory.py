@@ -5,7 +5,6 @@ import math
 import mmap
 import sys
 import weakref
-from collections import deque
 from typing import Any
 
 import numpy as np
@@ -22,14 +21,18 @@ LINE_BITS = 8 * LINE
 
 _ALIGNED_FROM = 1 << 17
 _HUGE_PAGE = 1 << 21
-_RECYCLED = range(32 << 20, 1 << 30)
-"""Sizes whose pages are kept for the next output. Below them, malloc does so itself."""
+_MOST_KEPT = 1 << 30
+"""The pages of a larger output go back to the system as soon as it is dropped."""
+_SPARE_BYTES = 1 << 26
+"""The most that spare mappings take together, apart from the largest."""
+_LENT_FROM = 1 << 25
+"""The system may take back the pages of a spare mapping of this size. That costs a call."""
 
 _MADV_FREE = 8 if sys.platform == "linux" else mmap.MADV_FREE
 """A Python that was built for an old Linux, as conda-forge's is, lacks the name."""
 
-_spare: deque[mmap.mmap] = deque(maxlen=1)
-"""The pages of the last large output to be dropped. The system may take them when it needs to."""
+_spare: list[mmap.mmap] = []
+"""The mappings of the large outputs that were dropped last, with the latest at the end."""
 on_clear(_spare.clear)
 
 
@@ -47,11 +50,11 @@ def bounds(array: Array) -> tuple[int, int]:
 
 
 def allocate(shape: Shape, dtype: np.dtype[Any]) -> Array:
-    """Like `np.empty`, but all except small arrays start on a cache line."""
+    """Like `np.empty`, but all except small arrays start on a cache line, or on a huge page."""
     size = math.prod(shape) * dtype.itemsize
     if size < _ALIGNED_FROM or dtype.hasobject:
         return np.empty(shape, dtype)
-    return np.ndarray(shape, dtype, _recycled(size) if size in _RECYCLED else aligned_bytes(size))
+    return np.ndarray(shape, dtype, aligned_bytes(size) if size < _HUGE_PAGE else _mapped(size))
 
 
 def aligned_bytes(size: int) -> Array:
@@ -61,34 +64,42 @@ def aligned_bytes(size: int) -> Array:
     return block[start : start + size]
 
 
-def _recycled(size: int) -> Array:
+def _mapped(size: int) -> Array:
     """Spare pages if they fit, since clearing new ones takes longer than a copy into them."""
     pages = _reuse(size) or _map(size)
     block = np.frombuffer(pages, np.uint8)
-    weakref.finalize(block, _keep, pages).atexit = False
+    if size < _MOST_KEPT:
+        weakref.finalize(block, _keep, pages).atexit = False
     return block
 
 
 def _reuse(size: int) -> mmap.mmap | None:
-    with contextlib.suppress(IndexError):
-        if size <= len(pages := _spare.pop()) < size + _HUGE_PAGE:
-            return pages
+    for pages in _spare[::-1]:
+        if size <= len(pages) < size + _HUGE_PAGE:
+            with contextlib.suppress(ValueError):  # Another thread may have taken it.
+                _spare.remove(pages)
+                return pages
     return None
 
 
 def _map(size: int) -> mmap.mmap:
+    """New pages. Faulting in a huge one takes a tenth of the time of its 512 small ones."""
     try:
         # Linux aligns a mapping to huge pages if it is a whole number of them.
         pages = mmap.mmap(-1, round_up(size, _HUGE_PAGE), flags=mmap.MAP_PRIVATE)
     except OSError as error:
         raise MemoryError(f"cannot allocate {size} bytes") from error
     with contextlib.suppress(AttributeError, OSError):  # Not every system has huge pages.
-        pages.madvise(mmap.MADV_HUGEPAGE, 0, size - size % _HUGE_PAGE)
+        # The end takes small pages if it would leave over half of a huge one unused.
+        pages.madvise(mmap.MADV_HUGEPAGE, 0, (size + _HUGE_PAGE // 2) // _HUGE_PAGE * _HUGE_PAGE)
     return pages
 
 
 def _keep(pages: mmap.mmap) -> None:
-    # Pages that the system could not take back are not kept.
-    with contextlib.suppress(OSError):
-        pages.madvise(_MADV_FREE)
+    """Adds to the spare mappings, and lets the oldest go. It may run on any thread, at any time."""
+    with contextlib.suppress(OSError, IndexError):
+        if len(pages) >= _LENT_FROM:
+            pages.madvise(_MADV_FREE)
         _spare.append(pages)
+        while sum(sorted(map(len, _spare))[:-1]) > _SPARE_BYTES:
+            del _spare[0]

@@ -6,6 +6,5 @@ the map into steps, one for each of its affine `pieces`. `verification` is the n
 
 from symtile.plan.plan import Plan, lower, plan_between
 from symtile.plan.storage import Elements, Packed
-from symtile.plan.verification import Verification
 
-__all__ = ["Elements", "Packed", "Plan", "Verification", "lower", "plan_between"]
+__all__ = ["Elements", "Packed", "Plan", "lower", "plan_between"]

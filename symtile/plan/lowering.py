@@ -1,20 +1,11 @@
 """The one lowering: from a map and the strides of two arrays to copies, fills and gathers."""
 
 import math
-from dataclasses import dataclass
+from typing import NamedTuple
 
-from symtile.affine import (
-    Bound,
-    Expr,
-    IndexingMap,
-    Interval,
-    Var,
-    dims_of,
-    find_point,
-    weighted_sum,
-)
+from symtile.affine import Expr, IndexingMap, Var, dims_of, weighted_sum
 from symtile.arguments import Shape
-from symtile.errors import ArgumentError, LimitError
+from symtile.errors import LimitError
 from symtile.jit import LINE_BITS
 from symtile.plan.pieces import AffinePiece, OutputBox, affine_pieces
 from symtile.runtime import Cast, Conversion, Copy, Fill, Gather, Loop, Step
@@ -30,42 +21,13 @@ ELEMENTS_PER_PIECE = 1 << 16
 _LONG_RUN_BITS = 4 * LINE_BITS
 
 
-@dataclass(frozen=True)
-class ElementTransfer:
+class ElementTransfer(NamedTuple):
     """What moves at each point: an element of `bits`, perhaps converted, or else `fill`."""
 
     bits: int
     conversion: Conversion | Cast | None
     fill: object
     fill_bits: int
-
-
-def check_reads(m: IndexingMap, shape: Shape, out_shape: Shape) -> None:
-    """Refuses a map that reads outside `shape` at a point of its domain and of the output."""
-    if m.is_known_empty:
-        return
-    domain = [*m.constraints]
-    domain += [Bound(d, Interval(0, n - 1)) for d, n in zip(m.dims, out_shape, strict=True)]
-    if any(bound.never for bound in domain):
-        return
-    domain = [bound for bound in domain if not bound.always]
-    for e, extent in zip(m.results, shape, strict=True):
-        if Bound(e, Interval(0, extent - 1)) in domain:
-            continue
-        for outside in (Interval(e.lower, -1), Interval(extent, e.upper)):
-            if outside.size and (found := find_point([*domain, Bound(e, outside)])) is not None:
-                raise _reads_outside(m, shape, found)
-
-
-def _reads_outside(m: IndexingMap, shape: Shape, found: dict[Var, int]) -> ArgumentError:
-    point = {v: v.lower for v in m.variables} | {d: max(0, d.lower) for d in m.dims} | found
-    place = ", ".join(f"{name} = {point[v]}" for v, name in m.variable_names.items())
-    read = tuple([e.evaluate(point) for e in m.results])
-    return ArgumentError(
-        f"the map reads outside the operand of shape {shape}",
-        cause=f"it reads {read} at {place or 'its one point'}",
-        fix="pass a larger shape, or leave that point out of the domain",
-    )
 
 
 def over_result(m: IndexingMap, out_shape: Shape) -> IndexingMap:

@@ -9,7 +9,7 @@ of its edge.
 import itertools
 import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from symtile.affine import (
     Atom,
@@ -29,8 +29,7 @@ from symtile.affine import (
 from symtile.runtime import Loop
 
 
-@dataclass(frozen=True, slots=True)
-class AffinePiece:
+class AffinePiece(NamedTuple):
     """Loops, and the addresses at which they start. A masked piece has no source address."""
 
     loops: tuple[Loop, ...]
@@ -43,8 +42,7 @@ class AffinePiece:
         return AffinePiece(self.loops + inner.loops, self.target + inner.target, source)
 
 
-@dataclass(frozen=True, slots=True)
-class OutputBox:
+class OutputBox(NamedTuple):
     """A part of the output, whose `variables` start at 0.
 
     Each point writes to the affine address `target`. If it satisfies `mask`, it reads `source`.

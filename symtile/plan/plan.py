@@ -18,16 +18,15 @@ from symtile.errors import ArgumentError
 from symtile.plan.lowering import (
     ELEMENTS_PER_PIECE,
     ElementTransfer,
-    check_reads,
     gather_steps,
     lower_steps,
     over_result,
 )
 from symtile.plan.storage import Elements, Storage, conversion_between, storage_for
-from symtile.plan.verification import Verification, verify
 from symtile.runtime import Cast, Conversion, Engine, Gather, Schedule, Step
 
 if TYPE_CHECKING:
+    from symtile.plan.verification import Verification
     from symtile.tiling import SymbolicTile
 
 MAX_SCHEDULES = 64
@@ -150,11 +149,13 @@ class Plan:
                     return out
         return self._check_and_run(x, out, runtime)
 
-    def verify(self) -> Verification:
+    def verify(self) -> "Verification":
         """Runs the generated kernels, and compares with a plain numpy gather.
 
         Raises `MismatchError` at the first wrong element, and `LimitError` for too large a plan.
         """
+        from symtile.plan.verification import verify
+
         if self.input_storage.dtype.hasobject:
             # Kernels may not move references, so plain bytes of the same width stand in.
             raw = np.dtype((np.void, self.input_storage.bits // 8))
@@ -338,7 +339,7 @@ def lower(
     >>> lower(m, (7,), np.int64, sizes=(2,))(np.arange(7)).tolist()
     [[0, 1, 2], [2, 3, 4], [4, 5, 6]]
     """
-    from symtile.plan.tiles import choose_sizes
+    from symtile.plan.tiles import check_reads, choose_sizes
     from symtile.tiling import SymbolicTile
 
     m = as_map(m, "lower")

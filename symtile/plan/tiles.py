@@ -1,13 +1,51 @@
-"""A plan's symbolic tile: the sizes that it picks, and the map that it rebuilds from them.
+"""Analyses a plan's map: where it reads, its tile sizes, and the map that those rebuild.
 
 Layout operations need none of this to run, so plans import it only when they use it.
 """
 
 from dataclasses import replace
 
-from symtile.affine import Bound, Division, Expr, IndexingMap, Interval, Var, substitution
+from symtile.affine import (
+    Bound,
+    Division,
+    Expr,
+    IndexingMap,
+    Interval,
+    Var,
+    find_point,
+    substitution,
+)
 from symtile.arguments import Shape
+from symtile.errors import ArgumentError
 from symtile.tiling import Constraint, SymbolicTile, unmasked
+
+
+def check_reads(m: IndexingMap, shape: Shape, out_shape: Shape) -> None:
+    """Refuses a map that reads outside `shape` at a point of its domain and of the output."""
+    if m.is_known_empty:
+        return
+    domain = [*m.constraints]
+    domain += [Bound(d, Interval(0, n - 1)) for d, n in zip(m.dims, out_shape, strict=True)]
+    if any(bound.never for bound in domain):
+        return
+    domain = [bound for bound in domain if not bound.always]
+    for e, extent in zip(m.results, shape, strict=True):
+        if Bound(e, Interval(0, extent - 1)) in domain:
+            continue
+        for outside in (Interval(e.lower, -1), Interval(extent, e.upper)):
+            if outside.size and (found := find_point([*domain, Bound(e, outside)])) is not None:
+                raise _reads_outside(m, shape, found)
+
+
+def _reads_outside(m: IndexingMap, shape: Shape, found: dict[Var, int]) -> ArgumentError:
+    point = {v: v.lower for v in m.variables} | {d: max(0, d.lower) for d in m.dims} | found
+    place = ", ".join(f"{name} = {point[v]}" for v, name in m.variable_names.items())
+    read = tuple([e.evaluate(point) for e in m.results])
+    return ArgumentError(
+        f"the map reads outside the operand of shape {shape}",
+        cause=f"it reads {read} at {place or 'its one point'}",
+        fix="pass a larger shape, or leave that point out of the domain",
+    )
 
 
 def choose_sizes(tile: SymbolicTile) -> Shape | None:

@@ -1,6 +1,7 @@
 """Runs steps on numpy alone: for small work, for Python objects, and before a kernel exists."""
 
 import itertools
+import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from types import SimpleNamespace
@@ -8,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from symtile.arguments import Shape
 from symtile.dtypes import Array, dtype_of
 from symtile.errors import ArgumentError
 from symtile.integers import ceil_div
@@ -27,6 +29,7 @@ from symtile.runtime.steps import (
 
 _PIECE = 1 << 13
 """The most elements that go through temporary arrays at once."""
+_SHORT_RUN = 8
 
 
 def _element_type(bits: int) -> np.dtype[Any]:
@@ -69,42 +72,72 @@ class ArraySide:
         return _view(self.array, self.start + offset // 8, shape, [s // 8 for s in strides], dtype)
 
 
+def is_strided_copy(step: Copy) -> bool:
+    """Whether `StridedViews` can run a copy: its elements are whole bytes, and are not split."""
+    return step.bits >= 8 and step.conversion is not Conversion.EF57
+
+
 class StridedViews:
-    """A copy of whole bytes, as the arguments of the two views that `np.copyto` needs."""
+    """A copy of whole bytes, which may cast floats, as an assignment between two numpy views."""
 
     def __init__(self, step: Copy) -> None:
-        self.dtype = _element_type(step.bits)
+        self.source_dtype = self.target_dtype = _element_type(step.bits)
+        if isinstance(cast := step.conversion, Cast):
+            self.source_dtype, self.target_dtype = dtype_of(cast.source), dtype_of(cast.target)
+        self.casts = cast is not None
         self.shape = tuple([loop.extent for loop in step.loops])
         self.source_strides = tuple([loop.source_stride // 8 for loop in step.loops])
         self.target_strides = tuple([loop.target_stride // 8 for loop in step.loops])
         self.source_offset, self.target_offset = step.source_offset // 8, step.target_offset // 8
+        self.parts = _parts(self.shape)
 
     def run(self, source: Array, target: Array, source_start: int, target_start: int) -> None:
-        shape, dtype = self.shape, self.dtype
-        read = _view(source, source_start + self.source_offset, shape, self.source_strides, dtype)
-        written = _view(
-            target, target_start + self.target_offset, shape, self.target_strides, dtype
-        )
-        written[...] = read
+        """Runs the copy, whose reach has been checked. The starts are bytes."""
+        source_start += self.source_offset
+        target_start += self.target_offset
+        read = _view(source, source_start, self.shape, self.source_strides, self.source_dtype)
+        written = _view(target, target_start, self.shape, self.target_strides, self.target_dtype)
+        if self.casts:
+            with np.errstate(all="ignore"):
+                written[...] = read.astype(np.float32, copy=False)
+        elif self.parts:
+            for part in self.parts:
+                written[part] = read[part]
+        else:
+            written[...] = read
+
+
+def _parts(shape: Shape) -> list[tuple[Any, ...]]:
+    """An index for each point of the short last axes, if a large array has such axes.
+
+    numpy's inner loop is the last axis, and starting it takes as long as moving a dozen elements.
+    """
+    if math.prod(shape) >= _PIECE:
+        for axis in range(1, len(shape)):
+            if math.prod(shape[axis:]) <= _SHORT_RUN < shape[axis - 1]:
+                return [(..., *point) for point in itertools.product(*map(range, shape[axis:]))]
+    return []
 
 
 def run_copy(step: Copy, source: ArraySide, target: ArraySide) -> None:
     """Runs a copy whose reach has been checked."""
-    if step.conversion is Conversion.EF57:
+    if target.array.dtype.hasobject:
+        dtype = target.array.dtype
+        _written(step, target, dtype)[...] = _read(step, source, dtype)
+    elif is_strided_copy(step):
+        StridedViews(step).run(source.array, target.array, source.start, target.start)
+    elif step.conversion is Conversion.EF57:
         for piece in pieces(step):
             _split_floats(piece, source, target)
     elif isinstance(step.conversion, Cast):
         for piece in pieces(step, 8 * _PIECE):
-            _cast(piece, step.conversion, source, target)
-    elif step.bits < 8 and extent_of(step.loops) <= _PIECE:
+            _extend_integers(piece, step.conversion, source, target)
+    elif extent_of(step.loops) <= _PIECE:
         _copy_few_packed(step, source, target)
-    elif step.bits < 8:
+    else:
         for phase in _phases(step):
             for piece in pieces(phase, 8 * _PIECE):
                 _copy_packed(piece, source, target)
-    else:
-        dtype = target.array.dtype if target.array.dtype.hasobject else _element_type(step.bits)
-        _written(step, target, dtype)[...] = _read(step, source, dtype)
 
 
 def scatter(
@@ -227,13 +260,8 @@ def read_fields(data: Array, positions: Array, bits: int) -> Array:
     return fields
 
 
-def _cast(step: Copy, cast: Cast, source: ArraySide, target: ArraySide) -> None:
+def _extend_integers(step: Copy, cast: Cast, source: ArraySide, target: ArraySide) -> None:
     written = _written(step, target, dtype_of(cast.target))
-    if cast.is_float:
-        with np.errstate(all="ignore"):
-            floats = _read(step, source, dtype_of(cast.source)).astype(np.float32, copy=False)
-            np.copyto(written, floats, casting="unsafe")
-        return
     values = np.zeros(written.shape, np.int8)
     moves = zip(step.loops, values.strides, strict=True)
     loops = tuple(replace(loop, target_stride=8 * stride) for loop, stride in moves)

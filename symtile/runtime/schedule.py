@@ -14,7 +14,6 @@ from symtile.jit import Machine, bind_jobs, bounds, caller, current_machine
 from symtile.runtime import fallback
 from symtile.runtime.copy.task import CopyTask
 from symtile.runtime.fallback import ArraySide
-from symtile.runtime.gather import GatherTask
 from symtile.runtime.steps import (
     ByteRange,
     Copy,
@@ -141,7 +140,7 @@ class Schedule:
     def _task(self, step: Step, padding: Fill | None) -> Task:
         options = (self.machine, self.machine.usable_threads(self.threads), self.engine)
         if isinstance(step, Gather):
-            return GatherTask(step, *options)
+            return _gather_task(step, *options)
         return CopyTask(step, *options, padding)
 
     def __str__(self) -> str:
@@ -156,6 +155,12 @@ class Schedule:
                 task = self._task(step, padding)
                 lines.append(f"  kernel: {task}; threads: {task.kernel_threads()}")
         return "\n".join(lines)
+
+
+def _gather_task(step: Gather, machine: Machine, threads: int, engine: Engine) -> Task:
+    from symtile.runtime.gather import GatherTask  # Slow to load, and few plans have a gather.
+
+    return GatherTask(step, machine, threads, engine)
 
 
 def _hull(reaches: list[ByteRange]) -> ByteRange | None:
@@ -190,7 +195,7 @@ def _run_on_objects(
                 value = ArraySide(fallback.constant(step.value, step.bits, target.array), 0)
                 fallback.run_copy(Copy(step.loops, step.bits, 0, step.target_offset), value, target)
             case Gather():
-                task = GatherTask(step, current_machine(), threads=1, engine="numpy")
+                task = _gather_task(step, current_machine(), threads=1, engine="numpy")
                 task.run(source.array, target.array, runtime, (source.start, target.start))
 
 

@@ -9,7 +9,7 @@ import math
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias, TypeVar
 
 import numpy as np
 
@@ -137,6 +137,7 @@ class Gather:
 
 
 Step: TypeAlias = Copy | Fill | Gather
+_Step = TypeVar("_Step", bound=Step)
 ByteRange: TypeAlias = tuple[int, int]
 """A half-open range of bytes, counted from an array's first element."""
 
@@ -163,8 +164,7 @@ def stores_objects(step: Step) -> bool:
     return not isinstance(step.value if isinstance(step, Fill) else step.fill, bytes)
 
 
-@dataclass(frozen=True, slots=True)
-class RunPadding:
+class RunPadding(NamedTuple):
     """After each run of `kept` copied elements come `added` elements of `value`."""
 
     kept: int
@@ -177,27 +177,22 @@ def extent_of(loops: Iterable[Loop]) -> int:
     return math.prod([loop.extent for loop in loops])
 
 
-def normalize(step: Step) -> Step:
+def normalize(step: _Step) -> _Step:
     """The same work with the fewest loops, in the target's order, outermost first.
 
     Target strides become positive. A gather's loops are its variables, so they stay as they are.
     """
     _check(step)
-    match step:
-        case Gather():
-            return step
-        case Fill():
-            loops = [Loop(loop.extent, 0, loop.target_stride) for loop in step.loops]
-            _, target_shift = _far_ends(loops)
-            return Fill(_coalesce(loops), step.bits, step.value, step.target_offset + target_shift)
-        case Copy():
-            source_shift, target_shift = _far_ends(step.loops)
-            return replace(
-                step,
-                loops=_coalesce(step.loops),
-                source_offset=step.source_offset + source_shift,
-                target_offset=step.target_offset + target_shift,
-            )
+    if isinstance(step, Gather):
+        return step
+    loops = step.loops
+    if isinstance(step, Fill):
+        loops = tuple([Loop(loop.extent, 0, loop.target_stride) for loop in loops])
+    source_shift, target_shift = _far_ends(loops)
+    changes: dict[str, Any] = {"target_offset": step.target_offset + target_shift}
+    if isinstance(step, Copy):
+        changes["source_offset"] = step.source_offset + source_shift
+    return replace(step, loops=_coalesce(loops), **changes)
 
 
 def widen_elements(step: Copy) -> Copy:

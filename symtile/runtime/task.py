@@ -16,16 +16,19 @@ Starts: TypeAlias = tuple[int, int]
 SAMPLE_ELEMENTS = 1 << 15
 """The elements on which numpy is timed, to estimate how long a large step would take it."""
 
-_COMPILE_SECONDS = 0.03
-"""About what a kernel costs. The first costs three times as much, with the import of LLVM."""
+_COMPILE_SECONDS = 0.04
+"""About what a kernel costs. The first costs three times as much, as it loads the compiler."""
 _PLANNING_SECONDS = 0.001
 """Choosing a kernel can take this long, so a shorter step does not look for one that exists."""
 _JIT_THRESHOLDS = {"auto": 0.001, "native": 0.0, "numpy": math.inf}
-"""A step that comes again after this many seconds on numpy is compiled."""
+"""A step that comes again after this many seconds on numpy is compiled, unless it can wait."""
 
 
 class Task(abc.ABC):
     """What all steps share: a number of threads, and the choice between numpy and a kernel."""
+
+    _seconds_lost = 0.0
+    """What all steps that wait have lost by it, since one of them was last compiled."""
 
     def __init__(
         self, loops: Sequence[Loop], bits: int, machine: Machine, threads: int, engine: Engine
@@ -35,7 +38,10 @@ class Task(abc.ABC):
         self.threads = max(1, min(threads, math.isqrt(size // machine.thread_bytes)))
         self.is_brief = size < machine.waking_bytes
         self.numpy_seconds_left = _JIT_THRESHOLDS[engine]
-        self.needs_estimate = engine == "auto" and self.elements >= 4 * SAMPLE_ELEMENTS
+        self.is_large = self.elements >= 4 * SAMPLE_ELEMENTS
+        self._needs_estimate = engine == "auto" and self.is_large
+        self._saving = 0.0
+        """The seconds that a kernel would save on each run: numpy's, apart from memory's."""
         self.jobs: tuple[NativeJob, ...] = ()
         """The native calls that run a compiled copy. A gather has none: it needs Python too."""
 
@@ -54,15 +60,28 @@ class Task(abc.ABC):
     def run(self, source: Array, target: Array, runtime: Sequence[int], starts: Starts) -> None:
         """Runs the step on arrays that its fixed strides are known to stay within."""
 
-    def wants_kernel(self, estimate: Callable[[], float]) -> bool:
-        """Whether to use a kernel now. `estimate` gives numpy's seconds, from a sample."""
-        if self.needs_estimate:
-            self.needs_estimate = False
-            seconds, has_compiled = estimate(), compiler.has_compiled()
-            cost = _COMPILE_SECONDS * (1 if has_compiled else 3)
-            may_exist = has_compiled and seconds > _PLANNING_SECONDS
-            exists = may_exist and compiler.is_compiled(self.spec(), self.machine.cpu)
-            # Estimate twice: the first sample pays for page faults, as a kernel would too.
-            if exists or (seconds > cost and estimate() > cost):
+    def wants_kernel(self, estimate: Callable[[], float], *, can_wait: bool = False) -> bool:
+        """Whether to use a kernel now. `estimate` gives numpy's seconds, from a sample.
+
+        A step that `can_wait` stays on numpy until such steps have lost the cost of a kernel.
+        """
+        cost = _COMPILE_SECONDS * (1 if compiler.has_compiled() else 3)
+        if self._needs_estimate:
+            self._needs_estimate = False
+            # The first sample pays for page faults and cache misses, as a kernel would too.
+            self._saving = min(estimate(), estimate())
+            pays_now = self._saving > cost and estimate() > cost
+            if pays_now or (self._saving > _PLANNING_SECONDS and self._has_kernel()):
                 self.numpy_seconds_left = 0.0
-        return self.numpy_seconds_left <= 0
+                return True
+        if self.numpy_seconds_left > 0:
+            return False
+        if can_wait and self._saving and not self._has_kernel():
+            Task._seconds_lost += self._saving
+            if Task._seconds_lost < cost:
+                return False
+            Task._seconds_lost = 0.0
+        return True
+
+    def _has_kernel(self) -> bool:
+        return compiler.has_compiled() and compiler.is_compiled(self.spec(), self.machine.cpu)

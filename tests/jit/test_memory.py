@@ -41,3 +41,15 @@ def test_clearing_the_caches_frees_the_spare_pages():
     assert pages() is not None
     clear_caches()
     assert pages() is None
+
+
+def test_spare_pages_serve_outputs_of_several_sizes_within_a_limit():
+    clear_caches()
+    sizes = [size << 20 for size in (30, 26, 22, 18, 3)]
+    outputs = [allocate((size,), np.dtype("u1")) for size in sizes]
+    pages = [weakref.ref(output.base.base.obj) for output in outputs]
+    addresses = [address(output) for output in outputs]
+    while outputs:
+        del outputs[0]
+    assert [kept() is not None for kept in pages] == [False, True, True, True, True]
+    assert [address(allocate((size,), np.dtype("u1"))) for size in sizes[1:]] == addresses[1:]

@@ -1,8 +1,13 @@
-"""Runs a copy or a fill, on numpy or on its kernel."""
+"""Runs a copy or a fill, on numpy or on its kernel.
+
+The modules that choose and write kernels are imported only when one is wanted. Loading them takes
+as long as numpy needs to move a hundred megabytes.
+"""
 
 import time
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -10,8 +15,7 @@ from symtile.dtypes import Array
 from symtile.integers import ceil_div
 from symtile.jit import KernelSpec, Machine, NativeJob, address, compiler, parallel
 from symtile.runtime import fallback
-from symtile.runtime.copy.launch import CopyLaunch, plan_launch
-from symtile.runtime.copy.select import choose_padded_view, choose_view
+from symtile.runtime.blocked import BlockedCopy
 from symtile.runtime.fallback import ArraySide
 from symtile.runtime.steps import (
     Copy,
@@ -25,6 +29,9 @@ from symtile.runtime.steps import (
     widen_elements,
 )
 from symtile.runtime.task import SAMPLE_ELEMENTS, Engine, Starts, Task
+
+if TYPE_CHECKING:
+    from symtile.runtime.copy.launch import CopyLaunch
 
 
 class CopyTask(Task):
@@ -49,23 +56,25 @@ class CopyTask(Task):
         super().__init__(step.loops, bits, machine, threads, engine)
         self._given, self._padding, self.step = step, padding, widen_elements(step)
         self._fill = CopyTask(padding, machine, threads, engine) if padding else None
-        is_plain = self.step.bits >= 8 and not step.conversion
-        self._views = (
-            fallback.StridedViews(self.step) if is_plain and not self.needs_estimate else None
-        )
+        is_strided = fallback.is_strided_copy(self.step)
+        self._views = fallback.StridedViews(self.step) if is_strided and not self.is_large else None
+        self._blocks = BlockedCopy(self.step) if is_strided and self.is_large else None
+        self._sources: set[int] = set()
+        """The addresses of the sources that `_blocks` has copied."""
         self._launch: CopyLaunch | None = None
 
-    def plan(self) -> CopyLaunch:
-        if not self._launch:
-            self._launch = self._plan_with_padding() or plan_launch(
-                self.step, choose_view(self.step, self.machine), self.threads
-            )
-        return self._launch
+    def plan(self) -> "CopyLaunch":
+        """The kernel and its parameters."""
+        from symtile.runtime.copy.launch import plan_launch
+        from symtile.runtime.copy.select import choose_padded_view, choose_view
 
-    def _plan_with_padding(self) -> CopyLaunch | None:
-        padding = self._padding and padding_of(self._given, self._padding)
-        view = padding and choose_padded_view(self._given, padding, self.machine)
-        return plan_launch(self._given, view, self.threads) if view else None
+        if not self._launch:
+            padding = self._padding and padding_of(self._given, self._padding)
+            padded = padding and choose_padded_view(self._given, padding, self.machine)
+            step = self._given if padded else self.step
+            view = padded or choose_view(step, self.machine)
+            self._launch = plan_launch(step, view, self.threads)
+        return self._launch
 
     def spec(self) -> KernelSpec:
         return self.plan().kernel
@@ -79,25 +88,33 @@ class CopyTask(Task):
             for job in jobs:
                 job.run(address(source) + source_start, address(target) + target_start)
             return
-        if self._constant is not None:
-            source, source_start = self._constant, 0
+        read, read_start = (source, source_start) if self._constant is None else (self._constant, 0)
         if self._views and self.numpy_seconds_left > 0:
             began = time.perf_counter()
-            self._views.run(source, target, source_start, target_start)
+            self._views.run(read, target, read_start, target_start)
             self.numpy_seconds_left -= time.perf_counter() - began
         else:
-            self._decide_and_run(ArraySide(source, source_start), ArraySide(target, target_start))
+            sides = ArraySide(read, read_start), ArraySide(target, target_start)
+            if self.wants_kernel(lambda: self._estimate(*sides), can_wait=self._can_wait(source)):
+                self._compile()
+                self.run(source, target, runtime, starts)
+                return
+            began = time.perf_counter()
+            self._run_on_numpy(*sides)
+            self.numpy_seconds_left -= time.perf_counter() - began
         if self._fill:
             self._fill.run(source, target, runtime, starts)
 
-    def _decide_and_run(self, source: ArraySide, target: ArraySide) -> None:
-        if self.wants_kernel(lambda: self._estimate(source, target)):
-            for job in self._compile():
-                job.run(source.address(), target.address())
-        else:
-            began = time.perf_counter()
-            self._run_on_numpy(source, target)
-            self.numpy_seconds_left -= time.perf_counter() - began
+    def _can_wait(self, source: Array) -> bool:
+        """Whether numpy is fairly quick at this copy, and `source` is new to it.
+
+        A buffer that comes again is the sign of a loop, which is likely to repay a kernel. New
+        arrays, such as the layers of a model, may soon come to an end.
+        """
+        if not self._blocks or address(source) in self._sources:
+            return False
+        self._sources.add(address(source))
+        return True
 
     def _compile(self) -> tuple[NativeJob, ...]:
         """Threads may race to do this, since each job keeps alive all that it uses."""
@@ -113,27 +130,33 @@ class CopyTask(Task):
         )
         fills = self._fill._compile() if self._fill and not launch.pads else ()
         self.jobs = (job, *fills)
+        self._sources.clear()
         return self.jobs
 
     def _numpy_threads(self) -> int:
         return 1 if self.is_brief or self.step.bits < 8 else self.threads
 
     def _estimate(self, source: ArraySide, target: ArraySide) -> float:
-        points = extent_of(self.step.loops)
-        room = max(1, SAMPLE_ELEMENTS * points // self.elements)
-        sample = next(fallback.pieces(self.step, room))
-        start = time.perf_counter()
-        fallback.run_copy(sample, source, target)
-        seconds = time.perf_counter() - start
-        return seconds * points / extent_of(sample.loops) / self._numpy_threads()
+        if blocks := self._blocks:
+            samples, began = float(blocks.count), time.perf_counter()
+            blocks.run_block(0, source, target)
+        else:
+            points = extent_of(self.step.loops)
+            room = max(1, SAMPLE_ELEMENTS * points // self.elements)
+            sample = next(fallback.pieces(self.step, room))
+            samples, began = points / extent_of(sample.loops), time.perf_counter()
+            fallback.run_copy(sample, source, target)
+        return (time.perf_counter() - began) * samples / self._numpy_threads()
 
     def _run_on_numpy(self, source: ArraySide, target: ArraySide) -> None:
         step, threads = self.step, self._numpy_threads()
-        if threads == 1:
+        if self._blocks:
+            self._blocks.run(source, target, threads)
+        elif threads == 1:
             fallback.run_copy(step, source, target)
-            return
-        parts = list(fallback.pieces(step, ceil_div(extent_of(step.loops), 4 * threads)))
-        parallel(lambda i: fallback.run_copy(parts[i], source, target), len(parts), threads)
+        else:
+            parts = list(fallback.pieces(step, ceil_div(extent_of(step.loops), 4 * threads)))
+            parallel(lambda i: fallback.run_copy(parts[i], source, target), len(parts), threads)
 
 
 def native_job(
@@ -143,11 +166,9 @@ def native_job(
 
     The options are for a block of a source, or of a target, that is too large for the cache.
     """
-    normal = normalize(step)
-    assert isinstance(normal, Copy)
     if streams:
         machine = replace(machine, caches=(machine.cache_bytes(1), machine.cache_bytes(2), 0))
-    task = CopyTask(normal, machine, threads=1, engine="native")
+    task = CopyTask(normalize(step), machine, threads=1, engine="native")
     if prefetches:
         task._launch = replace(task.plan(), kernel=replace(task.plan().kernel, prefetch=True))
     (job,) = task._compile()
