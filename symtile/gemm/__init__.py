@@ -6,12 +6,15 @@
 2. `blocking` estimates their costs, picks one, and cuts the contraction into blocks.
 3. `block` prepares one shape of block: its buffers, its tables of offsets and its `kernel`.
 4. `run` shares the blocks among threads, from Python or through the native `driver`.
+
+`pairs` takes two terms of bfloat16 in each step, on processors that gain by it.
 """
 
 from symtile.gemm.arithmetic import converts, has_kernel
 from symtile.gemm.blas import Matmul, choose_grouping, suits_matmul
+from symtile.gemm.pairs import PairedGemm, paired_label
 from symtile.gemm.run import BlockedGemm
-from symtile.gemm.strategy import GemmSettings, strategies, with_paired_terms
+from symtile.gemm.strategy import GemmSettings
 from symtile.gemm.tensors import AxisView, DType, GemmProblem, Labels, Tensor
 
 __all__ = [
@@ -22,11 +25,11 @@ __all__ = [
     "GemmSettings",
     "Labels",
     "Matmul",
+    "PairedGemm",
     "Tensor",
     "choose_grouping",
     "converts",
     "has_kernel",
-    "strategies",
+    "paired_label",
     "suits_matmul",
-    "with_paired_terms",
 ]

@@ -12,7 +12,7 @@ import numpy as np
 
 from symtile.dtypes import Array
 from symtile.gemm.run import BlockedGemm
-from symtile.gemm.strategy import GemmSettings, strategies
+from symtile.gemm.strategy import GemmSettings
 from symtile.gemm.tensors import AxisView, GemmProblem, Labels, Tensor
 from symtile.jit import parallel
 
@@ -205,8 +205,7 @@ class Matmul:
 
     @cached_property
     def _on_kernel(self) -> BlockedGemm:
-        candidates = strategies(self._product, self._product.out.dtype, self._settings)
-        return BlockedGemm(self._product, candidates, self._threads)
+        return BlockedGemm(self._product, self._product.out.dtype, self._settings, self._threads)
 
     def _multiply_on_threads(self, left: Array, right: Array, out: Array) -> None:
         rank, extent = out.ndim, out.shape[self.axis]

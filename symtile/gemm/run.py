@@ -13,8 +13,8 @@ from symtile.dtypes import Array
 from symtile.gemm.block import GemmBlock
 from symtile.gemm.blocking import choose_blocking
 from symtile.gemm.driver import BlockCall, native_driver
-from symtile.gemm.strategy import GemmStrategy
-from symtile.gemm.tensors import GemmProblem, Labels
+from symtile.gemm.strategy import GemmSettings, strategies
+from symtile.gemm.tensors import DType, GemmProblem, Labels
 from symtile.integers import ceil_div, round_up
 from symtile.jit import LINE, NativeJob, address, aligned_bytes, parallel
 
@@ -65,17 +65,19 @@ class _Tasks(NamedTuple):
 
 
 class BlockedGemm:
-    """A contraction on the cheapest of the `candidates`, on at most `threads` threads.
+    """A contraction in `dtype` by the cheapest strategy, on at most `threads` threads.
 
     Threads take blocks of the result. If those are too few, they take parts of their sums.
     """
 
     def __init__(
-        self, product: GemmProblem, candidates: Sequence[GemmStrategy], threads: int
+        self, product: GemmProblem, dtype: DType, settings: GemmSettings, threads: int
     ) -> None:
         self._allocate = product.out.allocator()
+        candidates = strategies(product, dtype, settings)
         self._blocking = blocking = choose_blocking(product, candidates, threads)
         self._strategy = strategy = blocking.strategy
+        self.threads, self.is_brief = blocking.threads, blocking.cycles < _BRIEF_CYCLES
         self._swaps = strategy.product.right is not product.right
         self._results = _BlockGrid(strategy.product, product.out.order, blocking.sizes)
         self._terms = _BlockGrid(strategy.product, strategy.loops.depth, blocking.sizes)
@@ -91,9 +93,7 @@ class BlockedGemm:
         copies = itertools.compress((f"packs {first}", f"packs {second}", "scatters"), self._packed)
         tile = "x".join(map(str, self._strategy.tile))
         kernel = f"{tile} kernel along {','.join(self._strategy.vector_labels)}"
-        return "; ".join(
-            [f"blocks of {sizes}", kernel, *copies, f"threads: {self._blocking.threads}"]
-        )
+        return "; ".join([f"blocks of {sizes}", kernel, *copies, f"threads: {self.threads}"])
 
     def _block(self, partial: Labels) -> GemmBlock:
         """The code for a block that takes the remainder of each label in `partial`."""
@@ -104,7 +104,7 @@ class BlockedGemm:
         return self._blocks[partial]
 
     def _prepare(self) -> _Tasks:
-        jobs, threads = self._results.count * self._parts, self._blocking.threads
+        jobs, threads = self._results.count * self._parts, self.threads
         # Short tasks even out the threads, and let Ctrl-C stop them soon.
         turns = jobs * self._terms.count // (_BLOCKS_PER_TASK * threads)
         count = min(jobs, max(self._blocking.tasks, turns * threads))
@@ -122,7 +122,7 @@ class BlockedGemm:
         layout, cycles, driver = [0, *itertools.accumulate(sizes)], self._blocking.cycles, None
         needs_numpy = any(x.nbytes and not x.job for block in blocks for x in block.accesses)
         if cycles < self._strategy.settings.native_cycles and not needs_numpy:
-            driver = native_driver(tasks, layout, prefetched, threads, cycles < _BRIEF_CYCLES)
+            driver = native_driver(tasks, layout, prefetched, threads, self.is_brief)
         self._tasks = _Tasks(tasks, layout, driver)
         return self._tasks
 
@@ -134,7 +134,7 @@ class BlockedGemm:
         if self._parts > 1:
             arrays[2] = aligned_bytes(self._results.count * self._parts * self._part_bytes)
         # One allocation, as malloc would hand several back to the system after each call.
-        scratch = aligned_bytes(self._blocking.threads * tasks.layout[-1])
+        scratch = aligned_bytes(self.threads * tasks.layout[-1])
         if tasks.driver:
             table = np.array([address(array) for array in arrays])
             tasks.driver.run(address(table), address(scratch))
@@ -155,7 +155,7 @@ class BlockedGemm:
             for call in tasks.calls[number]:
                 buffers[thread].multiply(call, self._strategy.prefetched or 0)
 
-        parallel(run_task, len(tasks.calls), self._blocking.threads)
+        parallel(run_task, len(tasks.calls), self.threads)
 
     @cached_property
     def _part_bytes(self) -> int:

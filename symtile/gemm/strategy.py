@@ -2,7 +2,6 @@
 
 import itertools
 import math
-import operator
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -334,30 +333,6 @@ class GemmStrategy:
 def _trailing(labels: Sequence[str], among: Labels) -> Labels:
     """The longest suffix of `labels` that has only labels `among` these."""
     return tuple(itertools.takewhile(among.__contains__, reversed(labels)))[::-1]
-
-
-def with_paired_terms(product: GemmProblem, settings: GemmSettings) -> GemmProblem:
-    """A product of bfloat16 with two terms in each step, if the processor multiplies those faster.
-
-    An operand whose terms are adjacent is read as `PAIR`s. Another is paired up in a buffer.
-    """
-    cpu, operands = settings.machine.cpu, product.tensors[:2]
-    label = next((x for x in reversed(product.depth) if product.extents[x] % 2 == 0), None)
-    # On Intel's cores, the instruction takes as long as the two that it replaces.
-    pays = cpu.has("avx512bf16") and cpu.name.startswith("znver")
-    is_bfloat16 = all(x.dtype.name == "bfloat16" and x.dtype.isnative for x in operands)
-    is_matrix = product.rows and product.columns
-    is_compute_bound = product.multiplications >= settings.compute_bound_from * product.elements
-    if not (label and pays and is_bfloat16 and is_matrix and is_compute_bound):
-        return product
-
-    def paired(x: Tensor) -> Tensor:
-        factors = [2 if other == label else 1 for other in x.labels]
-        shape = tuple(map(operator.floordiv, x.shape, factors))
-        strides = tuple(map(operator.mul, x.strides, factors))
-        return Tensor(x.labels, shape, strides, PAIR if x.is_contiguous((label,)) else x.dtype)
-
-    return GemmProblem(paired(product.left), paired(product.right), product.out, paired=label)
 
 
 def strategies(product: GemmProblem, dtype: DType, settings: GemmSettings) -> list[GemmStrategy]:

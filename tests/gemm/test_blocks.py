@@ -1,22 +1,17 @@
 """Generated kernels and their blocks, on small arrays that are made to take every path."""
 
 import re
+from unittest import mock
 
 import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from symtile.gemm import (
-    BlockedGemm,
-    GemmProblem,
-    GemmSettings,
-    Tensor,
-    strategies,
-    with_paired_terms,
-)
+from symtile import einsum
+from symtile.gemm import BlockedGemm, GemmProblem, GemmSettings, PairedGemm, Tensor, paired_label
 from symtile.gemm.kernel import GemmKernel, RegisterTile
-from symtile.gemm.strategy import VectorRegisters
+from symtile.gemm.strategy import VectorRegisters, strategies
 from symtile.jit import Machine, bounds, compiler
 from tests.ops.einsum.cases import (
     BFLOAT16,
@@ -64,9 +59,10 @@ def run_any_strategy(rng, equation, operands, out):
     arrays = zip(re.split(",|->", equation), [*operands, out], strict=True)
     product = GemmProblem(*[Tensor(tuple(term), x.shape, x.strides, x.dtype) for term, x in arrays])
     tiny = tiny_settings(rng)
-    product = with_paired_terms(product, tiny)
-    strategy = pick(rng, strategies(product, dtype, tiny))
-    BlockedGemm(product, [strategy], threads=pick(rng, [1, 2, 3, 5])).run(*operands, out)
+    options, label = (dtype, tiny, pick(rng, [1, 2, 3, 5])), paired_label(product, tiny)
+    with mock.patch("symtile.gemm.run.strategies", lambda *of: [pick(rng, strategies(*of))]):
+        gemm = PairedGemm(product, label, *options) if label else BlockedGemm(product, *options)
+        gemm.run(*operands, out)
 
 
 def beside_protected_page(rng, x):
@@ -103,6 +99,24 @@ def test_every_strategy_matches_numpy_and_stays_within_its_arrays(rng):
 @pytest.mark.parametrize("seed", range(25))
 def test_products_of_bfloat16_which_may_take_terms_in_pairs(seed):
     check_random_product(np.random.default_rng(seed), work=20_000, dtypes=[BFLOAT16])
+
+
+@pytest.mark.parametrize(
+    ("x", "y"),
+    [
+        (2.0**-130, 2.0**100),
+        (2.0**100, -(2.0**-133)),
+        (2.0**-64, 2.0**-64),  # Only the product is subnormal.
+        (2.0**-56, 2.0**-56),
+    ],
+)
+@pytest.mark.parametrize("row", [0, 200, 330])
+def test_a_large_product_of_bfloat16_keeps_subnormal_numbers(x, y, row):
+    left, right = np.zeros((331, 302), BFLOAT16), np.zeros((302, 2 * 257), BFLOAT16)[:, ::2]
+    left[row, -1], right[-1, -1] = x, y
+    expected = np.zeros((331, 257))
+    expected[row, -1] = x * y
+    assert np.array_equal(einsum("ij,jk->ik", left, right).astype(float), expected)
 
 
 @pytest.mark.parametrize("prefetches", [False, True])

@@ -16,13 +16,13 @@ from symtile.gemm import (
     GemmSettings,
     Labels,
     Matmul,
+    PairedGemm,
     Tensor,
     choose_grouping,
     converts,
     has_kernel,
-    strategies,
+    paired_label,
     suits_matmul,
-    with_paired_terms,
 )
 from symtile.jit import Machine
 from symtile.ops.einsum.steps import (
@@ -131,8 +131,9 @@ class EinsumLowering:
         return self._emit(product_step(grouping.arranged, matmul.run, matmul.method))
 
     def _kernel_step(self, product: GemmProblem) -> LoweredStep:
-        form = with_paired_terms(product, self.settings) if self.dtype == np.float32 else product
-        gemm = BlockedGemm(form, strategies(form, self.dtype, self.settings), self.threads)
+        options = self.dtype, self.settings, self.threads
+        label = paired_label(product, self.settings) if self.dtype == np.float32 else None
+        gemm = PairedGemm(product, label, *options) if label else BlockedGemm(product, *options)
         return product_step(product, gemm.run, gemm.method)
 
     def _unary_kernel_step(self, source: Tensor, result: Tensor) -> LoweredStep:
