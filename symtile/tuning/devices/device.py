@@ -1,11 +1,13 @@
 """`Device`: the figures that every GPU and TPU has."""
 
 import dataclasses
-import math
+import numbers
 from dataclasses import dataclass
 from typing import Any, Self
 
 from symtile.errors import ArgumentError, ArgumentTypeError
+
+_LARGEST_FIGURE = 1e24
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -25,7 +27,7 @@ class Device:
 
     def __post_init__(self) -> None:
         for field in dataclasses.fields(self):
-            _check_figure(field, getattr(self, field.name))
+            _check_figure(field.name, field.type, getattr(self, field.name))
 
     def replace(self, **figures: Any) -> Self:
         """A device of your own: this one, with other values for some figures."""
@@ -47,11 +49,15 @@ class Device:
         return f"<{type(self).__name__} {self.name}>"
 
 
-def _check_figure(field: dataclasses.Field[Any], value: object) -> None:
-    """A number is positive and finite. One whose default is 0 may also be 0."""
-    kinds: Any = (int, float) if field.type is float else field.type
-    if not isinstance(value, kinds) or isinstance(value, bool) != (field.type is bool):
-        wanted = getattr(field.type, "__name__", field.type)
-        raise ArgumentTypeError(f"a device's {field.name} must be {wanted}, not {value!r:.60}")
-    if field.type in (int, float) and not (0 < value < math.inf or value == field.default):
-        raise ArgumentError(f"a device's {field.name} must be a positive number, not {value}")
+def _check_figure(name: str, kind: Any, value: Any) -> None:
+    """A number is positive and finite, and so is each of a record of constants."""
+    accepted = {int: numbers.Integral, float: numbers.Real}.get(kind, kind)
+    if not isinstance(value, accepted) or isinstance(value, bool):
+        raise ArgumentTypeError(f"a device's {name} must be {kind.__name__}, not {value!r:.60}")
+    if kind in (int, float) and not 0 < value < _LARGEST_FIGURE:
+        raise ArgumentError(
+            f"a device's {name} must be a positive number under {_LARGEST_FIGURE}, not {value}"
+        )
+    if isinstance(value, tuple):
+        for constant, own_kind in kind.__annotations__.items():
+            _check_figure(constant, own_kind, getattr(value, constant))

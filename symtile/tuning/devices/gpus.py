@@ -57,6 +57,19 @@ class Gpu(Device):
                 f"there is no model of the architecture {self.architecture!r:.60}",
                 fix=f"use the nearest of {', '.join(ARCHITECTURES)}; sm_86 and sm_89 are as sm_80",
             )
+        if self.threads_per_warp not in (32, 64):
+            raise ArgumentError(f"threads_per_warp must be 32 or 64, not {self.threads_per_warp}")
+        if self.shared_bytes > self.shared_bytes_per_core:
+            raise ArgumentError(
+                f"shared_bytes, {self.shared_bytes}, is more than a whole core has",
+                fix=f"raise shared_bytes_per_core too, which is {self.shared_bytes_per_core}",
+            )
+        if self.threads_per_core < self.threads_per_warp or (
+            self.registers_per_core < self.threads_per_warp * self.registers
+        ):
+            raise ArgumentError(
+                "a core cannot hold one warp", fix="raise threads_per_core or registers_per_core"
+            )
 
     @property
     def calibration(self) -> str:

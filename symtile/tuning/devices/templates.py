@@ -66,8 +66,8 @@ class Template:
 class Templates:
     """The templates of one program in one dialect. Its sizes have an entry for each of `axes`.
 
-    With `exact_masks`, a loop over one axis has one template for the steps that divide it, and
-    another for those that need a mask at its end.
+    With `exact_masks`, a row, or a loop over one axis, has one template for the sizes that
+    divide it, and another for those that need a mask at its end.
     """
 
     def __init__(self, symbolic: SymbolicKernel, dialect: Dialect, *, exact_masks: bool) -> None:
@@ -161,7 +161,7 @@ class Templates:
     def _least_alike(self, number: int, size: int) -> int:
         """The least size with a lane and a counter that nests with each group as `size` does."""
         axis, lengths = self.axes[number], self.group_lengths[number]
-        if self._exact_masks and [number] in self.loops.values():
+        if self._exact_masks and ([number] in self.loops.values() or number in self.symbolic.rows):
             lengths = [*lengths, axis.extent]
 
         def nesting(n: int) -> list[tuple[bool, bool]]:

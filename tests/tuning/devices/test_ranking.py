@@ -180,6 +180,17 @@ def test_a_device_of_your_own():
     assert "fitted" in h100.calibration and "borrowed from the h100" in slow.calibration
 
 
+def with_constants(name, **constants):
+    device = symtile.DEVICES[name]
+    return device.replace(constants=device.constants._replace(**constants))
+
+
+def test_a_figure_may_be_a_numpy_number():
+    own = symtile.DEVICES["h100"].replace(cores=np.int64(132))
+    analysis = matmul(512, 512, 512)
+    assert next(analysis.tilings(own)).seconds == next(analysis.tilings("h100")).seconds
+
+
 @pytest.mark.parametrize(
     ("call", "message"),
     [
@@ -194,6 +205,11 @@ def test_a_device_of_your_own():
         (lambda a: next(a.tilings("h100")).to_pallas(), "for TPUs"),
         (lambda a: symtile.DEVICES["h100"].replace(sms=4), "no figure named 'sms'"),
         (lambda a: symtile.DEVICES["h100"].replace(cores=0), "cores must be a positive"),
+        (lambda a: symtile.DEVICES["h100"].replace(threads_per_warp=7), "32 or 64"),
+        (lambda a: symtile.DEVICES["a100"].replace(shared_bytes=2**20), "shared_bytes_per_core"),
+        (lambda a: symtile.DEVICES["a100"].replace(registers_per_core=64), "hold one warp"),
+        (lambda a: with_constants("h100", memory_share=-1), "memory_share must be a positive"),
+        (lambda a: with_constants("tpu-v5e", overlap="3"), "overlap must be float"),
         (lambda a: symtile.DEVICES["h100"].replace(cores="4"), "cores must be int"),
         (lambda a: symtile.DEVICES["h100"].replace(architecture="sm_70"), "sm_80"),
     ],
