@@ -15,6 +15,7 @@ import numpy as np
 
 from symtile.affine import Expr, Var, variables_of
 from symtile.dtypes import Array, dtype_of
+from symtile.graph.array_builder import identity
 from symtile.graph.inline import Value
 from symtile.graph.reference import computing
 from symtile.graph.reference.arithmetic import contract, fold_commutative
@@ -23,7 +24,6 @@ from symtile.integers import ceil_div
 from symtile.kernel.body import ir
 from symtile.kernel.body.build import Body
 from symtile.kernel.body.pointwise import compute_on_arrays
-from symtile.kernel.body.reductions import identity
 from symtile.kernel.box_run.arrays import poison
 
 _BATCH_ELEMENTS = 1 << 22

@@ -3,11 +3,11 @@
 from typing import NamedTuple
 
 from symtile.graph import operations as ops
+from symtile.graph.array_builder import identity
 from symtile.graph.inline import Value
 from symtile.graph.reducers import commutative_function
 from symtile.graph.reference import evaluate
 from symtile.indexing import WindowAxis
-from symtile.kernel.body.reductions import identity
 from symtile.partition.dataflow import Vertex
 from symtile.partition.regions import Region
 

@@ -12,6 +12,7 @@ import numpy as np
 from symtile.affine import Bound, IndexingMap, Interval, dims_of
 from symtile.analysis.local_maps import local_maps_of
 from symtile.graph import operations as ops
+from symtile.graph.array_builder import identity
 from symtile.graph.builder import GraphBuilder
 from symtile.graph.graph import Computation, Instruction
 from symtile.graph.inline import Value, ancestors, flatten
@@ -20,7 +21,6 @@ from symtile.graph.reducers import commutative_function
 from symtile.graph.types import ArrayType
 from symtile.indexing import Padding
 from symtile.integers import ceil_div
-from symtile.kernel.body.reductions import identity
 
 PARTIAL = ".partial"
 """What the name of the partial results adds to that of the reduction."""

@@ -16,6 +16,7 @@ from symtile import ArgumentError, ParseError, UnsupportedError, from_torch, loa
 from symtile.arrays import as_array
 from symtile.cli import main
 from symtile.graph import operations as ops
+from tests.frontends.differential import check_torch
 from tests.program.checks import assert_close, assert_matches
 
 pytestmark = pytest.mark.filterwarnings("ignore::FutureWarning")  # torch's, about its own code
@@ -123,6 +124,8 @@ def updates(x, index):
     y.t()[2].mul_(2)
     y[y < -1] = 0.5
     y.index_add_(1, index, x[:, :4])
+    y.diagonal(2).sub_(x[:, 0])
+    y.fill_diagonal_(7)
     return y.scatter(1, index[None, :2], 9.0), F.pad(y[None], (1, 2), mode="circular")
 
 
@@ -171,7 +174,14 @@ def steps_that_rounding_moves(x, y):
     return (
         *(torch.div(x, z, rounding_mode=mode) for z in (y, 0.3) for mode in ("trunc", "floor")),
         *(x // y, x % 0.3, 7.3 % y, x.fmod(0.3)),
-        *(y == 0.3, y > torch.tensor(0.3), F.hardshrink(y, 0.3)),
+        *(
+            y == 0.3,
+            y > torch.tensor(0.3),
+            F.hardshrink(y, 0.3),
+            F.softshrink(y, 0.3),
+            1.3 ** y.round(),
+        ),
+        *(torch.arange(-3.3, 90, 0.37, dtype=x.dtype), torch.arange(4000, dtype=x.dtype)),
         torch.linspace(-2.5, 50.7, 23, dtype=torch.int64),
         torch.logspace(0.5, 3.7, 23, dtype=torch.int32),
     )
@@ -186,6 +196,21 @@ def test_rounding_is_that_of_eager_torch(dtype):
     actual = from_torch(steps_that_rounding_moves, *args).run(*args)
     for found, expected in zip(actual, results_of(steps_that_rounding_moves, *args), strict=True):
         assert np.array_equal(found, expected)
+
+
+def test_an_arange_of_whole_numbers_is_no_table():
+    def ranges():
+        return torch.arange(9), torch.arange(2.0, -7, -2), torch.arange(0, 8, 1e-4)
+
+    program = from_torch(ranges)
+    assert_runs_like(program, ranges, tolerance=1e-6)
+    steps = [x.operation for x in program.computation.instructions]
+    assert sum(isinstance(step, ops.Iota) for step in steps) == 3
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_random_programs(seed):
+    check_torch(seed)
 
 
 def test_a_single_emitted_kernel_takes_the_weights_after_the_arguments():

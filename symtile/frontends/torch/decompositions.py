@@ -54,7 +54,9 @@ def nodes_within(module: Any) -> Iterator[Any]:
 
 def has_mutation(module: Any) -> bool:
     """Whether a `GraphModule` updates a tensor in place."""
-    schemas = (getattr(node.target, "_schema", None) for node in nodes_within(module))
+    # `torch.tensor(...)` leaves a `detach_`, which changes no value.
+    targets = {node.target for node in nodes_within(module)} - {torch.ops.aten.detach_.default}
+    schemas = (getattr(target, "_schema", None) for target in targets)
     return any(schema is not None and schema.is_mutable for schema in schemas)
 
 

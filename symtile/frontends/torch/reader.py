@@ -93,7 +93,7 @@ class FxReader:
             except NoRule:
                 result = self._opaque(node, pytree.tree_leaves((args, kwargs)))
         except SymtileError as error:
-            error.message = f"{b.label}: {error.message}"
+            error.message = f"{b.whole.label}: {error.message}"
             raise
         b.name_result(result)
         return result

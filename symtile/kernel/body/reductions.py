@@ -2,16 +2,16 @@
 
 import functools
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from symtile.affine import Bound, Var
 from symtile.dtypes import ELEMENTS
+from symtile.graph.array_builder import identity
 from symtile.kernel.body.axes import KernelAxis
 from symtile.kernel.body.builder import (
     OpBuilder,
-    integer_range,
     is_integer,
     is_narrow_float,
     joined_lanes,
@@ -292,18 +292,6 @@ def _combine_present(
         for both, x, y in zip(combine([*left, *right]), left, right, strict=True)
     ]
     return [b.apply("or", has_left, has_right), *chosen]
-
-
-def identity(function: str, element: str) -> Any:
-    """The value that leaves the other operand of a commutative function as it is."""
-    kind = ELEMENTS[element].kind
-    if function not in ("maximum", "minimum"):
-        return {"multiply": 1, "and": -1}.get(function, 0)
-    if kind in ("float", "complex"):
-        infinity = -np.inf if function == "maximum" else np.inf
-        return complex(infinity, infinity) if kind == "complex" else infinity
-    lowest, highest = (0, 1) if kind == "pred" else integer_range(element)
-    return lowest if function == "maximum" else highest
 
 
 def _product_types(operands: Sequence[str], result: str) -> tuple[str, str]:

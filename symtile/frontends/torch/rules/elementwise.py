@@ -5,9 +5,10 @@ import math
 from typing import Any
 
 from symtile.arrays import as_array
-from symtile.frontends.torch.builder import NoRule, Operand, TensorBuilder
+from symtile.frontends.torch.builder import NoRule, TensorBuilder
 from symtile.frontends.torch.rules.table import rule
 from symtile.graph import operations as ops
+from symtile.graph.array_builder import Operand
 from symtile.graph.graph import Instruction
 from symtile.graph.types import ArrayType
 
@@ -37,6 +38,7 @@ _FUNCTIONS = {name: name for name in _SAME_NAME.split()} | {
 }
 # torch also takes integers and booleans for these, and gives them back.
 _KEEP_WHOLE_NUMBERS = ("abs", "ceil", "floor", "round-nearest-even")
+_MAX_SPACED_ELEMENTS = 1 << 16
 
 
 def _function(name: str, b: TensorBuilder, out: ArrayType, *operands: Operand) -> Operand:
@@ -140,8 +142,22 @@ def _spaced(b: TensorBuilder, out: ArrayType, *args: Any, **_: Any) -> Instructi
     return b.literal(as_array(values, "a constant"))
 
 
+@rule("aten.arange")
+def _arange(b: TensorBuilder, out: ArrayType, *args: Any) -> Instruction:
+    start, step = args[0] if len(args) > 1 else 0, args[2] if len(args) > 2 else 1
+    is_whole = start % 1 == step % 1 == 0
+    # torch rounds by runs of its vector length, so only it knows the last bit of such values.
+    is_rounded = not is_whole or (out.kind == "float" and out.bits < 32)
+    if is_rounded and (out.size <= _MAX_SPACED_ELEMENTS or out.kind != "float"):
+        return _spaced(b, out, *args)
+    counter = out.element if out.kind != "float" else "s64" if is_whole else "f64"
+    return _progression(b, ArrayType(counter, out.shape), start=start, step=step)
+
+
 @rule("prims.iota")
-def _iota(b: TensorBuilder, out: ArrayType, length: int, *, start: int, step: int) -> Instruction:
+def _progression(
+    b: TensorBuilder, out: ArrayType, *_: Any, start: float, step: float
+) -> Instruction:
     x = b.iota(out.shape, 0, out.element)
     x = x if step == 1 else b.apply("multiply", x, step)
     return b.apply("add", x, start) if start else x

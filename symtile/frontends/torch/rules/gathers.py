@@ -7,9 +7,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from symtile.arguments import Shape
-from symtile.frontends.torch.builder import NoRule, Operand, TensorBuilder, combiner
+from symtile.frontends.torch.builder import NoRule, TensorBuilder
 from symtile.frontends.torch.rules.table import rule
 from symtile.graph import operations as ops
+from symtile.graph.array_builder import Operand, combiner
 from symtile.graph.graph import Instruction
 from symtile.graph.types import ArrayType
 

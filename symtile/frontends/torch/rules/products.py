@@ -5,18 +5,14 @@ from collections.abc import Sequence
 from typing import Any
 
 from symtile.arguments import Shape
-from symtile.frontends.torch.builder import NoRule, Operand, TensorBuilder
+from symtile.frontends.torch.builder import NoRule, TensorBuilder
 from symtile.frontends.torch.rules.reductions import per_axis
 from symtile.frontends.torch.rules.table import rule
 from symtile.graph import operations as ops
+from symtile.graph.array_builder import Operand, accumulator_element
 from symtile.graph.graph import Instruction
 from symtile.graph.types import ArrayType
 from symtile.indexing import WindowAxis
-
-
-def _accumulated(out: ArrayType) -> str:
-    """The type in which torch sums a product, and adds its bias."""
-    return "f32" if out.kind == "float" and out.bits < 32 else out.element
 
 
 def _merged_axes(x: Instruction) -> list[Shape]:
@@ -66,7 +62,7 @@ def _product_and_sum(
     beta: Operand = 1,
     alpha: Operand = 1,
 ) -> Instruction:
-    product = _product(b, x, y, _accumulated(out))
+    product = _product(b, x, y, accumulator_element(out))
     product = product if alpha == 1 else b.apply("multiply", product, alpha)
     if beta == 0:
         return b.convert(product, out.element)
@@ -105,7 +101,9 @@ def _convolution(
         kernel = b.transpose(kernel, (0, 2, 1, *range(3, kernel.result.rank)))
         kernel = b.reshape(kernel, (groups * second, first // groups, *sizes))
     axes = tuple(range(out.rank))
-    convolution = ops.Convolution(tuple(window), axes, axes, axes, groups, 1, _accumulated(out))
+    convolution = ops.Convolution(
+        tuple(window), axes, axes, axes, groups, 1, accumulator_element(out)
+    )
     result = b.add(convolution, x, kernel)
     return b.apply("add", result, b.broadcast(bias, out.shape, [1])) if bias else result
 
@@ -127,7 +125,7 @@ def _attention(
     """As a flash kernel computes it. torch's decomposition would widen both products' operands."""
     if dropout_p:
         raise NoRule
-    batch, wide = out.shape[:-2], _accumulated(out)
+    batch, wide = out.shape[:-2], accumulator_element(out)
     query, key, value = (
         _for_each_head(b, b.convert(x, out.element), batch) for x in (query, key, value)
     )
@@ -158,7 +156,7 @@ def _for_each_head(b: TensorBuilder, x: Instruction, batch: Shape) -> Instructio
 
 @rule("aten._safe_softmax")
 def _safe_softmax(b: TensorBuilder, out: ArrayType, x: Instruction, dim: int, *_: Any) -> Any:
-    x = b.convert(b.convert(b.reshape(x, out.shape or (1,)), out.element), _accumulated(out))
+    x = b.convert(b.convert(b.reshape(x, out.shape or (1,)), out.element), accumulator_element(out))
     return _softmax(b, x, dim % x.result.rank, may_be_masked=True)
 
 

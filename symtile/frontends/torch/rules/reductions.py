@@ -5,13 +5,13 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-from symtile.frontends.torch.builder import NoRule, TensorBuilder, combiner
+from symtile.frontends.torch.builder import NoRule, TensorBuilder
 from symtile.frontends.torch.rules.table import rule
 from symtile.graph import operations as ops
+from symtile.graph.array_builder import accumulator_element, combiner, identity
 from symtile.graph.graph import Instruction
 from symtile.graph.types import ArrayType
 from symtile.indexing import WindowAxis
-from symtile.kernel.body.reductions import identity
 
 
 def _reduce(function: str, b: TensorBuilder, out: ArrayType, x: Any, dims: Any, **_: Any) -> Any:
@@ -133,7 +133,7 @@ def _average_pool(
     divisor_override: int | None = None,
 ) -> Instruction:
     window = _pooling_window(count, x.result, out, size, stride or size, padding, 1)
-    x = b.convert(x, "f32") if out.kind == "float" and out.bits < 32 else x
+    x = b.convert(x, accumulator_element(out))
     total = _windows(b, "add", x, window)
     # A window counts its padding only if asked to, and never what `ceil_mode` adds past that.
     counted = [axis.low if count_include_pad else 0 for axis in window]

@@ -1,21 +1,24 @@
 """Views, copies and joins. A program has values and no memory, so a view is just its elements."""
 
 from collections.abc import Sequence
+from functools import partial
 from itertools import accumulate
 from typing import Any
 
 from symtile.affine import Expr, IndexingMap, as_expr, dims_of, simplify, weighted_sum
 from symtile.arguments import Shape
-from symtile.frontends.torch.builder import NoRule, Operand, TensorBuilder
+from symtile.frontends.torch.builder import NoRule, TensorBuilder
 from symtile.frontends.torch.rules.table import rule
 from symtile.graph import operations as ops
+from symtile.graph.array_builder import Operand
 from symtile.graph.graph import Instruction
 from symtile.graph.types import ArrayType
 
 
 @rule("aten.view", "aten._unsafe_view", "aten.reshape", "aten.squeeze", "aten.unsqueeze")
 @rule("aten.alias", "aten.clone", "aten.contiguous", "aten.detach", "aten.to", "aten._to_copy")
-@rule("aten.lift_fresh", "aten.lift_fresh_copy", "aten.view_copy", "aten._reshape_alias")
+@rule("aten.detach_", "aten.lift_fresh", "aten.lift_fresh_copy", "aten.view_copy")
+@rule("aten._reshape_alias")
 @rule("prims.reshape", "prims.squeeze", "prims.split_dim", "prims.collapse_view", "prims.collapse")
 @rule("prims.view_of", "prims.clone", "prims.convert_element_type", "prims.device_put")
 def _same_elements(b: TensorBuilder, out: ArrayType, x: Instruction, *_: Any, **__: Any) -> Any:
@@ -146,47 +149,59 @@ def _slice_scatter(
     return b.select(is_written, b.pad(b.convert(update, out.element), 0, padding), x)
 
 
-def _mapped(b: TensorBuilder, x: Instruction, shape: Shape, index: Sequence[Expr]) -> Instruction:
-    """out[d] = x[index(d)]."""
-    zeros = b.full(0, x.result.element, shape)
-    return b.add(ops.MappedRead(IndexingMap(dims_of(shape), index)), x, zeros)
+def _unfolded(b: TensorBuilder, x: Shape, view: Shape, dim: int, size: int, step: int) -> Any:
+    *index, tap = dims_of(view)
+    return [d * step + tap if d is index[dim] else d for d in index]
 
 
-@rule("aten.unfold")
-def _unfold(
-    b: TensorBuilder, out: ArrayType, x: Instruction, dim: int, size: int, step: int
-) -> Any:
-    *index, tap = dims_of(out.shape)
-    starts = [d * step + tap if d is index[dim] else d for d in index]
-    return _mapped(b, x, out.shape, starts)
-
-
-@rule("aten.diagonal")
 def _diagonal(
-    b: TensorBuilder, out: ArrayType, x: Instruction, offset: int = 0, dim1: int = 0, dim2: int = 1
-) -> Instruction:
-    (*others, along), rank = dims_of(out.shape), x.result.rank
+    b: TensorBuilder, x: Shape, view: Shape, offset: int = 0, dim1: int = 0, dim2: int = 1
+) -> list[Expr]:
+    (*others, along), rank = dims_of(view), len(x)
     crossed = {dim1 % rank: along + max(-offset, 0), dim2 % rank: along + max(offset, 0)}
-    index = [crossed[axis] if axis in crossed else others.pop(0) for axis in range(rank)]
-    return _mapped(b, x, out.shape, index)
+    return [crossed[axis] if axis in crossed else others.pop(0) for axis in range(rank)]
 
 
-@rule("aten.as_strided", "prims.as_strided")
-def _as_strided(
-    b: TensorBuilder,
-    out: ArrayType,
-    x: Instruction,
-    size: Sequence[int],
-    stride: Sequence[int],
-    storage_offset: int | None = None,
-) -> Instruction:
+def _strided(
+    b: TensorBuilder, x: Shape, view: Shape, size: Any, stride: Any, storage_offset: Any = None
+) -> list[Expr]:
     """Finds the element of `x` at each address. Memory that is no part of `x` is not known."""
-    example, dims = b.node.args[0].meta["val"], dims_of(out.shape)
+    example, dims = b.node.args[0].meta["val"], dims_of(view)
     start = 0 if storage_offset is None else storage_offset - example.storage_offset()
-    rest, index = weighted_sum(zip(dims, stride, strict=True), start), [as_expr(0)] * x.result.rank
-    for axis in sorted(range(x.result.rank), key=example.stride, reverse=True):
-        if (step := example.stride(axis)) and x.result.shape[axis] > 1:
+    rest, index = weighted_sum(zip(dims, stride, strict=True), start), [as_expr(0)] * len(x)
+    for axis in sorted(range(len(x)), key=example.stride, reverse=True):
+        if (step := example.stride(axis)) and x[axis] > 1:
             index[axis], rest = simplify(rest // step), simplify(rest % step)
-    if not IndexingMap(dims, [*index, rest]).in_bounds([*x.result.shape, 1]):
+    if not IndexingMap(dims, [*index, rest]).in_bounds([*x, 1]):
         raise NoRule
-    return _mapped(b, x, out.shape, index)
+    return index
+
+
+def _read_view(
+    index: Any, b: TensorBuilder, out: ArrayType, x: Instruction, *args: Any, **kwargs: Any
+) -> Instruction:
+    """`index` gives the place in `x` of each element of the view, from the two shapes."""
+    m = IndexingMap(dims_of(out.shape), index(b, x.result.shape, out.shape, *args, **kwargs))
+    return b.add(ops.MappedRead(m), x, b.full(0, x.result.element, out.shape))
+
+
+def _write_view(
+    index: Any, b: TensorBuilder, out: ArrayType, x: Any, update: Any, *args: Any, **kwargs: Any
+) -> Any:
+    """`x` with `update` in the place of a view. It reads `update` through the view's inverse."""
+    view, dims = update.result.shape, dims_of(out.shape)
+    inverse = IndexingMap(dims_of(view), index(b, out.shape, view, *args, **kwargs)).inverse()
+    if inverse.ranges:
+        raise NoRule  # some element is written twice
+    if inverse.is_known_empty:
+        return x
+    masked = inverse.replace(constraints=inverse.domain)
+    m = masked.rebind(dict(zip(inverse.dims, dims, strict=True)))
+    return b.add(ops.MappedRead(m), b.convert(update, out.element), x)
+
+
+rule("aten.unfold")(partial(_read_view, _unfolded))
+rule("aten.diagonal")(partial(_read_view, _diagonal))
+rule("aten.as_strided", "prims.as_strided")(partial(_read_view, _strided))
+rule("aten.diagonal_scatter")(partial(_write_view, _diagonal))
+rule("aten.as_strided_scatter", "prims.as_strided_scatter")(partial(_write_view, _strided))
