@@ -7,8 +7,13 @@ import numpy as np
 
 from symtile.dtypes import element_of
 from symtile.errors import ArgumentError, ParseError, UnsupportedError
-from symtile.frontends.hlo import read_hlo
-from symtile.frontends.stablehlo import FIX_THE_SIZES, import_from_jax, read_stablehlo, whole_text
+from symtile.frontends.stablehlo import (
+    FIX_THE_SIZES,
+    import_from_jax,
+    read_stablehlo,
+    read_unseen,
+    whole_text,
+)
 from symtile.graph import operations as ops
 from symtile.graph.builder import GraphBuilder
 from symtile.graph.types import ArrayType
@@ -51,7 +56,7 @@ def from_jax(f: Any, *args: Any, optimized: bool = False) -> Module:
     except (RuntimeError, ValueError) as error:
         fix = "leave out optimized=True to read it as traced" if optimized else ""
         raise ArgumentError("XLA refuses the function", cause=str(error), fix=fix) from error
-    return _with_every_argument(read_hlo(text), jax.tree.leaves(f.args_info), kept)
+    return _with_every_argument(read_unseen(text), jax.tree.leaves(f.args_info), kept)
 
 
 def read_exported(content: bytes) -> Module:

@@ -31,7 +31,7 @@ def read_stablehlo(content: str | bytes) -> Module:
         content = _with_main(content).encode(errors="replace").decode()
     try:
         computation = mlir.mlir_module_to_xla_computation(content, use_tuple_args=False)
-        module = _read_converted(computation.as_hlo_module())
+        module = read_unseen(whole_text(computation.as_hlo_module()))
     except RuntimeError as error:
         raise _refusal(str(error), content) from None
     except UnicodeDecodeError as error:  # jaxlib's message quotes bytes of a damaged file
@@ -48,7 +48,7 @@ def read_proto(content: bytes) -> Module:
     while (inner := _first_field(content)).startswith(b"\n"):  # a module's first field is its name
         content = inner
     try:
-        return _read_converted(module_class.from_serialized_hlo_module_proto(content))
+        return read_unseen(whole_text(module_class.from_serialized_hlo_module_proto(content)))
     except (RuntimeError, ValueError) as error:
         raise ParseError(
             "this is binary data, but no whole HLO proto",
@@ -74,9 +74,9 @@ def whole_text(hlo_module: Any) -> str:
     return str(hlo_module.to_string(options))
 
 
-def _read_converted(hlo_module: Any) -> Module:
-    """Reads jaxlib's `HloModule`. The user never sees its text, so no line may refer to that."""
-    module = read_hlo(whole_text(hlo_module))
+def read_unseen(text: str) -> Module:
+    """Reads HLO text that jaxlib wrote. The user never sees it, so no line may refer to it."""
+    module = read_hlo(text)
     for callee in module.computations.values():
         for x in callee.instructions:
             x.line = 0

@@ -1,5 +1,6 @@
 """StableHLO, protos and JAX's stages give the program that HLO text gives."""
 
+import random
 import sys
 
 import numpy as np
@@ -12,6 +13,9 @@ from jaxlib import _jax
 
 from symtile import ArgumentError, ParseError, UnsupportedError, from_jax, load, load_hlo
 from symtile.cli import main
+from tests.frontends import fuzz
+from tests.frontends.differential import check_jax
+from tests.frontends.hlo.fuzz import exercise
 from tests.program.checks import assert_close, sizes_to_try
 from tests.program.jax_programs import PROGRAMS
 
@@ -74,6 +78,25 @@ def test_each_form_keeps_constants_and_source_lines(content, tmp_path, capsys):
     assert program.analyze().check([6]).instruction.label.endswith(place)
     assert main(["explain", str(tmp_path / "program"), "--tile", "6"]) == 1
     assert place in capsys.readouterr().out
+
+
+@pytest.mark.parametrize("optimized", [False, True])
+def test_a_function_is_labelled_by_its_own_lines_alone(optimized):
+    program = from_jax(flipped, X, X, optimized=optimized)
+    steps = [x for body in program.computations.values() for x in body.instructions]
+    assert any(x.source for x in steps) and not any(x.line for x in steps)
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_random_programs_in_every_form(seed):
+    pytest.importorskip("flatbuffers")
+    check_jax(seed)
+
+
+def test_mutated_text_raises_only_symtiles_errors():
+    rng = random.Random(0)
+    for text in fuzz.seed_texts(3) * 5:
+        exercise(fuzz.mutate(text, rng))
 
 
 def test_text_without_locations_names_its_own_lines():

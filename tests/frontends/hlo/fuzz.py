@@ -19,12 +19,12 @@ _SMALL = 5000
 
 
 def exercise(text):
-    from symtile import MismatchError, SymtileError, load_hlo
+    from symtile import MismatchError, SymtileError, load
     from symtile.graph import operations
     from symtile.graph.inline import ancestors
 
     try:
-        module = load_hlo(text)
+        module = load(text if isinstance(text, bytes) else text.encode())  # and so never a path
         for program in (module, *list(module.fusions.values())[:1]):
             program.operand_maps(-1)
             analysis = program.analyze(-1, reductions=len(text) % 2 == 0)
@@ -68,24 +68,26 @@ def seed_texts():
     return texts + [RandomProgram(seed, RandomProgram.ALL, 2).text for seed in range(40)]
 
 
-def main():
+def main(seeds, mutate):
+    """Runs atheris on the texts or bytes that `seeds` gives, with `mutate` for texts."""
     import atheris
 
-    with atheris.instrument_imports(include=["symtile.frontends.hlo", "symtile.program"]):
-        import symtile.hlo  # noqa: F401
+    with atheris.instrument_imports(include=["symtile.frontends", "symtile.graph"]):
+        import symtile.frontends.loading  # noqa: F401
 
     def mutator(data, limit, seed):
         rng = random.Random(seed)
-        if rng.random() < 0.3:
+        if rng.random() < 0.3 or b"\0" in data:
             return atheris.Mutate(data, limit)
         return mutate(data.decode(errors="replace"), rng).encode()[:limit]
 
     with tempfile.TemporaryDirectory() as folder, suppress(KeyboardInterrupt):
-        for number, text in enumerate(seed_texts()):
-            Path(folder, str(number)).write_text(text)
+        for number, content in enumerate(seeds()):
+            content = content if isinstance(content, bytes) else content.encode()
+            Path(folder, str(number)).write_bytes(content)
         atheris.Setup([*sys.argv, folder], exercise, custom_mutator=mutator)
         atheris.Fuzz()
 
 
 if __name__ == "__main__":
-    main()
+    main(seed_texts, mutate)
