@@ -40,7 +40,8 @@ class Linker:
             if isinstance(statement, ast.Import | ast.ImportFrom):
                 self._imports.add(text)
             elif defined in self._shared:
-                self._helpers.setdefault(defined, text)
+                first_text = self._helpers.setdefault(defined, text)
+                assert text == first_text, f"two helpers are called {defined}"
             elif defined:
                 (functions if isinstance(statement, ast.FunctionDef) else constants).append(text)
         self._sections += filter(None, ["\n".join(constants), *functions])

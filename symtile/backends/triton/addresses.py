@@ -51,7 +51,7 @@ class AddressWriter(BodyWriter):
     def constant(self, hint: str, value: int) -> str:
         """The name of a `tl.constexpr` parameter."""
         if hint not in self._constants:
-            self._constants[hint] = name = self.names.fresh(hint)
+            self._constants[hint] = name = self.names.fresh(hint, is_global=True)
             self.sizes[name] = value
         return self._constants[hint]
 

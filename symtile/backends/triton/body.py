@@ -229,7 +229,8 @@ class TritonWriter(AddressWriter):
 
     def _combiner(self, op: ir.Op, combiner: ir.Combiner) -> str:
         """Defines a function for `tl.reduce`, and gives its name."""
-        name, half = self.names.fresh(f"combine_{self.hint(op)}"), len(combiner.arguments) // 2
+        name = self.names.fresh(f"combine_{self.hint(op)}", is_global=True)
+        half = len(combiner.arguments) // 2
         outer, self.scopes = self.scopes, [TextScope(4)]
         with self.names.local(()):
             sides = itertools.product(("left", "right"), range(half))

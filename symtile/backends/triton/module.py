@@ -26,7 +26,7 @@ _PROGRAMS_OF_A_LAUNCH = 1 << 30
 _RESERVED = (
     *("functools", "tl", "torch", "triton", "LOG2_E", "NUM_STAGES", "NUM_WARPS"),
     *("checked", "constants", "exp_scaled", "kernel", "run"),
-    *("first_program", "grid", "program"),
+    *("device", "first_program", "grid", "program"),
     *library.FUNCTIONS,
 )
 CHECKED = '''\

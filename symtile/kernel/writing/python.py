@@ -21,12 +21,13 @@ class Names:
     def __init__(self, reserved: Iterable[str] = ()) -> None:
         self._reserved = {*reserved, *keyword.kwlist, *vars(builtins), *_AMBIGUOUS}
         self._taken = set(self._reserved)
+        self._freed: set[str] = set()
         self._globals: set[str] = set()
 
     def fresh(self, hint: str, *, is_global: bool = False) -> str:
         """An identifier like `hint`, less the number that XLA gives each instruction.
 
-        One that `is_global` outlasts the `local` block in which it is given out.
+        One that `is_global` differs from those of every `local` block, earlier or later.
 
         >>> names = Names()
         >>> [names.fresh(hint) for hint in ("x.1", "x.2", "max", "params['w 0']", "2d")]
@@ -37,7 +38,8 @@ class Names:
         stem = f"v{stem}" if stem[0].isdigit() else stem
         first = f"{stem}_" if stem in self._reserved else stem
         numbered = (f"{stem}_{number}" for number in itertools.count(2))
-        name = next(x for x in itertools.chain([first], numbered) if x not in self._taken)
+        taken = self._taken | self._freed if is_global else self._taken
+        name = next(x for x in itertools.chain([first], numbered) if x not in taken)
         self._taken.add(name)
         if is_global:
             self._globals.add(name)
@@ -48,6 +50,7 @@ class Names:
         """Frees the names that are given out meanwhile, but for those in `kept` at the end."""
         before = set(self._taken)
         yield
+        self._freed |= self._taken
         self._taken = before.union(kept, self._globals)
 
 

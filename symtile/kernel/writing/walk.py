@@ -11,12 +11,7 @@ from symtile.kernel.body.build import Body
 from symtile.kernel.writing.hints import name_of, offset_name, product_name
 from symtile.kernel.writing.index_writer import INDENT, IndexWriter
 from symtile.kernel.writing.indices import digit_texts
-from symtile.kernel.writing.python import (
-    Names,
-    comment_lines,
-    tidy,
-    wrapped,
-)
+from symtile.kernel.writing.python import Names, comment_lines, tidy, tuple_text, wrapped
 
 _LONGEST_INLINED = 44
 
@@ -110,7 +105,7 @@ class BodyWriter(IndexWriter):
             case ir.ReduceLanes(combiner=ir.Combiner()):
                 text = self.reduce(op)
                 names = [self._result_name(op, number) for number in range(len(op.operands))]
-                self.line(f"{', '.join(names)} = ", text)
+                self.line(f"{', '.join(names) if names[1:] else tuple_text(names)} = ", text)
                 known.update({(op, number): name for number, name in enumerate(names)})
             case ir.ReduceLanes() | ir.DotLanes() | ir.Compute():
                 text = tidy(self._expression(op))
