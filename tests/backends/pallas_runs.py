@@ -140,6 +140,7 @@ def check_small_tiling(_, seed):
     with (
         mock.patch.multiple(rounding, SUBLANES=2, LANES=4),
         mock.patch.multiple(blocks, SUBLANES=2, LANES=4, WORTH_PADDING=0),
+        mock.patch.object(blocks, "_cheapest_block", blocks._cheapest_block.__wrapped__),
         mock.patch.object(loads, "LONGEST_GATHERED", 2),
         mock.patch.object(tiles, "_MOST_UNROLLED", 3),
     ):

@@ -200,3 +200,11 @@ def test_a_dot_takes_the_narrowest_type_that_holds_its_operands(left, right, res
     assert ("highest" in source) == (taken_as == "float32")
     assert "dot_general" in source
     assert f"jnp.{taken_as}" in source
+
+
+def test_bfloat16_goes_to_the_matrix_unit_as_it_is():
+    x = jax.ShapeDtypeStruct((256, 256), jnp.bfloat16)
+    kernel = symtile.from_jax(jnp.matmul, x, x).analyze().kernel((128, 128))
+    source = kernel.source("pallas")
+    assert "astype(jnp.float32)" not in source
+    export(kernel, source)

@@ -29,6 +29,7 @@ from symtile.backends.pallas.rounding import (
     packing,
     round_axis,
 )
+from symtile.caches import bounded_cache
 from symtile.integers import ceil_div, round_up
 
 _Size = TypeVar("_Size", bound=Any)
@@ -189,23 +190,38 @@ def choose_block(
     An index map can compute the `known` variables, and so fetch that many blocks. The `varying`
     ones vary within a tile.
     """
+    used = frozenset().union(*(e.variables for e in view.index))
+    return _cheapest_block(view, element, used & known, used & varying, fetches)
+
+
+@bounded_cache(4096)
+def _cheapest_block(
+    view: ArrayView, element: str, known: frozenset[Var], varying: frozenset[Var], fetches: int
+) -> FetchedBlock:
+    """Reshapes the array one step at a time, for as long as that gains enough."""
     stored = view.shape or (1, 1)
 
-    def priced(view: ArrayView, padded: Shape) -> tuple[int, ArrayView, FetchedBlock]:
-        block = _rounded(view, padded, element, known)
+    def copied_bytes(view: ArrayView, padded: Shape) -> int:
         is_copied = padded != view.shape or not has_same_layout(stored, padded, element)
-        copied = vmem_bytes(stored, element) + vmem_bytes(padded, element) if is_copied else 0
-        return _cost(block, element, varying) * fetches + copied, view, block
+        return vmem_bytes(stored, element) + vmem_bytes(padded, element) if is_copied else 0
 
-    cost, view, block = priced(ArrayView(stored, view.index or (as_expr(0),) * 2), stored)
+    view = ArrayView(stored, view.index or (as_expr(0),) * 2)
+    block = _rounded(view, stored, element, known)
+    cost = _cost(block, element, varying) * fetches
     while True:
-        choices = [priced(other, other.shape) for other in _reshapes(view)]
+        choices = [(other, other.shape) for other in _reshapes(view)]
         if vmem_bytes(block.sizes, element) > WORTH_PADDING:
             # A halo takes the whole of a ragged axis, as no aligned block within it has its end.
-            padded = map(round_up, view.shape, alignments(len(view.shape), element))
-            choices.append(priced(view, tuple(padded)))
-        best = min(choices, key=lambda choice: choice[0], default=None)
-        if best is None or best[0] > cost * LEAST_GAIN:
+            multiples = alignments(len(view.shape), element)
+            choices.append((view, tuple(map(round_up, view.shape, multiples))))
+        best, limit = None, math.floor(cost * LEAST_GAIN)
+        for other, padded in choices:
+            copied = copied_bytes(other, padded)
+            if copied < limit and _least_cost(other, element, known) * fetches + copied <= limit:
+                rounded = _rounded(other, padded, element, known)
+                if (price := _cost(rounded, element, varying) * fetches + copied) <= limit:
+                    best, limit = (price, other, rounded), price - 1
+        if best is None:
             return block
         cost, view, block = best
 
@@ -217,8 +233,13 @@ def has_same_layout(shape: Shape, other: Shape, element: str) -> bool:
     return columns == other_columns and (rows == other_rows or is_whole_tiles)
 
 
-def _rounded(view: ArrayView, padded: Shape, element: str, known: Set[Var]) -> FetchedBlock:
-    reaches = [reach_of(e, known.__contains__) for e in view.index]
+@bounded_cache(4096)
+def _known_reach(e: Expr, known: frozenset[Var]) -> Reach:
+    return reach_of(e, known.__contains__)
+
+
+def _rounded(view: ArrayView, padded: Shape, element: str, known: frozenset[Var]) -> FetchedBlock:
+    reaches = [_known_reach(e, known) for e in view.index]
     multiples = list(alignments(len(view.shape), element))
     if len(multiples) > 1 and _is_tiled_by(reaches[-2], SUBLANES):
         multiples[-2] = SUBLANES  # half of a packed tile is better than a shift
@@ -248,10 +269,23 @@ def is_multiple(e: Expr, multiple: int) -> bool:
     return all(k % multiple == 0 for k in (e.constant, *(k for _, k in e.terms)))
 
 
+def _moved_bytes(sizes: Sequence[int], element: str) -> int:
+    *outer, rows, columns = 1, 1, *sizes
+    return vmem_bytes((*outer, max(rows, SUBLANES), columns), element)
+
+
+def _least_cost(view: ArrayView, element: str, known: frozenset[Var]) -> int:
+    """A lower bound on `_cost` that needs no rounding: a block holds what the index reaches."""
+    sizes = []
+    for e, extent in zip(view.index, view.shape, strict=True):
+        start, span = _known_reach(e, known)
+        sizes.append(max(min(span + min(start.upper, 0), extent - max(start.lower, 0)), 1))
+    return _moved_bytes(sizes, element)
+
+
 def _cost(block: FetchedBlock, element: str, varying: Set[Var]) -> int:
     """The block's bytes, times a factor for each axis from which it is hard to take the tile."""
-    *outer, rows, columns = 1, 1, *block.sizes
-    cost = vmem_bytes((*outer, max(rows, SUBLANES), columns), element)
+    cost = _moved_bytes(block.sizes, element)
     for axis, multiple in enumerate(alignments(len(block.shape), element)):
         digits = digits_of(block.positions, axis, varying)
         if digits is None:

@@ -106,7 +106,8 @@ def _as_word(op: ir.Op, text: str) -> str:
 def converted(x: str, source: str, target: str) -> str:
     """Mosaic converts only to and from 32 bits, unless both types are integers."""
     is_from_float, is_to_float = (ELEMENTS[e].kind == "float" for e in (source, target))
-    if not is_word(source) and not is_word(target) and (is_from_float or is_to_float):
+    is_narrow = not is_word(source) and not is_word(target)
+    if source != target and is_narrow and (is_from_float or is_to_float):
         x, source = cast(x, source, "f32"), "f32"
     return cast(x, source, target)
 

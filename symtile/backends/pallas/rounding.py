@@ -4,6 +4,7 @@ import math
 from dataclasses import dataclass
 
 from symtile.affine import Expr, Interval, as_expr, maximum, minimum, simplify
+from symtile.caches import bounded_cache
 from symtile.dtypes import ELEMENTS
 from symtile.integers import round_up
 
@@ -51,6 +52,7 @@ def alignments(rank: int, element: str) -> tuple[int, ...]:
     return (*[1] * rank, SUBLANES * packing(element), LANES)[2:]
 
 
+@bounded_cache(4096)
 def round_axis(
     start: Expr, span: int, extent: int, alignment: int, *, by_element: bool = False
 ) -> RoundedAxis:

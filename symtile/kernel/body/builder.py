@@ -5,7 +5,7 @@ lets a loop's bounds follow from a causal mask.
 """
 
 from collections.abc import Hashable, Iterable, Sequence
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 import numpy as np
 
@@ -88,6 +88,7 @@ class OpBuilder:
         self.dialect = dialect
         self.origin: Value | None = None
         self._known: dict[Hashable, Op] = {}
+        self._literals: dict[Hashable, Literal] = {}
         self._offsets: dict[Var, Offset] = {}
         self._nonzero_only_where: dict[Op, Predicate] = {}
 
@@ -112,8 +113,7 @@ class OpBuilder:
             self._known[key] = kind(
                 element=element, lanes=lanes, operands=tuple(operands), origin=self.origin, **fields
             )
-        op: Any = self._known[key]
-        return op  # type: ignore[no-any-return]
+        return cast(_OpType, self._known[key])
 
     # Operations that index expressions give
 
@@ -144,12 +144,14 @@ class OpBuilder:
         return self.make(kind, element, self.offsets_in(exprs), lanes, counters=counters, **fields)
 
     def literal(self, value: Any, element: str) -> Literal:
-        with computing():
-            array = convert(np.asarray(value), element)
-        key = (Literal, element, array.tobytes())
-        op = self._known.setdefault(key, Literal(element=element, value=array, origin=self.origin))
-        assert isinstance(op, Literal)
-        return op
+        given = np.asarray(value)
+        if (key := (element, given.dtype, given.tobytes())) not in self._literals:
+            with computing():
+                array = convert(given, element)
+            new = Literal(element=element, value=array, origin=self.origin)
+            converted = element, array.dtype, array.tobytes()
+            self._literals[key] = self._literals.setdefault(converted, new)
+        return self._literals[key]
 
     def index(self, e: Expr, element: str) -> Op:
         """The values of `e` as `element`s, converted as XLA converts integers."""
@@ -181,8 +183,8 @@ class OpBuilder:
         if not all(interval.size for interval in intervals.values()):
             return None
         padded = {v for v in lanes if self.dialect.padded(v.extent) > v.extent}
-        kept = sorted(map(Bound._make, intervals.items()), key=str)
-        return Predicate(tuple(kept), _in_order(padded))
+        kept = list(map(Bound._make, intervals.items()))
+        return Predicate(tuple(sorted(kept, key=str) if kept[1:] else kept), _in_order(padded))
 
     def mask(self, predicate: Predicate | None) -> Op:
         if predicate is None or predicate.is_trivial:

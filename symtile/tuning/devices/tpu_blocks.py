@@ -16,15 +16,13 @@ import numpy as np
 
 from symtile.affine import Expr, Kind
 from symtile.backends.pallas.blocks import LEAST_GAIN, has_same_layout, vmem_bytes
-from symtile.backends.pallas.body import PallasWriter
+from symtile.backends.pallas.fetches import fetches_of
 from symtile.backends.pallas.loads import LONGEST_GATHERED, MOST_ROW_BLOCKS
 from symtile.backends.pallas.rounding import LANES, SUBLANES, WORD_BITS, alignments, packing
 from symtile.backends.pallas.takes import TakeCost
-from symtile.backends.pallas.unused import names_read, without_unused
 from symtile.integers import ceil_div, round_up
 from symtile.kernel.body import ir
 from symtile.kernel.body.axes import KernelAxis
-from symtile.kernel.writing import TextScope
 from symtile.tuning.devices.family import Figures
 from symtile.tuning.devices.strides import AxisStride, strides_along
 from symtile.tuning.devices.tpu_call import TpuCall
@@ -66,26 +64,10 @@ def blocks_of(call: TpuCall) -> CallBlocks:
     return CallBlocks([*loaded, *(_stored(call, x) for x in call.grid.stores)], takes, is_rough)
 
 
-class _BlockWriter(PallasWriter):
-    """Chooses the blocks as the emitter does, but spends no time on the layout of the text."""
-
-    def line(
-        self, prefix: str, text: str, comment: str = "", scope: TextScope | None = None
-    ) -> None:
-        scope = scope or self.scopes[-1]
-        scope.lines.append(" " * scope.indent + prefix + text)
-
-
 def _emitted(call: TpuCall) -> CallBlocks:
     template, blocks = call.family.template, []
-    outputs = ["out"] * max((x.number + 1 for x in call.grid.stores), default=0)
-    writer = _BlockWriter(template.body, (), {x.array: "x" for x in template.accesses}, outputs)
-    writer.write_kernel()
-    loads = writer.first_loads
-    if writer.offsets:  # indices that only index maps read have no block
-        read = names_read(without_unused("\n".join(["def _():", *writer.scopes[0].lines])))
-        loads = {spec: load for spec, load in loads.items() if writer.blocks[spec] in read}
-    for spec, load in loads.items():
+    writer = fetches_of(template.body)
+    for spec, load in writer.first_loads.items():
         variables = {v for e in spec.index for v in e.variables}
         calls = [writer.offsets[v] for v in variables if v.kind is Kind.RUNTIME]
         variables.update(v for x in calls for e in x.arguments for v in e.variables)
