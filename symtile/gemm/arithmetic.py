@@ -89,6 +89,14 @@ class VectorArithmetic:
             x = _round_to_bfloat16(x)
         pointer.store(x.cast("fptrunc" if stored.kind == "f" else "trunc", _scalar(stored)))
 
+    def store_normal(self, pointer: IrValue, stored: DType, x: IrValue) -> None:
+        """`store` for sums of `PAIR`s. They are never subnormal, so one instruction rounds them."""
+        if stored.name == "bfloat16" and x.count >= 8:
+            name = f"llvm.x86.avx512bf16.cvtneps2bf16.{32 * x.count}"
+            pointer.store(self.function.intrinsic(name, IrType("bfloat", x.count), x))
+        else:
+            self.store(pointer, stored, x)
+
     def add(self, x: IrValue, y: IrValue) -> IrValue:
         return x | y if self.is_boolean else x + y
 

@@ -20,7 +20,7 @@ from symtile.gemm.kernel import (
 from symtile.gemm.strategy import STREAMS, GemmStrategy, StreamOrder
 from symtile.gemm.tensors import DType, Labels, Tensor
 from symtile.integers import ceil_div, round_up
-from symtile.jit import LINE, NativeJob, address, current_machine, floor_power_of_two, kernel_for
+from symtile.jit import LINE, NativeJob, address, floor_power_of_two, kernel_for
 from symtile.runtime import Cast, Copy, Loop, native_job
 
 _LONG_SUM = 256
@@ -32,52 +32,57 @@ class BlockAccess:
     """The kernel sees a block as `tensor`, in a buffer of `nbytes`. This base reads in place."""
 
     nbytes = 0
-    job: NativeJob | None = None
+    jobs: tuple[NativeJob, ...] = ()
     """What `transfer` runs, if that is all native code."""
+    _is_result = False
 
     def __init__(self, tensor: Tensor) -> None:
         self.tensor = tensor
 
     def transfer(self, array: Array, start: int, buffer: Array) -> None:
         """Packs the block at byte `start` of an operand, or scatters that of a result."""
+        block = address(array) + start
+        source, target = (address(buffer), block) if self._is_result else (block, address(buffer))
+        for job in self.jobs:
+            job.run(source, target)
 
 
 class PackedBuffer(BlockAccess):
-    """A dense buffer with the labels in `order`, of the array's `dtype` or one that it casts to.
+    """A dense buffer with the labels in `order`, of the array's `dtype` or one that it casts to."""
 
-    With `paired`, each element is joined by the one half a step further along that label.
-    """
-
-    job: NativeJob
-
-    def __init__(
-        self,
-        array: Tensor,
-        order: Labels,
-        dtype: DType,
-        *,
-        is_result: bool,
-        paired: str | None = None,
-    ) -> None:
+    def __init__(self, array: Tensor, order: Labels, dtype: DType, *, is_result: bool) -> None:
         super().__init__(array.like(order, dtype))
         self.nbytes, self._is_result = self.tensor.nbytes, is_result
         source, target = (self.tensor, array) if is_result else (array, self.tensor)
-        loops = [
-            Loop(extent, 8 * source.stride_of[label], 8 * target.stride_of[label])
-            for label, extent in array.extents.items()
-        ]
-        if paired:
-            loops.append(Loop(2, 4 * array.stride_of[paired], 16))
         cast = None if dtype == array.dtype else Cast.between_floats(source.dtype, target.dtype)
-        self.job = native_job(
-            Copy(tuple(loops), 8 * source.dtype.itemsize, conversion=cast), current_machine()
-        )
+        loops = _loops(array.extents, source, target)
+        self.jobs = (native_job(Copy(loops, 8 * source.dtype.itemsize, conversion=cast)),)
 
-    def transfer(self, array: Array, start: int, buffer: Array) -> None:
-        if self._is_result:
-            self.job.run(address(buffer), address(array) + start)
-        else:
-            self.job.run(address(array) + start, address(buffer))
+
+class PairBuffer(BlockAccess):
+    """A dense buffer of `PAIR`s: each element with the one half a step further along `label`."""
+
+    def __init__(self, array: Tensor, order: Labels, label: str, *, ends_in_half: bool) -> None:
+        super().__init__(pairs := array.like(order, PAIR))
+        self.nbytes = pairs.nbytes
+        whole, stride = array.extents[label] - ends_in_half, 8 * array.stride_of[label]
+        copies = []
+        if whole:
+            loops = _loops(array.extents | {label: whole}, array, pairs)
+            copies.append(Copy((*loops, Loop(2, stride // 2, 16)), 16))
+        if ends_in_half:
+            # As a float32, the last term is a pair whose other half is zero.
+            loops = _loops(array.extents | {label: 1}, array, pairs)
+            offsets = whole * stride, whole * 8 * pairs.stride_of[label]
+            copies.append(Copy(loops, 16, *offsets, Cast("bf16", "f32")))
+        self.jobs = tuple(map(native_job, copies))
+
+
+def _loops(extents: Mapping[str, int], source: Tensor, target: Tensor) -> tuple[Loop, ...]:
+    return tuple(
+        Loop(extent, 8 * source.stride_of[label], 8 * target.stride_of[label])
+        for label, extent in extents.items()
+    )
 
 
 class ConvertingBuffer(BlockAccess):
@@ -106,8 +111,14 @@ class GemmBlock:
     """The code for a box of `sizes`. `accesses` say how the kernel reaches each array."""
 
     def __init__(
-        self, strategy: GemmStrategy, sizes: Mapping[str, int], packed: Sequence[bool]
+        self,
+        strategy: GemmStrategy,
+        sizes: Mapping[str, int],
+        packed: Sequence[bool],
+        *,
+        ends_in_half: bool,
     ) -> None:
+        self._ends_in_half = ends_in_half
         self._strategy, self._sizes, self._vector_labels = strategy, sizes, strategy.vector_labels
         arrays = [tensor.cut(sizes) for tensor in strategy.product.tensors]
         for array, is_packed in zip(arrays, packed, strict=True):
@@ -141,7 +152,7 @@ class GemmBlock:
         if not strategy.converted[position]:
             return PackedBuffer(array, order, array.dtype, is_result=is_result)
         if paired and not is_result:
-            return PackedBuffer(array, order, PAIR, is_result=False, paired=paired)
+            return PairBuffer(array, order, paired, ends_in_half=self._ends_in_half)
         kind = (
             PackedBuffer if Cast.between_floats(array.dtype, strategy.dtype) else ConvertingBuffer
         )

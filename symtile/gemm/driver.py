@@ -53,6 +53,8 @@ class _Place(Struct):
     start: IrValue
     transfer: IrValue
     """The job that moves the block to or from its buffer, or 0 if it is used where it lies."""
+    finish: IrValue
+    """A second job that completes an operand's buffer, or 0."""
 
 
 class _Parameters(Struct):
@@ -75,7 +77,7 @@ def native_driver(
     is_brief: bool,
 ) -> NativeJob:
     """A job whose source is a table of the three arrays, and whose target holds the buffers."""
-    words, transfers = [], []
+    words, scratch_bytes = [], 0
     for call in (call for task in tasks for call in task):
         block = call.block
         words.append(
@@ -88,16 +90,17 @@ def native_driver(
             )
         )
         for access, start, buffered in zip(block.accesses, call.starts, call.buffered, strict=True):
-            job = access.job if buffered else None
-            words.append(_Place.pack(start=start, transfer=job.address if job else 0))
-            transfers.append(job.scratch_bytes if job else 0)
+            jobs = access.jobs if buffered else ()
+            transfer, finish, *_ = *[job.address for job in jobs], 0, 0
+            words.append(_Place.pack(start=start, transfer=transfer, finish=finish))
+            scratch_bytes = max([scratch_bytes, *[job.scratch_bytes for job in jobs]])
     calls = np.concatenate(words)
     ends = address(calls) + _CALL_BYTES * np.cumsum([0, *map(len, tasks)])
     parameters = _Parameters.pack(
         *layout, task_count=len(tasks), tasks=address(ends), prefetched=prefetched
     )
     kernel = kernel_for(_DriverKernel())
-    return NativeJob(kernel, parameters, threads, max(transfers), is_brief, tables=(calls, ends))
+    return NativeJob(kernel, parameters, threads, scratch_bytes, is_brief, tables=(calls, ends))
 
 
 @dataclass(frozen=True)
@@ -126,6 +129,8 @@ class _DriverKernel:
                     is_held = start.load().equals(place.start) & job.load().equals(place.transfer)
                     with function.when((place.transfer > 0) & (is_held ^ 1)):
                         run_alone(place.transfer, in_array, in_buffer, scratch)
+                        with function.when(place.finish):
+                            run_alone(place.finish, in_array, in_buffer, scratch)
                         start.store(place.start)
                         job.store(place.transfer)
             fields.upcoming.store(arrays.item(p.prefetched) + call.upcoming)

@@ -303,6 +303,7 @@ class _GemmWriter:
 
     def store_tile(self, entries: _TileEntries, sums: Sequence[IrValue], accumulates: bool) -> None:
         arithmetic = self.arithmetic
+        store = arithmetic.store_normal if self.kernel.stored[0] == PAIR else arithmetic.store
         # A lane that two entries cover must be added to once. But an outer entry runs all chunks
         # of the sum itself. If its first chunk overwrote the repeated lanes, as it does unless the
         # call accumulates, then its later chunks must add to them too.
@@ -316,7 +317,7 @@ class _GemmWriter:
             if accumulates:
                 total = arithmetic.without_lanes(total, next(repeats))
                 total = arithmetic.add(self.load_result(pointer), total)
-            arithmetic.store(pointer, self.kernel.stored[2], total)
+            store(pointer, self.kernel.stored[2], total)
 
 
 def _moved(pointers: Sequence[IrValue], offset: IrValue) -> list[IrValue]:

@@ -14,6 +14,7 @@ from symtile.gemm.arithmetic import PAIR
 from symtile.gemm.run import BlockedGemm
 from symtile.gemm.strategy import GemmSettings
 from symtile.gemm.tensors import DType, GemmProblem, Tensor
+from symtile.integers import ceil_div
 from symtile.jit import (
     Function,
     IrType,
@@ -39,16 +40,19 @@ def paired_label(product: GemmProblem, settings: GemmSettings) -> str | None:
     pays = cpu.has("avx512bf16") and cpu.name.startswith("znver")
     is_bfloat16 = all(x.dtype.name == "bfloat16" and x.dtype.isnative for x in operands)
     is_matrix = product.rows and product.columns and min(x.size for x in operands) >= _LANES
-    is_compute_bound = product.multiplications >= settings.compute_bound_from * product.elements
-    if not (pays and is_bfloat16 and is_matrix and is_compute_bound):
+    is_reused = product.multiplications >= settings.paired_from * sum(x.size for x in operands)
+    if not (pays and is_bfloat16 and is_matrix and is_reused):
         return None
-    return next((x for x in reversed(product.depth) if product.extents[x] % 2 == 0), None)
+    # The innermost label whose odd term, if it has one, wastes least.
+    extents = product.extents
+    return min(reversed(product.depth), key=lambda x: extents[x] % 2 / extents[x], default=None)
 
 
 class PairedGemm:
     """A `BlockedGemm` with two terms in each step along `label`, or one if a factor is tiny.
 
-    An operand whose terms are adjacent is read as `PAIR`s. Another is paired up in a buffer.
+    An operand with an even number of adjacent terms is read as `PAIR`s. Another is paired up in a
+    buffer.
     """
 
     def __init__(
@@ -56,7 +60,8 @@ class PairedGemm:
     ) -> None:
         self._product, self._options = product, (dtype, settings, threads)
         left, right = (_in_pairs(x, label) for x in product.tensors[:2])
-        pairs = GemmProblem(left, right, product.out, paired=label)
+        is_odd = product.extents[label] % 2 == 1
+        pairs = GemmProblem(left, right, product.out, paired=label, ends_in_half=is_odd)
         self._in_pairs = BlockedGemm(pairs, *self._options)
         self.method = self._in_pairs.method
 
@@ -82,9 +87,10 @@ class PairedGemm:
 
 def _in_pairs(x: Tensor, label: str) -> Tensor:
     factors = [2 if other == label else 1 for other in x.labels]
-    shape = tuple(map(operator.floordiv, x.shape, factors))
+    shape = tuple(map(ceil_div, x.shape, factors))
     strides = tuple(map(operator.mul, x.strides, factors))
-    return Tensor(x.labels, shape, strides, PAIR if x.is_contiguous((label,)) else x.dtype)
+    is_ready = x.is_contiguous((label,)) and x.extents[label] % 2 == 0
+    return Tensor(x.labels, shape, strides, PAIR if is_ready else x.dtype)
 
 
 class _OperandSizes(Struct):

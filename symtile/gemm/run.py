@@ -37,7 +37,9 @@ class _BlockGrid:
 
     def __init__(self, product: GemmProblem, labels: Labels, sizes: dict[str, int]) -> None:
         self.extents, self.sizes = product.extents, sizes
-        self.strides = {x: product.strides(x) for x in labels[::-1] if sizes[x] < self.extents[x]}
+        self.odd = product.paired if product.ends_in_half else None
+        cut = [x for x in reversed(labels) if sizes[x] < self.extents[x] or x == self.odd]
+        self.strides = {x: product.strides(x) for x in cut}
         self.count = math.prod([ceil_div(self.extents[x], sizes[x]) for x in labels])
 
     def place(self, number: int) -> _BlockPlace:
@@ -48,7 +50,7 @@ class _BlockGrid:
             number, index = divmod(number, ceil_div(extent, size))
             start = index * size
             left, right, out = left + a * start, right + b * start, out + c * start
-            if start + size > extent:
+            if start + size > extent - (label == self.odd):
                 partial += (label,)
         return _BlockPlace(left, right, out, partial)
 
@@ -98,9 +100,11 @@ class BlockedGemm:
     def _block(self, partial: Labels) -> GemmBlock:
         """The code for a block that takes the remainder of each label in `partial`."""
         if partial not in self._blocks:
-            sizes, extents = self._blocking.sizes, self._strategy.product.extents
-            ends = {label: extents[label] % sizes[label] for label in partial}
-            self._blocks.setdefault(partial, GemmBlock(self._strategy, sizes | ends, self._packed))
+            sizes, product = self._blocking.sizes, self._strategy.product
+            ends = {x: product.extents[x] % sizes[x] or sizes[x] for x in partial}
+            ends_in_half = product.ends_in_half and product.paired in partial
+            block = GemmBlock(self._strategy, sizes | ends, self._packed, ends_in_half=ends_in_half)
+            self._blocks.setdefault(partial, block)
         return self._blocks[partial]
 
     def _prepare(self) -> _Tasks:
@@ -120,7 +124,7 @@ class BlockedGemm:
         needs = [[*(access.nbytes for access in x.accesses), x.panel_bytes] for x in blocks]
         sizes = [round_up(max(buffer), LINE) for buffer in zip(*needs, strict=True)]
         layout, cycles, driver = [0, *itertools.accumulate(sizes)], self._blocking.cycles, None
-        needs_numpy = any(x.nbytes and not x.job for block in blocks for x in block.accesses)
+        needs_numpy = any(x.nbytes and not x.jobs for block in blocks for x in block.accesses)
         if cycles < self._strategy.settings.native_cycles and not needs_numpy:
             driver = native_driver(tasks, layout, prefetched, threads, self.is_brief)
         self._tasks = _Tasks(tasks, layout, driver)
@@ -160,7 +164,7 @@ class BlockedGemm:
     @cached_property
     def _part_bytes(self) -> int:
         """The room for one part of the sums of a block."""
-        return round_up(self._block(()).accesses[2].nbytes, LINE)
+        return round_up(self._block(self._terms.place(0).partial).accesses[2].nbytes, LINE)
 
     def _add_up(self, partial_sums: Array, out: Array) -> None:
         """Pairwise, in a fixed order, so that rounding does not depend on the threads' timing."""

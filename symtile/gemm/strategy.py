@@ -58,6 +58,8 @@ class GemmSettings:
     """A tile of this many terms lasts long enough for its next rows to arrive."""
     compute_bound_from: int = 64
     """With this many multiplications for each element, arithmetic takes longer than memory."""
+    paired_from: int = 8
+    """With this many multiplications for each factor, taking bfloat16 in pairs pays."""
     untiled_bytes: int = 128
     """With no tile, one vector spans several registers to hide latency."""
     cycles_per_thread: int = 200_000

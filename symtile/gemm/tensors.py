@@ -4,7 +4,7 @@ import functools
 import itertools
 import math
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, Generic, NamedTuple, TypeAlias, TypeVar
 
@@ -132,6 +132,8 @@ class GemmProblem:
     out: Tensor
     paired: str | None = field(default=None, kw_only=True)
     """If set, each step along this label of the depth stands for two terms of bfloat16."""
+    ends_in_half: bool = field(default=False, kw_only=True)
+    """Whether the last step along `paired` has only one term."""
 
     @property
     def tensors(self) -> tuple[Tensor, Tensor, Tensor]:
@@ -187,7 +189,7 @@ class GemmProblem:
         return [tensor.stride_of.get(label, 0) for tensor in self.tensors]
 
     def swapped(self) -> "GemmProblem":
-        return GemmProblem(self.right, self.left, self.out, paired=self.paired)
+        return replace(self, left=self.right, right=self.left)
 
 
 class AxisView:

@@ -44,6 +44,7 @@ def tiny_settings(rng):
         boolean_depth=depth,
         prefetched_depth=pick(rng, [1, 64]),
         compute_bound_from=pick(rng, [1, 64]),
+        paired_from=pick(rng, [0, 0, 8]),
         untiled_bytes=pick(rng, [16, 128]),
         cycles_per_thread=1000,
         native_cycles=pick(rng, [0, 10**12]),

@@ -13,7 +13,7 @@ import numpy as np
 
 from symtile.dtypes import Array
 from symtile.integers import ceil_div
-from symtile.jit import KernelSpec, Machine, NativeJob, address, compiler, parallel
+from symtile.jit import KernelSpec, Machine, NativeJob, address, compiler, current_machine, parallel
 from symtile.runtime import fallback
 from symtile.runtime.blocked import BlockedCopy
 from symtile.runtime.fallback import ArraySide
@@ -160,12 +160,13 @@ class CopyTask(Task):
 
 
 def native_job(
-    step: Copy, machine: Machine, *, prefetches: bool = False, streams: bool = False
+    step: Copy, machine: Machine | None = None, *, prefetches: bool = False, streams: bool = False
 ) -> NativeJob:
     """A copy that is not empty, compiled for one thread. Nothing checks what it reaches.
 
     The options are for a block of a source, or of a target, that is too large for the cache.
     """
+    machine = machine or current_machine()
     if streams:
         machine = replace(machine, caches=(machine.cache_bytes(1), machine.cache_bytes(2), 0))
     task = CopyTask(normalize(step), machine, threads=1, engine="native")
