@@ -181,6 +181,15 @@ def groups(seed: int) -> dict[str, tuple[tuple[Target, ...], list[Case]]]:
                 case("ij,jk->ik", "bfloat16", **dict(zip("ijk", sides[:3], strict=True))),
                 case("ij,kj->ik", "bfloat16", **dict(zip("ijk", sides[3:6], strict=True))),
                 case("ij,kj->ik", **dict(zip("ijk", sides[6:], strict=True))),
+                case("bij,bkj->bik", "bfloat16", b=5, i=sides[0], j=sides[1] // 4 | 1, k=sides[2]),
+            ],
+        ),
+        "thin products": (
+            AHEAD,
+            [
+                case(equation, dtype, i=2 * sides[0] + 1, j=sides[1], k=k)
+                for equation in ("ij,kj->ik", "ji,jk->ki")
+                for dtype, k in (("float32", 3), ("float64", 13), ("bfloat16", 24))
             ],
         ),
         "0.1 to 2 ms": (AHEAD, [fresh_case(short, 1e5, 1e6) for _ in range(8)]),

@@ -40,7 +40,7 @@ _BLAS_SIDE_IN_A_LOOP = 1024
 """BLAS shares each matrix of a loop among its threads, which suits only large ones."""
 _SHARED_DOT_FROM = 1 << 20
 """A dot of this many terms gains from the kernel's threads."""
-_LEAST_KERNEL_SIDE = 8
+_THIN_SIDES = range(2, 8)
 _SHORT_SUMS = range(16, 257)
 
 
@@ -147,7 +147,9 @@ def suits_matmul(
     if product.out.dtype.kind == "c" and product.count(product.depth) < _SHORT_SUMS.stop:
         return False  # Searching the result for NaN would cost too much beside such short sums.
     side = min(map(product.count, (grouping.rows, grouping.columns, grouping.depth)))
-    if side >= _LEAST_KERNEL_SIDE and settings.registers.bytes == 64:
+    if side in _THIN_SIDES:
+        return False  # BLAS would copy the large matrix, which takes longer than multiplying it.
+    if side > 1 and settings.registers.bytes == 64:
         return False  # The kernel is as fast as BLAS, or twice as fast if that falls back to AVX2.
     if grouping.loops:
         return side >= _BLAS_SIDE_IN_A_LOOP

@@ -26,6 +26,8 @@ _COMPUTE_BOUND_CACHES = 32
 _MAX_TABLE = 1 << 14
 _SCRATCH_SHARE = 0.8
 """How much of the arrays' size buffers and tables may take. The rest is for the runtime."""
+_PARTS_SHARE = 0.01
+"""How much of the arrays' size the parts of sums may take, for more tasks than threads."""
 _MAX_TASKS_PER_THREAD = 4
 _MAX_IMBALANCE = 1.1
 _STRATEGIES_TRIED = 3
@@ -55,7 +57,11 @@ class GemmBlocking:
     def parts(self) -> int:
         """Into how many parts each sum is cut, each with a result of its own."""
         product = self.strategy.product
-        wanted = ceil_div(self.tasks, self.blocks(product.out.labels))
+        results = self.blocks(product.out.labels)
+        # One thread adds up the parts. If they are large, there are just enough to share evenly.
+        affordable = int(_PARTS_SHARE * product.nbytes) // product.out.nbytes
+        even = self.threads // math.gcd(self.threads, results)
+        wanted = min(ceil_div(self.tasks, results), max(affordable, even))
         if self.strategy.dtype.kind in "fc":
             terms = self.strategy.settings.float_terms_per_part
             wanted = max(wanted, product.count(product.depth) // terms)

@@ -120,6 +120,15 @@ def test_a_large_product_of_bfloat16_keeps_subnormal_numbers(x, y, row):
     assert np.array_equal(einsum("ij,jk->ik", left, right).astype(float), expected)
 
 
+@pytest.mark.parametrize("terms", [3, 301, 4097])
+def test_the_odd_last_term_of_bfloat16_counts_once_and_keeps_an_infinity(terms):
+    left, right = np.zeros((3, 200, terms), BFLOAT16), np.ones((terms, 130), BFLOAT16)
+    left[..., 0], left[..., -1], left[1, 7, -1] = 1, 2, np.inf
+    expected = np.full((3, 200, 130), 3.0)
+    expected[1, 7] = np.inf
+    assert np.array_equal(einsum("bij,jk->bik", left, right).astype(float), expected)
+
+
 @pytest.mark.parametrize("prefetches", [False, True])
 @pytest.mark.parametrize("copies_panels", [False, True])
 @pytest.mark.parametrize(

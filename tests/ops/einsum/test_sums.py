@@ -53,7 +53,8 @@ def test_runs_of_a_sum_cover_each_term_once(dtype):
     rng = np.random.default_rng(0)
     x, y = (rng.integers(-9, 9, shape).astype(dtype) for shape in [(3, 2_100_001), (2_100_001, 2)])
     out = np.zeros((2, 6), dtype)[:, ::2].T
-    assert "in runs" in str(plan_einsum("ij,jk", x.shape, y.shape, dtype=dtype))
+    assert "in runs" in str(plan_einsum("ij,j", x.shape, x.shape[1:], dtype=dtype))
+    assert_same(einsum("ij,j", x, x[0], out=out[:, 0]), x @ x[0])
     assert_same(einsum("ij,jk", x, y, out=out), x @ y)
     assert_same(einsum("ij,kj", x, x), x @ x.T)
     assert einsum("i,i", x[0, :50_001], x[1, :50_001]) == x[0, :50_001] @ x[1, :50_001]
