@@ -10,4 +10,5 @@ def decoded(content: str | bytes) -> str:
     if isinstance(content, bytes):
         encoding = "utf-16" if content.startswith(UTF16_MARKS) else "utf-8"
         content = content.decode(encoding, "replace")
-    return content.removeprefix("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
+    text = content.removeprefix("\ufeff")
+    return text.replace("\r\n", "\n").replace("\r", "\n") if "\r" in text else text

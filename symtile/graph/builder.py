@@ -82,7 +82,7 @@ class GraphBuilder:
     def _check(self, operation: Operation, operands: Types, declared: Type | None) -> Type:
         result = operation.result_type(operands)
         if declared is not None and declared is not result:
-            if declared != result and not agree(declared, result):
+            if not agree(declared, result):
                 raise ArgumentError(f"it is declared as {declared}, but gives {result}")
             result = declared
         for leaf in result.leaves:

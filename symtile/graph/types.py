@@ -126,7 +126,7 @@ def agree(a: Type, b: Type) -> bool:
     if a is b:
         return True
     if isinstance(a, ArrayType) and isinstance(b, ArrayType):
-        return a.shape == b.shape and same_element(a, b)
+        return a.shape == b.shape and (a.element == b.element or same_element(a, b))
     if isinstance(a, TupleType) and isinstance(b, TupleType):
         return len(a.items) == len(b.items) and all(map(agree, a.items, b.items))
     return False

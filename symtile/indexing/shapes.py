@@ -11,7 +11,6 @@ from typing import NamedTuple, TypeAlias, TypeVar
 from symtile.arguments import Shape
 from symtile.caches import bounded_cache
 from symtile.errors import ArgumentError
-from symtile.integers import ceil_div
 from symtile.text import counted
 
 Axes: TypeAlias = tuple[int, ...]
@@ -128,13 +127,14 @@ def slice(shape: Shape, starts: Shape, limits: Shape, strides: Shape) -> Shape:
     if not len(shape) == len(starts) == len(limits) == len(strides):
         raise ArgumentError(f"a slice needs a start, a limit and a stride for each axis of {shape}")
     out = []
-    for start, limit, stride, extent in zip(starts, limits, strides, shape, strict=True):
+    for axis, extent in enumerate(shape):
+        start, limit, stride = starts[axis], limits[axis], strides[axis]
         if not (0 <= start <= limit <= extent and stride > 0):
             raise ArgumentError(
                 f"[{start}:{limit}:{stride}] is no slice of an axis of {extent} in {shape}",
                 fix="use `reverse` to flip" if start > limit else "",
             )
-        out.append(ceil_div(limit - start, stride))
+        out.append((limit - start + stride - 1) // stride)
     return tuple(out)
 
 

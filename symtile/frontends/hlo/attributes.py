@@ -25,8 +25,8 @@ _LAPACK = re.compile(r"lapack_[sdcz](potrf|trsm)_ffi")
 _LAPACK_OPTION = re.compile(r"\b(\w+)\s*=\s*([0-9]{2})\s*:\s*ui8")
 _LAPACK_TRANSPOSES = {"N": "NO_TRANSPOSE", "T": "TRANSPOSE", "C": "ADJOINT"}
 _WINDOW_FIELDS = ("size", "stride", "pad", "lhs_dilate", "rhs_dilate", "rhs_reversal")
-_SLICE = re.compile(r"\[({0}):({0})(?::({0}))?\]".format(r"[+-]?[0-9]{1,19}+"))
-_SLICES = re.compile(rf"(?:{_SLICE.pattern}(?:,|$))*")
+# One axis of a slice, or else a stray character.
+_SLICE = re.compile(r"\[({0}):({0})(?::({0}))?+\](?:,|$)|.".format(r"[+-]?+[0-9]{1,19}+"))
 
 
 class Attributes:
@@ -155,11 +155,14 @@ def _pad(a: Attributes) -> ops.Pad:
 
 
 def _slice(a: Attributes) -> ops.Slice:
-    text = "".join(a.text("slice").split())
-    if not _SLICES.fullmatch(text):
-        raise ArgumentError("a slice is written {[start:limit], [start:limit:stride], ...}")
-    numbers = tuple([integer(number or "1") for axis in _SLICE.findall(text) for number in axis])
-    return ops.Slice(numbers[::3], numbers[1::3], numbers[2::3])
+    starts, limits, strides = [], [], []
+    for start, limit, stride in _SLICE.findall("".join(a.text("slice").split())):
+        if not start:
+            raise ArgumentError("a slice is written {[start:limit], [start:limit:stride], ...}")
+        starts.append(int(start))
+        limits.append(int(limit))
+        strides.append(int(stride) if stride else 1)
+    return ops.Slice(tuple(starts), tuple(limits), tuple(strides))
 
 
 def _labelled_axes(labels: str, letters: str) -> ops.Axes:

@@ -15,7 +15,7 @@ _NUMBER_OR_NAN = re.compile(r"([^{}(),\s]++(?:(?<=nan)\(0x[0-9a-fA-F]++\))?)")
 _LONE_NUMBER = re.compile(rf"(?!\.\.\.){_NUMBER_OR_NAN.pattern}")
 _OLD_TYPE_PREFIX = re.compile(r"\b\w+\[[\d,\s]*\]")
 _BRACKET_OR_COMMA = re.compile(r"[{}(),]")
-_ELIDED = "{...}"
+_ELIDED = re.compile(r"\.\.\.|\{\s*\.\.\.\s*\}")
 _TRUTHS = {"true": "1", "false": "0"}
 # The bits of the mantissa, in the floats that have more than one NaN of each sign.
 _PAYLOAD_BITS = {"f64": 52, "f32": 23, "f16": 10, "bf16": 7, "f8e5m2": 2, "f8e4m3": 3, "f8e3m4": 4}
@@ -34,7 +34,7 @@ def _leaves(text: str, declared: Type) -> tuple[Array | None, ...]:
     if isinstance(declared, ArrayType) and _LONE_NUMBER.fullmatch(text) and 0 not in declared.shape:
         # XLA takes it as the first element, and leaves the bits of any others zero.
         return (_values([text], declared, "(" in text),)
-    if text.replace(" ", "") in (_ELIDED, "..."):
+    if _ELIDED.fullmatch(text):
         return (None,) * len(declared.leaves)
     if isinstance(declared, ArrayType):
         return (_elements(text, declared),)
@@ -80,7 +80,7 @@ def _values(words: list[str], array: ArrayType, has_payloads: bool) -> Array:
             return np.array(_integers(words, array), np.int64 if kind == "signed" else np.uint64)
         if has_payloads:
             return _with_payloads(words, array)
-        numbers = np.array(list(map(float, words)), np.float64)
+        numbers = np.fromiter(map(float, words), np.float64, len(words))
         return numbers.view(np.complex128) if kind == "complex" else numbers
     except ValueError:
         raise ArgumentError(f"an element is not a value of {array.element}") from None

@@ -2,7 +2,7 @@
 
 import gc
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import TypeAlias
@@ -38,13 +38,14 @@ _WORDS = rf'(?:[^\s,(){{}}\[\]"]++|{FLAT_GROUP}|{STRING}|(?!{_BODY_OPENING}){SHA
 _MORE = r"[\x20\t]*+(?:[({\[]|(?=-?\d|(?:true|false|-?inf|-?nan)[\s,]))"
 _SHORT_VALUE = rf"{_WORDS}(?!{_MORE})"
 _SHORT_ATTRIBUTES = rf"(?: , (?!metadata =){NAME} = {_SHORT_VALUE})*+"
+_LISTED_NAMES = rf"(?P<operands>%?{NAME}(?:,\x20%?{NAME})*+)\)"
 
 # One match takes `name =` and as many of the next parts as have their usual form: an array type
 # with the opcode, a list of names, and short attributes. The scanner goes on from there.
 _INSTRUCTION = token(
     rf"(?:(?P<root>ROOT)\b(?! =) )?%?(?P<name>{NAME}) ="
     rf"(?: (?P<type>{ARRAY_TYPE}) (?P<opcode>{_OPCODE_NAME})\("
-    rf"(?:(?P<operands>%?{NAME}(?:,\x20%?{NAME})*+)\)"
+    rf"(?:{_LISTED_NAMES}"
     rf"(?:(?P<before>{_SHORT_ATTRIBUTES})(?: , metadata = (?P<metadata>{_SHORT_VALUE}))?+"
     rf"(?P<after>{_SHORT_ATTRIBUTES})(?! ,))?+)?+)?+"
 )
@@ -52,6 +53,7 @@ _MODULE = token(r"HloModule\b(?: (?!ENTRY\s)([^\s,]++)(?! [({]))?")
 _NEXT_MODULE = token(r"HloModule\b(?! [({=])")
 _COMPUTATION = token(rf"(?:(ENTRY)\b )?%?({NAME})(?= [({{])")
 _OPCODE = token(rf"(?:({ARRAY_TYPE}) )?(?!b \()({_OPCODE_NAME}) \(")
+_NAMES = token(_LISTED_NAMES)
 _OPERAND = token(rf"(?:({ARRAY_TYPE}) )?%?({NAME})((?:#[0-9]{{1,9}})*+) ([,)])")
 _ATTRIBUTE = token(rf", ({NAME}) = ({_WORDS})(?:(?={_MORE})(?P<more>))?")
 _SHORT_ATTRIBUTE = token(rf", ({NAME}) = ({_WORDS})")
@@ -65,7 +67,6 @@ _CALLEE_ATTRIBUTES = (
     *("true_computation", "false_computation", "branch_computations"),
 )
 _INLINE_BODIES = token(rf"\{{(?= {_BODY_OPENING})")
-_MATCHED_AHEAD = 64
 _LEAVES = ("parameter", "constant")
 
 _Texts: TypeAlias = tuple[tuple[str, str], ...]
@@ -175,7 +176,7 @@ class ModuleReader:
     def _body(self, name: str, is_bare: bool = False) -> Computation:
         scanner, body = self._scanner, _OpenComputation(GraphBuilder(name), is_bare)
         start, root = scanner.position, None
-        for head in self._heads():
+        while head := scanner.take(_INSTRUCTION):
             instruction, is_root = self._instruction(head, body), head["root"]
             label = instruction.name
             if label in body.named or (is_root and root):
@@ -191,32 +192,6 @@ class ModuleReader:
             wrong = body.builder.misnumbered_parameter()
             position = body.positions[wrong[0]] if wrong else start
             raise scanner.placed(error, position, f"%{name}") from None
-
-    def _heads(self) -> Iterator[re.Match[str]]:
-        """The match of each next instruction, with the scanner moved past it.
-
-        Matching is faster in a loop of its own, so it runs ahead while matches take whole lines.
-        """
-        scanner, text = self._scanner, self._scanner.text
-        while head := _INSTRUCTION.match(text, scanner.position):
-            run = [head]
-            while head["before"] is not None and len(run) < _MATCHED_AHEAD:
-                if not (head := _INSTRUCTION.match(text, head.end())):
-                    break
-                run.append(head)
-            if len(run) == _MATCHED_AHEAD and run[-2]["type"] not in self._types.known:
-                self._fill_caches(run[:-1])
-            for head in run:
-                scanner.position = head.end()
-                yield head
-
-    def _fill_caches(self, lines: Sequence[re.Match[str]]) -> None:
-        """Reads new types and operations ahead, since short loops run faster than one long one."""
-        with suppress(SymtileError):  # it is raised again when its line is read
-            types = [self._types.array_at(line, "type") for line in lines]
-            attributes = [_distinct_attributes(line["before"] + line["after"]) for line in lines]
-            for line, texts, declared in zip(lines, attributes, types, strict=True):
-                self._operation(line["opcode"], texts or (), declared)
 
     def _instruction(self, head: re.Match[str], body: _OpenComputation) -> Instruction:
         """Reads the parts of an instruction that `head` does not hold, and adds it."""
@@ -237,7 +212,7 @@ class ModuleReader:
             arguments = listed
         else:
             try:
-                arguments = tuple(map(body.named.__getitem__, listed.replace("%", "").split(", ")))
+                arguments = _look_up(listed, body)
             except KeyError:
                 scanner.position = head.start("operands")
                 arguments = self._operands(body)  # which says where the unknown name is
@@ -285,7 +260,7 @@ class ModuleReader:
                 operands = operands[0].operands
             if meant == "bitcast" and declared and len(operands) == 1:
                 operation = stand_ins.bitcast(operands[0].type, declared, name, line, source)
-            elif body.is_bare:
+            elif body.is_bare and texts:
                 operation = self._without_callee(meant, texts, operands, declared)
             operation = operation or self._operation(meant, texts, declared)
             try:
@@ -339,6 +314,11 @@ class ModuleReader:
 
     def _operands(self, body: _OpenComputation) -> tuple[Instruction, ...]:
         scanner = self._scanner
+        start = scanner.position
+        if names := scanner.take(_NAMES):
+            with suppress(KeyError):  # the loop below says where an unknown name is
+                return _look_up(names["operands"], body)
+            scanner.position = start
         operands: list[Instruction] = []
         while True:
             if found := scanner.take(_OPERAND):
@@ -446,6 +426,14 @@ class ModuleReader:
         self._depth += 1
         if self._depth > MAX_NESTING:
             raise self._scanner.too_deep()
+
+
+def _look_up(names: str, body: _OpenComputation) -> tuple[Instruction, ...]:
+    """The instructions in a list such as `%x, %y`. Raises `KeyError`."""
+    listed = names.replace("%", "")
+    if "," not in listed:
+        return (body.named[listed],)
+    return tuple(map(body.named.__getitem__, listed.split(", ")))
 
 
 @bounded_cache(1024)

@@ -14,6 +14,7 @@ FLAT_GROUP = rf"[({{\[](?:{_FLAT})*+[)}}\]]"
 SHALLOW_GROUP = rf"[({{\[](?:{_FLAT}|{FLAT_GROUP})*+[)}}\]]"
 _TO_BRACKET = re.compile(rf"(?:{_FLAT}|{FLAT_GROUP})*+")
 _TO_COMMENT = re.compile(rf'(?:[^"/]++|{STRING}|/(?![/*]))*+(//[^\n]*+|/\*(?:[^*]++|\*(?!/))*+\*/)')
+_COMMENT_OPENING = re.compile("/[/*]")
 _SPACES = re.compile(r"\s*+")
 
 
@@ -29,7 +30,7 @@ def token(pattern: str) -> re.Pattern[str]:
 
 def _without_comments(text: str) -> str:
     """The text with each comment turned into as many spaces, so that positions stay."""
-    if "//" not in text and "/*" not in text:
+    if "/" not in text or not _COMMENT_OPENING.search(text):  # the first test is much quicker
         return text
     pieces, position = [], 0
     while found := _TO_COMMENT.match(text, position):

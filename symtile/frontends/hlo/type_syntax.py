@@ -16,6 +16,7 @@ _LISTED_ARRAY = token(f"({ARRAY_TYPE}) ([,)])")
 _OPEN, _SEPARATOR, _CLOSE = token(r"\("), token("([,)])"), token(r"\)")
 BUFFER = token(r"b \(")
 _INTEGER = re.compile(r"[+-]?[0-9]{1,19}")
+_PLAIN_EXTENTS = re.compile(r"[0-9]{1,19}+(?:,[0-9]{1,19}+)*+")
 _layout = bounded_cache(4096)(parse_layout)
 
 
@@ -105,12 +106,14 @@ def _array_type(text: str) -> ArrayType:
     extents, _, layout = rest.partition("]")
     if element not in ELEMENTS:
         raise ArgumentError(f"{element!r:.40} is not an element type", fix="use one such as f32")
-    if "?" in extents:
-        integers(extents.replace("?", "0").replace("<=", ""))
-        return UNBOUNDED
-    shape = integers(extents.replace("<=", ""))
-    if "-" in extents and min(shape) < 0:
-        raise ArgumentError("an axis has a negative size")
+    if _PLAIN_EXTENTS.fullmatch(extents):
+        shape = tuple(map(int, extents.split(",")))
+    else:
+        shape = integers(extents.replace("?", "0").replace("<=", ""))
+        if "?" in extents:
+            return UNBOUNDED
+        if min(shape, default=0) < 0:
+            raise ArgumentError("an axis has a negative size")
     if not layout:
         return ArrayType(element, shape)
     if shape and not layout[1].isdigit():

@@ -76,7 +76,7 @@ class Constant(Operation):
             raise ArgumentError("it takes no operand, and holds one array for each leaf")
         for number, x in enumerate(self.leaves):
             leaf = leaves[number]
-            if not (x is None or x.shape == leaf.shape or (x.ndim == 1 and len(x) <= leaf.size)):
+            if not (x is None or (x.ndim == 1 and len(x) <= leaf.size) or x.shape == leaf.shape):
                 raise ArgumentError(f"an array of shape {x.shape} cannot hold a {leaf}")
         return self.type
 
