@@ -24,7 +24,7 @@ from symtile.integers import ceil_div
 from symtile.kernel.body import ir
 from symtile.kernel.body.build import Body
 from symtile.kernel.body.pointwise import compute_on_arrays
-from symtile.kernel.box_run.arrays import poison
+from symtile.kernel.box_run.arrays import poison, running_totals
 
 _BATCH_ELEMENTS = 1 << 22
 _WORK_OF_A_CALL = 20_000
@@ -188,6 +188,10 @@ class _GridBatch:
                 start = widest(convert(np.asarray(identity(function, op.element)), op.element))
                 total = fold_commutative(function, native(x), start, len(op.reduced), None)
                 return _NamedArray(convert(total, op.element), kept)
+            case ir.ScanLane():
+                (x,), kept = self._spread([self._tile(op.operands[0])], (op.lane,))
+                totals = running_totals(op.function, x, reverse=op.reverse)
+                return _NamedArray(convert(totals, op.element), (*kept, op.lane))
         raise TypeError(op)
 
     def _variable(self, v: Var) -> _NamedArray:

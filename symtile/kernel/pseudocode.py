@@ -82,6 +82,11 @@ class _Pseudocode(BodyWriter):
         name = _REDUCTIONS.get(function, "reduce" if function == "reduce" else f"reduce_{function}")
         return f"{name}({operands}, over={self._axes(op.reduced)})"
 
+    def scan(self, op: ir.ScanLane) -> str:
+        arguments = [self.tile(op.operands[0]), f"along={self._axes((op.lane,))}"]
+        arguments += ["reverse=True"] if op.reverse else []
+        return f"cum{_REDUCTIONS[op.function]}({', '.join(arguments)})"
+
     def dot(self, op: ir.DotLanes) -> str:
         x, y, *addend = (self.tile(x) for x in op.operands)
         return " + ".join([*addend, f"dot({x}, {y}, over={self._axes(op.reduced)})"])

@@ -86,6 +86,19 @@ def fold(combine, tiles, axis):
         count = tiles[0].shape[axis]
         tiles, run = combined(cut(tiles, 0, count - run), cut(tiles, run, count)), 2 * run
 
+def running_totals(combine, x, axis, reverse):
+    """A scan along `axis`, by combining runs that double in length."""
+    length, run = x.shape[axis], 1
+
+    def cut(start, stop):
+        return lax.slice_in_dim(x, start, stop, axis=axis)
+
+    while run < length:
+        joined = combine(cut(0, length - run), cut(run, length))
+        parts = [joined, cut(length - run, length)] if reverse else [cut(0, run), joined]
+        x, run = jnp.concatenate(parts, axis), 2 * run
+    return x
+
 def expm1(x):
     return jnp.where(abs(x) < 0.5, jnp.tanh(x / 2) * (jnp.exp(x) + 1), jnp.exp(x) - 1)
 

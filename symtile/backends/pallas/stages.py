@@ -6,7 +6,7 @@ from typing import NamedTuple
 from symtile.backends.pallas.grid import Phase
 from symtile.kernel.body import ir
 
-_REDUCTIONS = ir.DotLanes | ir.ReduceLanes | ir.Extract | ir.Total
+_REDUCTIONS = ir.DotLanes | ir.ReduceLanes | ir.ScanLane | ir.Extract | ir.Total
 
 
 class Stage(NamedTuple):

@@ -118,6 +118,10 @@ class JaxWriter(BodyWriter):
             return f"{self._folded(op, ir.Combiner(pair, (result,)), texts, lanes)}[0]"
         return self._reduced(name, texts[0], element, map(lanes.index, op.reduced))
 
+    def scan(self, op: ir.ScanLane) -> str:
+        x, axis = self.filled(op.operands[0], op.lanes), op.lanes.index(op.lane)
+        return f"running_totals(jnp.{op.function}, {x}, {axis}, reverse={op.reverse})"
+
     def _reduced(self, name: str, text: str, element: str, axes: Iterable[int]) -> str:
         """Mosaic reduces only floats and int32, along one axis at a time."""
         wide = "f32" if ELEMENTS[element].kind == "float" else "s32"

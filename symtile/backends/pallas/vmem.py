@@ -120,7 +120,7 @@ def _backwards(
             continue
         after = list(live)
         live.update(dict.fromkeys(_reads(x)))
-        yield list(live) if isinstance(x, ir.DotLanes | ir.ReduceLanes) else after
+        yield list(live) if isinstance(x, ir.DotLanes | ir.ReduceLanes | ir.ScanLane) else after
         if isinstance(x, ir.Op):
             live.pop(x, None)
 

@@ -200,6 +200,16 @@ class TritonWriter(AddressWriter):
             text = f"tl.reduce({text}, {axis}, {name})"
         return text
 
+    def scan(self, op: ir.ScanLane) -> str:
+        self._require_fits(op.origin, op.lanes)
+        arguments = [self.filled(op.operands[0], op.lanes), *self._places((op.lane,), op.lanes)]
+        name = {"add": "cumsum", "multiply": "cumprod"}.get(op.function, "associative_scan")
+        if name == "associative_scan":
+            self.library.add(op.function)
+            arguments.append(op.function)
+        arguments += ["reverse=True"] if op.reverse else []
+        return f"tl.{name}({', '.join(map(str, arguments))})"
+
     def _places(self, reduced: ir.Lanes, lanes: ir.Lanes) -> list[int]:
         """The numbers of the axes that hold the `reduced` lanes, from the last."""
         return sorted(map(self.axes(lanes).index, self.axes(reduced)), reverse=True)

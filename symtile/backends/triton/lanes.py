@@ -48,6 +48,7 @@ def merged_lanes(body: Body) -> dict[Var, ir.Lanes]:
     dots = [x for x in statements if isinstance(x, ir.DotLanes)]
     parts = [set(lanes) for x in dots for lanes in matrix_lanes(x)]
     parts += [set(x.reduced) for x in statements if isinstance(x, ir.ReduceLanes | ir.DotLanes)]
+    parts += [{x.lane} for x in statements if isinstance(x, ir.ScanLane)]
     merged: dict[Var, ir.Lanes] = {}
     for op in filter(is_matmul, dots):
         for lanes in (*matrix_lanes(op), op.reduced):

@@ -9,6 +9,7 @@ from typing import NamedTuple
 from symtile.affine import Bound, Division, Expr, Interval, Kind, Var, as_expr, simplify
 from symtile.analysis.local_maps import local_maps_of
 from symtile.analysis.outputs import Output
+from symtile.analysis.scans import scan_of
 from symtile.arguments import Shape
 from symtile.graph import operations as ops
 from symtile.graph.inline import Value
@@ -157,6 +158,8 @@ def _default_sizes(value: Value, ranges: Sequence[Var], volume: int, dialect: Di
     results = local_maps_of(value, {}).maps[0].results
     sliding = (e.variables for e in results if any(v.kind is Kind.DIM for v in e.variables))
     taps = {v.index for variables in sliding for v in variables if v.kind is Kind.RANGE}
+    if scan_of(value):  # it reduces what comes before the tile, which does not slide
+        taps = set()
     is_window = isinstance(value.operation, ops.ReduceWindow)
     is_product = isinstance(value.tile_rule, SumOfProducts) and len(value.operands) > 1
     whole = max(LONGEST_ROW // volume, _FEWEST_STEPS * dialect.shortest_step)

@@ -162,6 +162,19 @@ class Extract(Op):
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
+class ScanLane(Op):
+    """The running totals of the operand along `lane`, to which it is broadcast first.
+
+    `function` is `add`, `multiply`, `maximum` or `minimum`, and elements have 32 bits or more.
+    With `reverse`, the totals start from the lane's end.
+    """
+
+    lane: Var
+    function: str
+    reverse: bool
+
+
+@dataclass(eq=False, repr=False, kw_only=True)
 class DotLanes(Op):
     """The sum over the `reduced` lanes of the product of two operands, plus any third operand.
 

@@ -15,9 +15,11 @@ from symtile.affine import (
     substitution,
 )
 from symtile.analysis.local_maps import LocalMaps, local_maps_of
+from symtile.analysis.scans import Scan, scan_of
 from symtile.dtypes import ELEMENTS, Array
 from symtile.errors import UnsupportedError
 from symtile.graph import operations as ops
+from symtile.graph.array_builder import identity
 from symtile.graph.graph import Computation
 from symtile.graph.inline import Value, flatten
 from symtile.graph.operations import tile_rules as rules
@@ -26,7 +28,7 @@ from symtile.graph.reference import evaluate
 from symtile.kernel.body.axes import KernelAxis
 from symtile.kernel.body.builder import OpBuilder, is_integer
 from symtile.kernel.body.constants import computed_constant
-from symtile.kernel.body.ir import Op
+from symtile.kernel.body.ir import Op, ScanLane
 from symtile.kernel.body.reductions import Operand, ReducedAxes, Reductions
 
 _Index: TypeAlias = tuple[Expr, ...]
@@ -118,6 +120,10 @@ class Lowering:
                 return (yield from self._first_in_domain(reader, numbers))
             case rules.Reinterpret():
                 return (yield from self._reinterpreted(reader, rule))
+            case rules.Combine() if (scan := scan_of(value)) and (
+                lane := _consecutive_lane(b, index, scan.axis)
+            ):
+                return (yield from self._scanned(reader, scan, index, lane))
             case rules.Combine() | rules.SumOfProducts():
                 return (yield from self._reduced(reader, rule))
         operands = []
@@ -243,6 +249,35 @@ class Lowering:
             self._combined[key] = self._reductions.general(combine, operands, initial, over)
         return self._combined[key][value.leaf]
 
+    def _scanned(self, reader: "_Reader", scan: Scan, index: _Index, lane: Var) -> _Steps:
+        """A scan within the tile, on top of one reduction of all that comes before the tile."""
+        b, value, (function, axis, reverse) = self._b, reader.value, scan
+        x, e, extent = value.operands[0], index[axis], value.type.shape[axis]
+        wide = value.type.element
+        if value.type.bits < 32:
+            wide = "f32" if value.type.kind == "float" else "s32"
+        neutral = b.literal(identity(function, wide), wide)
+        inside = b.predicate([Bound(e, Interval(0, extent - 1))], [lane])
+        terms = b.where(inside, b.convert((yield x, index), wide), neutral)
+        lanes = terms.lanes if lane in terms.lanes else (*terms.lanes, lane)
+        is_backward = reverse != (e.coefficient(lane) < 0)
+        totals = b.make(
+            ScanLane, wide, [terms], lanes, lane=lane, function=function, reverse=is_backward
+        )
+        before = b.convert((yield reader.operand(1)), wide)
+        first = simplify(e.substitute({lane: lane.upper if is_backward else 0}))
+        if first.lower < extent - 1 if reverse else first.upper > 0:
+            taken = b.variables([*index[:axis], first, *index[axis + 1 :]])
+            ranges = reader.local.maps[0].ranges
+            (over,) = self._chooser.axes_for(value, ranges, taken, self._enclosing)
+            gap = over.position - first if reverse else first - over.position
+            earlier = yield x, (*index[:axis], over.position, *index[axis + 1 :])
+            term = Operand(b.convert(earlier, wide), [Bound(gap, Interval(1, gap.upper))])
+            axes = ReducedAxes([over], self._chooser.bounds())
+            before = self._reductions.commutative(function, term, before, axes)
+        result = totals if before is neutral else b.apply(function, totals, before)
+        return b.rounded(result, value.type.element)
+
     def _product(self, factors: Sequence[Op]) -> Op:
         """An operand of a dot, times its block scale if it has one."""
         if len(factors) == 1:
@@ -291,6 +326,16 @@ class _Reader:
         }
         composed = substitution(given)
         return tuple(given[e] if e in given else simplify(composed(e)) for e in exprs)
+
+
+def _consecutive_lane(b: OpBuilder, index: _Index, axis: int) -> Var | None:
+    """The lane along which `index` goes up or down `axis` by ones, if it moves in no other way."""
+    e = index[axis]
+    match b.lanes_in([e]):
+        case (lane,) if abs(e.coefficient(lane)) == 1:
+            rest = [*index[:axis], e - lane * e.coefficient(lane), *index[axis + 1 :]]
+            return None if lane in b.variables(rest) else lane
+    return None
 
 
 def _combinable(b: OpBuilder, op: Op) -> Op:

@@ -9,6 +9,8 @@ import numpy as np
 from symtile.analysis.boxes import Boxes, PerTile
 from symtile.dtypes import ELEMENTS, Array, element_of
 from symtile.graph.reference import along
+from symtile.graph.reference.arithmetic import accumulate
+from symtile.graph.reference.elements import widest
 
 _NOISE = 0x5D
 
@@ -25,6 +27,12 @@ def poison(dtype: np.dtype[np.generic]) -> Array:
     if element.kind in ("float", "complex"):
         return np.array(np.nan).astype(dtype)
     return np.array(int.from_bytes(bytes([_NOISE]) * 8)).astype(dtype)
+
+
+def running_totals(function: str, x: Array, *, reverse: bool) -> Array:
+    """A scan along the last axis, in 64 bits."""
+    order = slice(None, None, -1 if reverse else 1)
+    return np.moveaxis(accumulate(function, np.moveaxis(widest(x), -1, 0)[order])[order], 0, -1)
 
 
 def points(boxes: Boxes, lead: int, rank: int) -> list[Array]:
@@ -52,6 +60,13 @@ class BoxedArray:
 
     def take(self, index: Sequence[PerTile], rank: int) -> Array:
         """The elements at `index`, whose arrays have `rank` axes, the grid's first."""
+        values, outside = self.look_up(index, rank)
+        for where in outside:
+            values = np.where(where, poison(values.dtype), values)
+        return values
+
+    def look_up(self, index: Sequence[PerTile], rank: int) -> tuple[Array, list[Array]]:
+        """The elements at `index`, and masks that are true where those lie outside the boxes."""
         grid = () if self.is_whole else self.data.shape[: self.lead]
         extents = self.data.shape[len(grid) :]
         terms = [extended(np.arange(math.prod(grid)).reshape(grid) * math.prod(extents), rank)]
@@ -70,7 +85,4 @@ class BoxedArray:
                 step = math.prod(extents[axis + 1 :])
                 terms.append(slot * step if step > 1 else slot)
         # Small terms first, so that only the last sum has the full size.
-        values = np.asarray(self.data.take(sum(sorted(terms, key=np.size))))
-        for where in outside:
-            values = np.where(where, poison(values.dtype), values)
-        return values
+        return np.asarray(self.data.take(sum(sorted(terms, key=np.size)))), outside

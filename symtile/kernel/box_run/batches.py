@@ -12,6 +12,7 @@ import numpy as np
 
 from symtile.analysis.boxes import Boxes, BoxEvaluator, PerTile
 from symtile.analysis.nodes import Access, Node
+from symtile.analysis.scans import scan_of
 from symtile.arguments import Shape
 from symtile.dtypes import Array
 from symtile.graph import operations as ops
@@ -168,7 +169,9 @@ class _Batch:
                     used = [d.index for d in m.dims if d in m.used_variables]
                     axes = varying[operand].union(*[boxes.axes[n].varying for n in used])
                     axes = varying[node] if m.runtime else axes
-                    spans = [sizes[n] for n in used] + [s.extent for s in m.ranges]
+                    scan = scan_of(node.value)  # it takes one window for each box
+                    spans = [sizes[n] for n in used if not scan or n != scan.axis]
+                    spans += [s.extent for s in m.ranges]
                     yield _ArraySize(
                         node, self._tiles(axes & self._output_axes) * math.prod(spans), axes
                     )

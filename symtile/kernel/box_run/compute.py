@@ -9,6 +9,7 @@ import numpy as np
 from symtile.affine import Expr, IndexingMap, dims_of, domain_mask
 from symtile.analysis.boxes import Boxes
 from symtile.analysis.nodes import Node
+from symtile.analysis.scans import Scan, scan_of
 from symtile.dtypes import Array
 from symtile.graph.graph import Computation
 from symtile.graph.operations.tile_rules import (
@@ -21,9 +22,10 @@ from symtile.graph.operations.tile_rules import (
 )
 from symtile.graph.reference import along, apply, as_indices
 from symtile.graph.reference.arithmetic import as_factor, contract, fold, masked
-from symtile.graph.reference.elements import convert, reinterpret
+from symtile.graph.reference.elements import convert, reinterpret, widest
+from symtile.graph.reference.elementwise import FUNCTIONS
 from symtile.integers import ceil_div
-from symtile.kernel.box_run.arrays import BoxedArray, extended, points, poison
+from symtile.kernel.box_run.arrays import BoxedArray, extended, points, poison, running_totals
 
 
 class Stride(NamedTuple):
@@ -116,6 +118,28 @@ class Operands:
         values = self.values(number)
         return np.where(inside, values, fill.astype(values.dtype))
 
+    def rows(self, axis: int) -> Array:
+        """All that a tile holds of the first operand along `axis`, by position on the last axis.
+
+        If a loop cuts the row, each step has a part of it.
+        """
+        block, array = self._blocks[0], self.node.value.operands[0].type
+        assert block is not None
+        index, extent = list(self.dims), array.shape[axis]
+        own = points(block.boxes, self._lead, self._rank)[axis]
+        index[axis] = positions = own.swapaxes(self._lead + axis, -1)
+        values, outside = block.look_up(index, self._rank)
+        for where in outside:
+            positions = np.where(where, extent, positions)  # a spare place after the row
+        parts = list(np.broadcast_arrays(values, positions))
+        if stride := self._strides.get(0):
+            parts = [
+                np.concatenate(np.split(x, x.shape[stride.axis], stride.axis), -1) for x in parts
+            ]
+        rows = np.full((*parts[0].shape[:-1], extent + 1), poison(array.dtype))
+        np.put_along_axis(rows, parts[1], parts[0], -1)
+        return rows[..., :extent]
+
     def _joined(self, x: Array) -> Array:
         """x with the steps of each tiled range variable laid end to end on its own axis."""
         for number, stride in self._strides.items():
@@ -143,6 +167,8 @@ def compute(operands: Operands) -> Array:
                 result = operands.values_or(number, result)
         case Reinterpret(part):
             result = _reinterpreted(operands, part)
+        case Combine() if scan := scan_of(value):
+            result = _scanned(operands, scan)
         case Combine(body):
             result = _combined(operands, body)
         case SumOfProducts(factors):
@@ -172,6 +198,14 @@ def _combined(operands: Operands, body: Computation) -> Array:
     arrays = [np.broadcast_to(x, kept + operands.extents) for x in values[:half]]
     initial = [x.reshape(x.shape[: len(kept)]) for x in values[half:]]
     return np.asarray(fold(body, arrays, initial, count, inside)[operands.node.value.leaf])
+
+
+def _scanned(operands: Operands, scan: Scan) -> Array:
+    """The elements of a box share their row, so it is scanned once."""
+    totals = running_totals(scan.function, operands.rows(scan.axis), reverse=scan.reverse)
+    positions = operands.dims[scan.axis].clip(0, totals.shape[-1] - 1)
+    taken = np.take_along_axis(totals, positions, -1)
+    return np.asarray(FUNCTIONS[scan.function](taken, widest(operands.values(1))))[..., 0]
 
 
 def _sum_of_products(operands: Operands, factors: Sequence[Sequence[int]]) -> Array:

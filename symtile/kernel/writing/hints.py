@@ -26,6 +26,8 @@ def name_of(op: ir.Op) -> str:
     """A name from the instruction that `op` was made for, which `Names` then makes unique."""
     if op.origin is None:
         return "value"
+    if isinstance(op, ir.ScanLane):
+        return "running"
     name = re.sub(r"^(vmap_|jit_+)+|[.#][\d.#]*$", "", op.origin.name)
     if _PRODUCT.fullmatch(name):
         return "acc" if isinstance(op, ir.Accumulator) else product_name(op)

@@ -46,6 +46,9 @@ class BodyWriter(IndexWriter):
         """With a `Combiner`, a tuple of results."""
 
     @abstractmethod
+    def scan(self, op: ir.ScanLane) -> str: ...
+
+    @abstractmethod
     def dot(self, op: ir.DotLanes) -> str: ...
 
     @abstractmethod
@@ -107,7 +110,7 @@ class BodyWriter(IndexWriter):
                 names = [self._result_name(op, number) for number in range(len(op.operands))]
                 self.line(f"{', '.join(names) if names[1:] else tuple_text(names)} = ", text)
                 known.update({(op, number): name for number, name in enumerate(names)})
-            case ir.ReduceLanes() | ir.DotLanes() | ir.Compute():
+            case ir.ReduceLanes() | ir.ScanLane() | ir.DotLanes() | ir.Compute():
                 text = tidy(self._expression(op))
                 deserves_name = isinstance(op, ir.DotLanes) or op.role == "rescale"
                 is_short = len(text) <= _LONGEST_INLINED and not deserves_name
@@ -122,10 +125,15 @@ class BodyWriter(IndexWriter):
         is_position = isinstance(op.operands[number], ir.Index)
         return self.names.fresh("position" if is_position else self.hint(op))
 
-    def _expression(self, op: ir.ReduceLanes | ir.DotLanes | ir.Compute) -> str:
-        if isinstance(op, ir.Compute):
-            return self.compute(op)
-        return self.dot(op) if isinstance(op, ir.DotLanes) else self.reduce(op)
+    def _expression(self, op: ir.ReduceLanes | ir.ScanLane | ir.DotLanes | ir.Compute) -> str:
+        match op:
+            case ir.Compute():
+                return self.compute(op)
+            case ir.DotLanes():
+                return self.dot(op)
+            case ir.ScanLane():
+                return self.scan(op)
+        return self.reduce(op)
 
     def loop(self, loop: ir.ForLoop) -> None:
         """Python's own `for` statements, with each accumulator in a variable."""
