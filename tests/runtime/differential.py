@@ -14,5 +14,8 @@ if __name__ == "__main__":
     cpu = getattr(support, sys.argv[3]) if sys.argv[3:] else None
     for seed in range(first, first + count):
         print(f"seed {seed}", end="\r", flush=True)
-        (support.check_random if seed % 4 else support.check_random_matrix)(seed, cpu=cpu)
+        if seed % 4:
+            support.check_random(seed, cpu=cpu)
+        else:
+            support.check_random_matrix(seed, cpu, bits={0: 1, 20: 2, 40: 4, 60: 4}.get(seed % 80))
     print(f"{count} steps from seed {first} agree with the oracle")

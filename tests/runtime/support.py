@@ -255,16 +255,21 @@ def check_random(seed, engine="native", cpu=None):
     check(*case, rng, engine, machine=random_machine(rng, cpu))
 
 
-def check_random_matrix(seed, cpu=None):
-    """A few matrices of many blocks, whose rows and runs may be whole bytes or lines apart."""
-    rng = np.random.default_rng(seed)
+def check_random_matrix(seed, cpu=None, bits=None):
+    """A few matrices of many blocks, whose rows and runs may be whole bytes or lines apart.
+
+    With `bits`, they are of packed elements, and take several lines each way.
+    """
+    rng, is_packed = np.random.default_rng(seed), bits is not None
     kinds = [kind for kind in KINDS if kind[0] <= 64 and kind[1] is not Conversion.EF57]
-    bits, conversion = kinds[rng.integers(len(kinds))]
+    bits, conversion = (bits, None) if is_packed else kinds[rng.integers(len(kinds))]
     read_bits, written_bits = widths(Copy((), bits, conversion=conversion))
     most = 2_000_000 // max(1, bits // 8)
     rows = int(2 ** rng.uniform(rng.choice([2, 9]), 14))
     columns = int(np.clip(2 ** rng.uniform(0, 14), 1, most // rows))
-    count = int(np.clip(rng.integers(-2, 5), 1, most // (rows * columns)))
+    if is_packed:
+        rows, columns = (int(rng.integers(n, 2 * n)) // bits for n in (8 * 512, 850))
+    count = int(np.clip(rng.integers(-2, 5), 1, max(1, most // (rows * columns))))
 
     def rounded(size):
         return size + -size % int(rng.choice([1, 1, 8, 512, 512, 4096]))

@@ -108,13 +108,15 @@ def test_kernels_at_every_alignment(name, cpu, cache):
 @pytest.mark.parametrize(
     ("bits", "conversion", "shape", "micro"),
     [
-        (8, None, (4480, 251), "line shuffle 128x64"),
-        (16, None, (2501, 90), "line shuffle 64x32"),
-        (32, Cast("f32", "bf16"), (2500, 60), "line shuffle 64x32"),
-        (16, Cast("bf16", "f32"), (1312, 700), "line shuffle 32x16"),
-        (4, None, (4352, 251), "line shuffle 256x128"),
-        (4, None, (2202, 256), "line shuffle 256x128"),
-        (64, None, (777, 23), "line shuffle 16x8"),
+        (8, None, (4480, 251), "line shuffle 192x64"),
+        (16, None, (2501, 90), "line shuffle 96x32"),
+        (32, Cast("f32", "bf16"), (2500, 60), "line shuffle 96x32"),
+        (16, Cast("bf16", "f32"), (1312, 700), "line shuffle 48x16"),
+        (4, None, (4352, 251), "line shuffle 384x128"),
+        (4, None, (2202, 256), "line shuffle 384x128"),
+        (2, None, (2051, 461), "line shuffle 512x256"),
+        (1, None, (4099, 512), "line shuffle 512x512"),
+        (64, None, (777, 23), "line shuffle 24x8"),
         (8, None, (300, 7, 9), "shuffle 63x1"),
     ],
 )
@@ -170,6 +172,11 @@ def test_long_runs_are_padded_in_the_buffer(bits, conversion):
 @pytest.mark.parametrize("seed", range(12))
 def test_random_matrices_of_many_blocks(seed):
     support.check_random_matrix(seed)
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_random_matrices_of_long_packed_runs(seed):
+    support.check_random_matrix(seed, bits=4 if seed else 2)
 
 
 def test_ef57_of_special_values():

@@ -11,6 +11,8 @@ from symtile.runtime.copy.view import MatrixView
 
 _LONGEST_TABLE = 4096
 """The most rows or columns in a block, if each has an entry in a table."""
+_MOST_RUNS = 1024
+"""The runs that a line shuffle adds to in turn. Each is a page to keep track of."""
 _LARGEST_BUFFER = 1 << 19
 _STRIP = 4096
 """The bytes of a strip. Short strips keep loads and stores flowing together."""
@@ -97,18 +99,18 @@ def _buffered_blocks(view: MatrixView, kernel: CopyKernel) -> BlockShape:
 
 
 def _line_blocks(view: MatrixView) -> BlockShape:
-    """Blocks a page wide, since their tiles follow the source, but several for each thread.
+    """Blocks up to a page wide, since their tiles follow the source, but several for each thread.
 
     Unless runs can be aligned, blocks are tall too, so that few of their lines are partial.
     """
     micro, peels = view.micro, view.peels_rows
     line = LINE_BITS // view.element_bits
     room = 8 * view.target_bytes // (view.element_bits * 4 * view.machine.usable_threads())
-    most_columns = min(view.column_count, 64 * line, _LONGEST_TABLE)
+    most_columns = min(view.column_count, 64 * line, max(_MOST_RUNS, micro.preferred_columns))
     most_rows = micro.rows if peels else min(max(room // most_columns, 32 * line), 128 * line)
     rows = _even_block(view.row_count, most_rows, micro.rows)
-    most_columns = min(max(room // rows, 8 * line), most_columns)
-    columns = _even_block(view.column_count, most_columns, micro.columns)
+    most_columns = min(max(room // rows, micro.preferred_columns), most_columns)
+    columns = _even_block(view.column_count, most_columns, micro.preferred_columns)
     return BlockShape(rows, columns, 1, columns, 1, 0, peels, view.peels_columns)
 
 

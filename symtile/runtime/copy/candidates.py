@@ -116,29 +116,31 @@ class Candidates:
             )
             for micro in self._shuffles(cell, None, min(height, self.length))
         ]
-        if not self.padding and _suits_lines(views[0]):
-            yield replace(views[0], micro=LineShuffle(form))
+        if _suits_lines(views[0]) and (padded := self._zero_padded(views[0])):
+            yield replace(padded, micro=LineShuffle.of(form, padded.runs_in_phase))
         for view in views:
-            if _needs_buffer(view):
-                yield from self._buffered(view)
+            if _needs_buffer(view) and (padded := self._zero_padded(view)):
+                yield from self._buffered(padded)
             yield view
 
+    def _zero_padded(self, view: MatrixView) -> MatrixView | None:
+        """The view with any padding as rows of zeros, which a transpose buffer can supply."""
+        if not self.padding:
+            return view
+        if any(self.padding.value):
+            return None
+        rows, others = view.rows[:1], view.others + view.rows[1:]
+        return replace(view, rows=rows, others=others, zero_rows=self.padding.added)
+
     def _buffered(self, view: MatrixView) -> Iterator[MatrixView]:
-        """The same transpose through a buffer, which can also pad long runs with zeros."""
-        if padding := self.padding:
-            if any(padding.value):
-                return
-            rows, others = view.rows[:1], view.others + view.rows[1:]
-            view = replace(view, rows=rows, others=others, zero_rows=padding.added)
-        form = self.form
+        """The same transpose through a buffer."""
+        form, pads = self.form, bool(self.padding)
         in_phase = len(view.rows) == 1 and form.source_bits == form.target_bits < 8
         span = view.column_count * view.column_step // 8
         for lanes, chunk in itertools.product(self.lane_counts, (LINE, 2 * LANE, LANE)):
             # A last chunk moves back over columns that are done: at most a quarter of them.
             if chunk <= span and (-span % chunk <= span // 4 or chunk == LANE):
-                yield replace(
-                    view, micro=BufferedShuffle(form, chunk, lanes, in_phase, bool(padding))
-                )
+                yield replace(view, micro=BufferedShuffle(form, chunk, lanes, in_phase, pads))
 
     def _pitched(self, least_run: int) -> Iterator[MatrixView]:
         """Tiles along a loop that is nearly innermost on both sides, and gives long enough runs."""
@@ -260,13 +262,14 @@ def _suits_lines(view: MatrixView) -> bool:
     form = view.micro.form
     if view.machine.cpu.vector < LINE or form.ef57 or view.column_step != form.source_bits:
         return False
-    # With elements of 1 or 2 bits, a tile has too many rows to gain anything.
     is_whole = not form.is_packed and form.target_bits == 8 * form.slot
-    if not (is_whole or form.source_bits == form.target_bits == 4):
+    if not (is_whole or form.source_bits == form.target_bits in (1, 2, 4)):
+        return False
+    if len(view.rows) > 1 and any(loop.source_stride % 8 for loop in view.rows):
         return False
     is_wasteful = -view.column_count % (LINE_BITS // form.target_bits) > view.column_count // 4
     # Each end of a run is part of a line, which cannot stream.
-    least_run = (16 if _needs_buffer(view) or form.cast else 64) * LINE_BITS
+    least_run = (8 if form.target_bits <= 8 and not view.rows_crowd_level_2 else 16) * LINE_BITS
     return view.is_large and view.run_bits >= least_run and not is_wasteful
 
 

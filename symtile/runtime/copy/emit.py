@@ -5,7 +5,7 @@ from contextlib import ExitStack
 from dataclasses import dataclass, replace
 
 from symtile.jit import Function, IntLike, IrValue, claimed_items
-from symtile.runtime.copy.micro.base import TILES_AHEAD, MicroKernel, TilePlace
+from symtile.runtime.copy.micro.base import MicroKernel, TilePlace
 from symtile.runtime.copy.parameters import (
     BlockRange,
     CopyBlock,
@@ -13,7 +13,8 @@ from symtile.runtime.copy.parameters import (
     locate,
     whole_tiles,
 )
-from symtile.runtime.copy.write_buffer import SharedBytes, WriteBuffer
+from symtile.runtime.copy.shared_bytes import SharedBytes
+from symtile.runtime.copy.write_buffer import WriteBuffer
 
 
 @dataclass(frozen=True)
@@ -69,7 +70,7 @@ class _CopyEmitter:
         table, self.source, self.target, self.slot, self.scratch = self.function.arguments
         self.p = CopyParameters.load(table)
         self.buffer = self.scratch + self.p.buffer_offset
-        shares_bytes = kernel.combines_writes and self.form.splits_target_bytes
+        shares_bytes = self.form.splits_target_bytes and not self.micro.is_scalar
         self.shared = SharedBytes(self.function) if shares_bytes else None
 
     def write(self) -> str:
@@ -91,7 +92,7 @@ class _CopyEmitter:
     def locate(self, number: IrValue) -> CopyBlock:
         p, micro = self.p, self.micro
         source, target = self.source * 8 + p.source_offset, self.target * 8 + p.target_offset
-        return locate(p, number, source, target, micro.rows, micro.block_multiple)
+        return locate(p, number, source, target, micro.row_multiple, micro.block_multiple)
 
     def copy_strip(self, block: CopyBlock, strip: BlockRange, ahead: CopyBlock | None) -> None:
         p, kernel, function = self.p, self.kernel, self.function
@@ -132,13 +133,15 @@ class _CopyEmitter:
         with ExitStack() as loops:
 
             def across(size: IrValue, step: int) -> IrValue:
-                return loops.enter_context(self.function.loop(0, size, step)).at_most(size - step)
+                return loops.enter_context(self.function.loop(0, size, step))
 
             item = loops.enter_context(self.function.loop(0, block.batch))
             if self.kernel.along_runs:
                 column, row = across(strip.size, micro.columns), across(rows, micro.rows)
             else:
                 row, column = across(rows, micro.rows), across(strip.size, micro.columns)
+            row = row.at_most(rows - micro.row_multiple)
+            column = column.at_most(strip.size - micro.columns)
             matrix = destination.origin + item * destination.batch_stride
             target = (matrix + row * p.row_step) // unit
             runs, column = destination.table + column * 8, strip.start + column
@@ -153,6 +156,7 @@ class _CopyEmitter:
                 ahead=self.rows_ahead(block, ahead, item, row, column) if ahead else None,
                 streaming=destination.streaming,
                 stream_width=self.kernel.stream_width,
+                shared=self.shared,
             )
             micro.emit(place)
 
@@ -163,16 +167,14 @@ class _CopyEmitter:
         micro = self.micro
         if not micro.is_streaming:
             return self.rows_of(later, item, row, column)
-        column += TILES_AHEAD * micro.columns
-        row += column // block.columns.size * micro.rows
+        row += micro.rows
         is_past = row >= block.rows.size
         holder = replace(
             block,
             source=is_past.choose(later.source, block.source),
             row_table=is_past.choose(later.row_table, block.row_table),
         )
-        row = is_past.choose(row - block.rows.size, row).at_most(block.rows.size - micro.rows)
-        return self.rows_of(holder, item, row, column % block.columns.size)
+        return self.rows_of(holder, item, is_past.choose(0, row), self.function.constant(0))
 
     def rows_of(
         self, block: CopyBlock, item: IrValue, row: IrValue, column: IrValue

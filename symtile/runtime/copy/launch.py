@@ -130,15 +130,15 @@ def _block_fields(view: MatrixView, blocks: BlockShape) -> dict[str, int]:
 def _tables(view: MatrixView, blocks: BlockShape) -> dict[str, Array]:
     """The tables through which tiles find their rows and runs, by the name of their parameter."""
     form = view.micro.form
-    # A buffered block may take up to 7 more rows, to finish the last byte of its runs.
-    listed_rows = 1 if view.micro.has_pitch else blocks.rows + 7
+    # Tiles may look up rows past the end of a block, to finish a byte or a group of them.
+    listed_rows = 1 if view.micro.has_pitch else blocks.rows + view.micro.rows + 7
     rows = _table(view.rows, [loop.source_stride for loop in view.rows], listed_rows)
     columns = _table(view.columns, [loop.target_stride for loop in view.columns], blocks.columns)
     return {
         "row_table": rows // form.source_unit,
         "column_table": columns // form.target_unit,
         "parts": np.array(view.parts, np.int64) // form.source_unit,
-        "zeros": np.zeros(blocks.columns * form.slot + 1, np.uint8),
+        "zeros": np.zeros(blocks.columns * ceil_div(form.source_bits, 8) + 1, np.uint8),
     }
 
 

@@ -121,12 +121,31 @@ class CopyBlock:
     row_table: IrValue
     column_table: IrValue
 
-    def meets_on_lines(self, p: CopyParameters) -> IrValue:
-        """Whether peeling has put the boundaries between blocks on lines of the target.
+    def row(self, number: IrValue, unit: int) -> IrValue:
+        """The position of a row, in steps of `unit` bits."""
+        return self.source // unit + self.row_table.item(number)
 
-        It cannot if the target's address is no multiple of an element.
+    def row_or_zeros(self, p: CopyParameters, number: IrValue, unit: int) -> IrValue:
+        """The same, or the position of zeros if the row is not in the source."""
+        is_real = number < p.real_rows - self.rows.start
+        return is_real.choose(self.row(number, unit), p.zeros * (8 // unit))
+
+    def granule(self, p: CopyParameters) -> IrValue:
+        """The bits to which the boundaries between blocks are aligned in the target.
+
+        Peeling puts them on lines, unless the target's address is no multiple of an element.
         """
-        return p.peels_rows & (self.target & (p.row_step - 1)).equals(0)
+        is_peeled = p.peels_rows & (self.target & (p.row_step - 1)).equals(0)
+        return is_peeled.choose(LINE_BITS, p.granule)
+
+    def edges(self, p: CopyParameters) -> tuple[IrValue, IrValue]:
+        """Whether the block may store part of a line at the start of a run, and at the end."""
+        keeps_edges = self.granule(p) < LINE_BITS
+        head, tail = self.target, self.target + self.rows.size * p.row_step
+        return (
+            (keeps_edges | self.rows.start.equals(0)) & ((head | p.run_phase) % LINE_BITS > 0),
+            (keeps_edges | self.rows.stop.equals(p.rows)) & ((tail | p.run_phase) % LINE_BITS > 0),
+        )
 
 
 def locate(

@@ -35,9 +35,7 @@ def choose_view(step: Copy, machine: Machine) -> MatrixView:
         halves = sorted([*loops, Loop(2, 32, step.pair_stride)], key=lambda x: x.target_stride)
         candidates = Candidates(ElementForm(32, 32, ef57=True), halves, machine)
         return _best(candidates) or replace(_scalar_view(form, loops, machine), element_bits=0)
-    view = _best(_storable(step, Candidates(form, loops, machine))) or _scalar_view(
-        form, loops, machine
-    )
+    view = _best(Candidates(form, loops, machine)) or _scalar_view(form, loops, machine)
     moves_bytes = view.is_wide and (view.micro.is_buffered or view.micro.is_streaming)
     if form.source_bits == form.target_bits in (1, 2, 4) and not moves_bytes:
         view = _best(bit_field_candidates(step, machine)) or view
@@ -59,11 +57,6 @@ def _form(step: Copy) -> ElementForm:
         return ElementForm(64, 64, ef57=True)
     cast = step.conversion if isinstance(step.conversion, Cast) else None
     return ElementForm(source_bits(step), target_bits(step), cast=cast)
-
-
-def _storable(step: Copy, views: Iterable[MatrixView]) -> Iterable[MatrixView]:
-    """Runs that start or end within a byte need the write buffer."""
-    return (view for view in views if not (view.micro.is_streaming and _splits_target(step, view)))
 
 
 def _best(candidates: Iterable[MatrixView]) -> MatrixView | None:

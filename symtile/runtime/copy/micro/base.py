@@ -11,9 +11,8 @@ from symtile.runtime.casts import emit_cast
 from symtile.runtime.copy.costs import Work
 from symtile.runtime.copy.micro.network import LANE
 from symtile.runtime.copy.parameters import CopyBlock, CopyParameters
+from symtile.runtime.copy.shared_bytes import SharedBytes
 from symtile.runtime.steps import Cast
-
-TILES_AHEAD = 4
 
 
 @dataclass(frozen=True, slots=True)
@@ -45,6 +44,16 @@ class ElementForm:
     def lane_length(self) -> int:
         """The elements in a lane."""
         return self.lane // self.slot
+
+    @property
+    def rows_in_byte(self) -> int:
+        """The elements in a byte of the target, or else 1."""
+        return ceil_div(8, self.target_bits)
+
+    @property
+    def columns_in_byte(self) -> int:
+        """The same for the source."""
+        return ceil_div(8, self.source_bits)
 
     @property
     def source_unit(self) -> int:
@@ -99,6 +108,8 @@ class TilePlace:
     streaming: IrValue | None = None
     """Whether stores go straight to memory, `stream_width` bytes at a time."""
     stream_width: int = 0
+    shared: SharedBytes | None = None
+    """Where the ends of runs go, if they can be parts of bytes."""
 
     def store(self, stores: Callable[[], Iterator[tuple[IrValue, IrValue]]]) -> None:
         """Stores each vector at its address."""
@@ -135,7 +146,7 @@ class MicroKernel(abc.ABC):
     is_streaming: ClassVar[bool] = False
     """Whether it stores past the cache at any alignment, and so needs no write buffer.
 
-    Its tiles follow the source's rows, and it prefetches `TILES_AHEAD` rather than a later block.
+    Its tiles follow the source's rows, and it is given the rows below them to prefetch.
     """
 
     @property
@@ -177,9 +188,19 @@ class MicroKernel(abc.ABC):
         return False
 
     @property
+    def row_multiple(self) -> int:
+        """A block's rows are a multiple of this, unless the matrix has fewer."""
+        return self.rows
+
+    @property
     def block_multiple(self) -> int:
         """A block's columns are a multiple of this."""
         return self.columns
+
+    @property
+    def preferred_columns(self) -> int:
+        """It is fastest in blocks whose columns are a multiple of this."""
+        return self.block_multiple
 
     def covered_rows(self, block: CopyBlock) -> IrValue:
         """How many rows the tiles of a block cover."""

@@ -39,24 +39,20 @@ class BufferedShuffle(MicroKernel):
 
     @property
     def rows(self) -> int:
-        return self.lanes * self.form.lane_length * self.rows_in_byte
+        return self.lanes * self.form.lane_length * self.form.rows_in_byte
 
     @property
     def columns(self) -> int:
-        return self._lane_words * ceil_div(8, self.form.source_bits)
+        return self._lane_words * self.form.columns_in_byte
 
     @property
     def block_multiple(self) -> int:
         return self.chunk * 8 // self.form.source_bits
 
     @property
-    def rows_in_byte(self) -> int:
-        return ceil_div(8, self.form.target_bits)
-
-    @property
     def late_rows(self) -> int:
         """How many rows have their fields transposed after the buffer. Narrowing comes before."""
-        return self.rows_in_byte if self.form.source_bits < 8 else 1
+        return self.form.rows_in_byte if self.form.source_bits < 8 else 1
 
     @property
     def depth(self) -> int:
@@ -83,7 +79,7 @@ class BufferedShuffle(MicroKernel):
     def covered_rows(self, block: CopyBlock) -> IrValue:
         """Enough to finish the last byte of each run."""
         rows = block.rows.size
-        return rows.align_up(self.rows_in_byte) if self.form.splits_target_bytes else rows
+        return rows.align_up(self.form.rows_in_byte) if self.form.splits_target_bytes else rows
 
     def buffer_layout(self, rows: int, columns: int) -> tuple[int, int]:
         entries = ceil_div(rows, self.rows) * self.entries
@@ -151,24 +147,17 @@ class _BufferFiller:
                 self._fill_tile(row, is_plain=True)
                 return
             on_bytes = ((self.block.source | self.p.row_phase) & 7).equals(0)
-            is_plain = on_bytes & (row + micro.rows <= self._real_rows)
+            is_plain = on_bytes & (self.block.rows.start + row + micro.rows <= self.p.real_rows)
             function.specialize(is_plain, lambda plain: self._fill_tile(row, is_plain=plain))
-
-    @property
-    def _real_rows(self) -> IrValue:
-        return self.p.real_rows - self.block.rows.start
 
     def _position(self, row: IrValue, *, is_real: bool) -> IrValue:
         unit = self.micro.form.source_unit
-        position = self.block.source // unit + self.block.row_table.item(row)
-        if is_real:
-            return position
-        return (row < self._real_rows).choose(position, self.p.zeros * (8 // unit))
+        return self.block.row(row, unit) if is_real else self.block.row_or_zeros(self.p, row, unit)
 
     def _fill_tile(self, row: IrValue, *, is_plain: bool) -> None:
         micro, form, function, buffer = self.micro, self.micro.form, row.function, self.buffer
         late, span = micro.late_rows, self.block.columns.size * form.source_bits // 8
-        count = micro.depth * micro.rows_in_byte // late
+        count = micro.depth * form.rows_in_byte // late
 
         def first_row(entry: IrValue) -> IrValue:
             return row + entry // late * (late * count) + entry % late
@@ -204,7 +193,7 @@ class _BufferFiller:
         else:
             rows = [address.load_bytes(micro.width) for address in addresses]
         if form.source_bits > form.target_bits:
-            size = micro.rows_in_byte
+            size = form.rows_in_byte
             groups = [rows[i : i + size] for i in range(0, len(rows), size)]
             rows = [transpose_fields(x, form.source_bits, form.target_bits)[0] for x in groups]
         return interleave(rows, form.slot)
