@@ -140,7 +140,6 @@ class Storage:
         )
 
 
-@dataclass(frozen=True)
 class Flat(Storage):
     """A row-major buffer that is accepted in any shape, and allocated flat."""
 

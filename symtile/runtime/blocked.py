@@ -1,4 +1,4 @@
-"""Runs a large copy of whole bytes on numpy, a block at a time, within a few times a kernel's time.
+"""Cuts a copy into blocks for numpy, which then runs it within a few times a kernel's time.
 
 Left alone, numpy walks the target in order and converts one short run at a time. Here a block has
 long runs in both arrays and fits the cache. If it is cast, or its rows lie far apart, it is first
@@ -8,9 +8,10 @@ copied to a buffer in the source's order, and rearranged from there.
 import functools
 import itertools
 import math
-from collections.abc import Callable, Sequence
+import time
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
-from typing import TypeAlias
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -18,8 +19,16 @@ from symtile.arguments import Shape
 from symtile.dtypes import Array
 from symtile.integers import ceil_div
 from symtile.jit import LINE_BITS, parallel
-from symtile.runtime.fallback import ArraySide, StridedViews
-from symtile.runtime.steps import Copy, Loop, normalize, target_bits, widen_elements
+from symtile.runtime.fallback import ArraySide, StridedViews, is_strided_copy, phases, run_copy
+from symtile.runtime.steps import (
+    Conversion,
+    Copy,
+    Loop,
+    extent_of,
+    normalize,
+    target_bits,
+    widen_elements,
+)
 
 _BLOCK_BITS = 8 << 19
 _LONG_RUN = 32
@@ -29,39 +38,69 @@ _BlockCopy: TypeAlias = Callable[[Array, Array, int, int], None]
 """Copies one block, given both arrays and the bytes at which it starts in each."""
 
 
+class _Block(NamedTuple):
+    copy: _BlockCopy
+    points: int
+    source_start: int
+    target_start: int
+
+
 class BlockedCopy:
-    """A normalised copy of whole bytes, with no conversion or a cast between floats."""
+    """A normalised copy. Its methods take what `StridedViews.run` does."""
 
-    def __init__(self, step: Copy, block_bits: int = _BLOCK_BITS) -> None:
-        self._step = step
-        widest = 32 if step.conversion else step.bits  # A cast goes through float32.
-        self._shape = _block_shape(step.loops, block_bits // widest)
-        axes = zip(step.loops, self._shape, strict=True)
-        self._counts = [ceil_div(loop.extent, size) for loop, size in axes]
-        self.count = math.prod(self._counts)
-        self._copy_for = functools.cache(functools.partial(_block_copy, step))
+    def __init__(self, step: Copy, threads: int, block_bits: int = _BLOCK_BITS) -> None:
+        self._step, self._room = step, block_bits // _working_bits(step)
+        self._threads = threads if step.bits >= 8 else 1  # Packed elements share their bytes.
 
-    def run(self, source: ArraySide, target: ArraySide, threads: int) -> None:
-        """Runs the copy, whose reach has been checked."""
-        share = ceil_div(self.count, threads)
+    def run(self, source: Array, target: Array, source_start: int, target_start: int) -> None:
+        blocks, threads = self._blocks, self._threads
+        share = ceil_div(len(blocks), threads)
 
         def run_turn(turn: int) -> None:
             # Blocks that run at once lie far apart, so that no two threads fault in one page.
-            if (number := turn % threads * share + turn // threads) < self.count:
-                self.run_block(number, source, target)
+            if (number := turn % threads * share + turn // threads) < len(blocks):
+                copy, _, read, written = blocks[number]
+                copy(source, target, source_start + read, target_start + written)
 
-        parallel(run_turn, threads * share, threads)
+        parallel(run_turn, threads * share, min(threads, len(blocks)))
 
-    def run_block(self, number: int, source: ArraySide, target: ArraySide) -> None:
-        """Copies one of the `count` blocks, which are numbered in the target's order."""
-        shape, read, written = list(self._shape), source.start, target.start
-        for axis in reversed(range(len(shape))):
-            number, place = divmod(number, self._counts[axis])
-            loop, first = self._step.loops[axis], place * shape[axis]
-            shape[axis] = min(shape[axis], loop.extent - first)
-            read += first * loop.source_stride // 8
-            written += first * loop.target_stride // 8
-        self._copy_for(tuple(shape))(source.array, target.array, read, written)
+    def estimate(self, source: Array, target: Array, source_start: int, target_start: int) -> float:
+        """The seconds that `run` takes, from those of the first block, which this copies."""
+        first, began = next(self._cut()), time.perf_counter()
+        first.copy(source, target, source_start, target_start)
+        blocks = extent_of(self._step.loops) / first.points
+        return (time.perf_counter() - began) * blocks / self._threads
+
+    @functools.cached_property
+    def _blocks(self) -> list[_Block]:
+        return list(self._cut())
+
+    def _cut(self) -> Iterator[_Block]:
+        """The blocks of each phase, in the target's order."""
+        # A few packed elements stay in one block, which is quicker than up to 64 phases.
+        is_few = extent_of(self._step.loops) <= self._room // 8
+        for phase in [self._step] if is_few else phases(self._step):
+            loops, copy_for = phase.loops, functools.cache(functools.partial(_block_copy, phase))
+            for box in itertools.product(*map(_cuts, loops, _block_shape(loops, self._room))):
+                shape, reads, writes = zip(*box, strict=True) if box else ((), (), ())
+                yield _Block(copy_for(shape), math.prod(shape), sum(reads), sum(writes))
+
+
+def _working_bits(step: Copy) -> int:
+    """What an element takes while numpy moves it, in temporary arrays too."""
+    if step.bits < 8:
+        return 64
+    if step.conversion is Conversion.EF57:
+        return 256
+    return 32 if step.conversion else step.bits  # A cast goes through float32.
+
+
+def _cuts(loop: Loop, size: int) -> list[tuple[int, int, int]]:
+    """For each block along a loop: its extent, and the bytes at which it starts in both arrays."""
+    return [
+        (min(size, loop.extent - i), i * loop.source_stride // 8, i * loop.target_stride // 8)
+        for i in range(0, loop.extent, size)
+    ]
 
 
 def _block_shape(loops: Sequence[Loop], room: int) -> Shape:
@@ -91,6 +130,10 @@ def _source_order(loops: Sequence[Loop]) -> list[int]:
 def _block_copy(step: Copy, shape: Shape) -> _BlockCopy:
     loops = [replace(loop, extent=size) for loop, size in zip(step.loops, shape, strict=True)]
     block = normalize(replace(step, loops=tuple(loops)))
+    if not is_strided_copy(block):
+        return lambda x, y, read, written: run_copy(
+            block, ArraySide(x, read), ArraySide(y, written)
+        )
     if not _needs_buffer(block):
         return StridedViews(block).run
     bits = target_bits(block)

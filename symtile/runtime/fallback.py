@@ -3,9 +3,9 @@
 import itertools
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from types import SimpleNamespace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -20,15 +20,14 @@ from symtile.runtime.steps import (
     Copy,
     Loop,
     Step,
-    extent_of,
     source_bits,
     source_reach,
     target_bits,
     target_reach,
 )
 
-_PIECE = 1 << 13
-"""The most elements that go through temporary arrays at once."""
+_FEW = 1 << 13
+"""So many elements can each be given an index, in temporary arrays that stay in the cache."""
 _SHORT_RUN = 8
 
 
@@ -55,8 +54,7 @@ def _view(
     return np.asarray(SimpleNamespace(__array_interface__=interface, base=array))
 
 
-@dataclass(frozen=True, slots=True)
-class ArraySide:
+class ArraySide(NamedTuple):
     """An array, and how many bytes after its first element a step's offsets start."""
 
     array: Array
@@ -112,7 +110,7 @@ def _parts(shape: Shape) -> list[tuple[Any, ...]]:
 
     numpy's inner loop is the last axis, and starting it takes as long as moving a dozen elements.
     """
-    if math.prod(shape) >= _PIECE:
+    if math.prod(shape) >= _FEW:
         for axis in range(1, len(shape)):
             if math.prod(shape[axis:]) <= _SHORT_RUN < shape[axis - 1]:
                 return [(..., *point) for point in itertools.product(*map(range, shape[axis:]))]
@@ -120,24 +118,20 @@ def _parts(shape: Shape) -> list[tuple[Any, ...]]:
 
 
 def run_copy(step: Copy, source: ArraySide, target: ArraySide) -> None:
-    """Runs a copy whose reach has been checked."""
+    """Runs a copy whose reach has been checked, all at once. `BlockedCopy` cuts up a large one."""
     if target.array.dtype.hasobject:
         dtype = target.array.dtype
         _written(step, target, dtype)[...] = _read(step, source, dtype)
     elif is_strided_copy(step):
         StridedViews(step).run(source.array, target.array, source.start, target.start)
     elif step.conversion is Conversion.EF57:
-        for piece in pieces(step):
-            _split_floats(piece, source, target)
+        _split_floats(step, source, target)
     elif isinstance(step.conversion, Cast):
-        for piece in pieces(step, 8 * _PIECE):
-            _extend_integers(piece, step.conversion, source, target)
-    elif extent_of(step.loops) <= _PIECE:
-        _copy_few_packed(step, source, target)
+        _extend_integers(step, step.conversion, source, target)
+    elif all(_period(loop) == 1 for loop in step.loops):
+        _copy_phase(step, source, target)
     else:
-        for phase in _phases(step):
-            for piece in pieces(phase, 8 * _PIECE):
-                _copy_packed(piece, source, target)
+        _copy_each_packed(step, source, target)
 
 
 def scatter(
@@ -161,13 +155,7 @@ def constant(value: object, bits: int, target: Array) -> Array:
     return np.frombuffer(value, _element_type(bits)).reshape(())
 
 
-def pieces(step: Copy, room: int = _PIECE) -> Iterator[Copy]:
-    """`step` cut along its outer loops, so that temporary arrays stay in the cache."""
-    for box in boxes([loop.extent for loop in step.loops], room):
-        yield _part(step, box)
-
-
-def boxes(extents: Sequence[int], room: int = _PIECE) -> Iterator[tuple[range, ...]]:
+def boxes(extents: Sequence[int], room: int = _FEW) -> Iterator[tuple[range, ...]]:
     """Boxes of at most `room` points that cover `extents`, and are longest on the last axes."""
     cuts = []
     for extent in reversed(extents):
@@ -177,30 +165,22 @@ def boxes(extents: Sequence[int], room: int = _PIECE) -> Iterator[tuple[range, .
     return itertools.product(*reversed(cuts))
 
 
-def _part(step: Copy, box: Sequence[range]) -> Copy:
-    """The points of `step` that lie in `box`."""
-    cuts = list(zip(step.loops, box, strict=True))
-    return replace(
-        step,
-        loops=tuple(
-            Loop(len(cut), loop.source_stride * cut.step, loop.target_stride * cut.step)
-            for loop, cut in cuts
-        ),
-        source_offset=step.source_offset + sum(cut[0] * loop.source_stride for loop, cut in cuts),
-        target_offset=step.target_offset + sum(cut[0] * loop.target_stride for loop, cut in cuts),
-    )
-
-
-def _phases(step: Copy) -> Iterator[Copy]:
+def phases(step: Copy) -> Iterator[Copy]:
     """`step` cut into parts with whole-byte strides, whose elements share a place in the byte."""
-    cuts = []
-    for loop in step.loops:
-        period = 1
-        while loop.source_stride * period % 8 or loop.target_stride * period % 8:
-            period *= 2
-        firsts = range(min(period, loop.extent))
-        cuts.append([range(first, loop.extent, period) for first in firsts])
-    return (_part(step, box) for box in itertools.product(*cuts))
+    periods = list(map(_period, step.loops))
+    firsts = [range(min(n, loop.extent)) for n, loop in zip(periods, step.loops, strict=True)]
+    for point in itertools.product(*firsts):
+        loops, read, written = [], step.source_offset, step.target_offset
+        for loop, n, first in zip(step.loops, periods, point, strict=True):
+            count = ceil_div(loop.extent - first, n)
+            loops.append(Loop(count, n * loop.source_stride, n * loop.target_stride))
+            read, written = read + first * loop.source_stride, written + first * loop.target_stride
+        yield replace(step, loops=tuple(loops), source_offset=read, target_offset=written)
+
+
+def _period(loop: Loop) -> int:
+    """The fewest iterations that move both positions by whole bytes."""
+    return 8 // math.gcd(8, loop.source_stride, loop.target_stride)
 
 
 def _read(step: Copy, source: ArraySide, dtype: np.dtype[Any]) -> Array:
@@ -215,8 +195,8 @@ def _written(step: Step, target: ArraySide, dtype: np.dtype[Any]) -> Array:
     return target.elements(step.target_offset, shape, strides, dtype)
 
 
-def _copy_packed(step: Copy, source: ArraySide, target: ArraySide) -> None:
-    """Moves one phase: elements that all start at the same place in their bytes."""
+def _copy_phase(step: Copy, source: ArraySide, target: ArraySide) -> None:
+    """Moves packed elements that all start at the same place in their bytes."""
     byte, shift = _element_type(8), step.source_offset % 8
     values = _read(step, source, byte) >> shift
     if shift + source_bits(step) > 8:
@@ -233,8 +213,8 @@ def _copy_packed(step: Copy, source: ArraySide, target: ArraySide) -> None:
         written |= values >> (8 - shift)
 
 
-def _copy_few_packed(step: Copy, source: ArraySide, target: ArraySide) -> None:
-    """Indexes each element, which is quicker than up to 64 phases if there are few."""
+def _copy_each_packed(step: Copy, source: ArraySide, target: ArraySide) -> None:
+    """Moves a few packed elements with any strides, by an index for each."""
     reads, writes = np.array([step.source_offset]), np.array([step.target_offset])
     for loop in step.loops:
         reads = np.add.outer(reads, np.arange(loop.extent) * loop.source_stride).ravel()

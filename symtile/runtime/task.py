@@ -13,9 +13,8 @@ Engine: TypeAlias = Literal["auto", "native", "numpy"]
 Starts: TypeAlias = tuple[int, int]
 """The bytes that are added to every offset in the source, and in the target."""
 
-SAMPLE_ELEMENTS = 1 << 15
-"""The elements on which numpy is timed, to estimate how long a large step would take it."""
-
+_LARGE_ELEMENTS = 1 << 17
+"""From this size, a step times numpy on a sample before it runs."""
 _COMPILE_SECONDS = 0.04
 """About what a kernel costs. The first costs three times as much, as it loads the compiler."""
 _PLANNING_SECONDS = 0.001
@@ -34,14 +33,14 @@ class Task(abc.ABC):
         self, loops: Sequence[Loop], bits: int, machine: Machine, threads: int, engine: Engine
     ) -> None:
         self.machine, self.elements = machine, extent_of(loops)
-        size = self.elements * bits // 8
-        self.threads = max(1, min(threads, math.isqrt(size // machine.thread_bytes)))
-        self.is_brief = size < machine.waking_bytes
+        self.nbytes = self.elements * bits // 8
+        self.threads = max(1, min(threads, math.isqrt(self.nbytes // machine.thread_bytes)))
+        self.is_brief = self.nbytes < machine.waking_bytes
+        self.is_large = self.elements >= _LARGE_ELEMENTS
+        self.needs_estimate = engine == "auto" and self.is_large
         self.numpy_seconds_left = _JIT_THRESHOLDS[engine]
-        self.is_large = self.elements >= 4 * SAMPLE_ELEMENTS
-        self._needs_estimate = engine == "auto" and self.is_large
-        self._saving = 0.0
-        """The seconds that a kernel would save on each run: numpy's, apart from memory's."""
+        self.numpy_seconds = math.inf
+        """The least that a run on numpy has taken, or is estimated to take."""
         self.jobs: tuple[NativeJob, ...] = ()
         """The native calls that run a compiled copy. A gather has none: it needs Python too."""
 
@@ -66,18 +65,18 @@ class Task(abc.ABC):
         A step that `can_wait` stays on numpy until such steps have lost the cost of a kernel.
         """
         cost = _COMPILE_SECONDS * (1 if compiler.has_compiled() else 3)
-        if self._needs_estimate:
-            self._needs_estimate = False
+        if self.needs_estimate:
+            self.needs_estimate = False
             # The first sample pays for page faults and cache misses, as a kernel would too.
-            self._saving = min(estimate(), estimate())
-            pays_now = self._saving > cost and estimate() > cost
-            if pays_now or (self._saving > _PLANNING_SECONDS and self._has_kernel()):
+            seconds = self.numpy_seconds = min(estimate(), estimate())
+            pays_now = seconds > cost and estimate() > cost
+            if pays_now or (seconds > _PLANNING_SECONDS and self._has_kernel()):
                 self.numpy_seconds_left = 0.0
                 return True
         if self.numpy_seconds_left > 0:
             return False
-        if can_wait and self._saving and not self._has_kernel():
-            Task._seconds_lost += self._saving
+        if can_wait and self.numpy_seconds < math.inf and not self._has_kernel():
+            Task._seconds_lost += self.numpy_seconds / 2  # A kernel would save about half.
             if Task._seconds_lost < cost:
                 return False
             Task._seconds_lost = 0.0

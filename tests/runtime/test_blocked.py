@@ -1,5 +1,6 @@
 """Large copies on numpy, in blocks, and when they give way to a kernel."""
 
+import itertools
 import subprocess
 import sys
 from unittest import mock
@@ -8,9 +9,8 @@ import numpy as np
 import pytest
 
 from symtile.jit import compiler
-from symtile.runtime import Cast, Schedule, task
+from symtile.runtime import Cast, Conversion, Schedule, task
 from symtile.runtime.blocked import BlockedCopy
-from symtile.runtime.fallback import ArraySide
 from symtile.runtime.steps import normalize, widen_elements
 from tests.runtime.support import expected, fenced, random_step, transposition
 
@@ -19,6 +19,11 @@ KINDS = [
     (32, Cast("f32", "bf16")),
     (16, Cast("f16", "bf16")),
     (8, Cast("f8e5m2", "f32")),
+    *((bits, None) for bits in (1, 3, 4)),
+    (6, Conversion.NARROW),
+    (2, Conversion.WIDEN),
+    (5, Cast("s5", "s16")),
+    (64, Conversion.EF57),
 ]
 
 
@@ -26,8 +31,8 @@ def check_blocks(step, source_size, target_size, rng, block_bits):
     source, _ = fenced(source_size, rng.random() < 0.5, rng)
     target, _ = fenced(target_size, rng.random() < 0.5, rng)
     wanted = expected(step, source, target)
-    blocks = BlockedCopy(widen_elements(normalize(step)), block_bits)
-    blocks.run(ArraySide(source, 0), ArraySide(target, 0), threads=int(rng.integers(1, 4)))
+    blocks = BlockedCopy(widen_elements(normalize(step)), int(rng.integers(1, 4)), block_bits)
+    blocks.run(source, target, 0, 0)
     assert np.array_equal(target, wanted), step
 
 
@@ -59,11 +64,11 @@ def test_each_way_to_copy_a_block(bits, cast, shape, perm):
 
 @pytest.fixture
 def is_compiled_after():
-    """Runs a large transpose on some arrays, where numpy loses 10 ms and a kernel costs 45."""
+    """Transposes some arrays, where numpy loses 10 ms on each and a kernel costs 45."""
     shape = (400, 401)
     schedule = Schedule([transposition(32, shape, (1, 0))[0]])
     (copy,) = schedule._make_tasks()
-    copy.numpy_seconds_left = 1e-9
+    clock = mock.Mock(perf_counter=itertools.count(step=0.02).__next__)
 
     def run(*sources):
         for x in sources:
@@ -73,7 +78,7 @@ def is_compiled_after():
         return bool(copy.jobs)
 
     with (
-        mock.patch.object(copy, "_estimate", return_value=0.01),
+        mock.patch("symtile.runtime.copy.task.time", clock),
         mock.patch.object(compiler, "has_compiled", return_value=False),
         mock.patch.object(task, "_COMPILE_SECONDS", 0.015),
         mock.patch.object(task.Task, "_seconds_lost", 0.0),

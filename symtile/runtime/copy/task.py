@@ -4,6 +4,7 @@ The modules that choose and write kernels are imported only when one is wanted. 
 as long as numpy needs to move a hundred megabytes.
 """
 
+import functools
 import time
 from collections.abc import Sequence
 from dataclasses import replace
@@ -12,15 +13,12 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from symtile.dtypes import Array
-from symtile.integers import ceil_div
-from symtile.jit import KernelSpec, Machine, NativeJob, address, compiler, current_machine, parallel
-from symtile.runtime import fallback
+from symtile.jit import KernelSpec, Machine, NativeJob, address, compiler, current_machine
 from symtile.runtime.blocked import BlockedCopy
-from symtile.runtime.fallback import ArraySide
+from symtile.runtime.fallback import StridedViews, is_strided_copy
 from symtile.runtime.steps import (
     Copy,
     Fill,
-    extent_of,
     fill_as_copy,
     normalize,
     padding_of,
@@ -28,10 +26,13 @@ from symtile.runtime.steps import (
     target_bits,
     widen_elements,
 )
-from symtile.runtime.task import SAMPLE_ELEMENTS, Engine, Starts, Task
+from symtile.runtime.task import Engine, Starts, Task
 
 if TYPE_CHECKING:
     from symtile.runtime.copy.launch import CopyLaunch
+
+_SAMPLED_FROM_BYTES = 1 << 21
+"""A smaller copy of whole bytes would take about as long to sample as to run."""
 
 
 class CopyTask(Task):
@@ -56,11 +57,14 @@ class CopyTask(Task):
         super().__init__(step.loops, bits, machine, threads, engine)
         self._given, self._padding, self.step = step, padding, widen_elements(step)
         self._fill = CopyTask(padding, machine, threads, engine) if padding else None
-        is_strided = fallback.is_strided_copy(self.step)
-        self._views = fallback.StridedViews(self.step) if is_strided and not self.is_large else None
-        self._blocks = BlockedCopy(self.step) if is_strided and self.is_large else None
+        self._is_strided = is_strided_copy(self.step)
+        self._blocks = BlockedCopy(self.step, 1 if self.is_brief else self.threads)
+        is_small = self._is_strided and not self.is_large
+        self._run_on_numpy = StridedViews(self.step).run if is_small else self._blocks.run
+        if self._is_strided and self.nbytes < _SAMPLED_FROM_BYTES:
+            self.needs_estimate = False
         self._sources: set[int] = set()
-        """The addresses of the sources that `_blocks` has copied."""
+        """The addresses of the sources that have come while the copy might wait."""
         self._launch: CopyLaunch | None = None
 
     def plan(self) -> "CopyLaunch":
@@ -89,19 +93,18 @@ class CopyTask(Task):
                 job.run(address(source) + source_start, address(target) + target_start)
             return
         read, read_start = (source, source_start) if self._constant is None else (self._constant, 0)
-        if self._views and self.numpy_seconds_left > 0:
-            began = time.perf_counter()
-            self._views.run(read, target, read_start, target_start)
-            self.numpy_seconds_left -= time.perf_counter() - began
-        else:
-            sides = ArraySide(read, read_start), ArraySide(target, target_start)
-            if self.wants_kernel(lambda: self._estimate(*sides), can_wait=self._can_wait(source)):
+        arguments = read, target, read_start, target_start
+        if self.is_large or self.numpy_seconds_left <= 0:
+            estimate = functools.partial(self._blocks.estimate, *arguments)
+            if self.wants_kernel(estimate, can_wait=self._can_wait(source)):
                 self._compile()
                 self.run(source, target, runtime, starts)
                 return
-            began = time.perf_counter()
-            self._run_on_numpy(*sides)
-            self.numpy_seconds_left -= time.perf_counter() - began
+        began = time.perf_counter()
+        self._run_on_numpy(*arguments)
+        seconds = time.perf_counter() - began
+        self.numpy_seconds_left -= seconds
+        self.numpy_seconds = min(self.numpy_seconds, seconds)
         if self._fill:
             self._fill.run(source, target, runtime, starts)
 
@@ -111,7 +114,7 @@ class CopyTask(Task):
         A buffer that comes again is the sign of a loop, which is likely to repay a kernel. New
         arrays, such as the layers of a model, may soon come to an end.
         """
-        if not self._blocks or address(source) in self._sources:
+        if not self._is_strided or address(source) in self._sources:
             return False
         self._sources.add(address(source))
         return True
@@ -132,31 +135,6 @@ class CopyTask(Task):
         self.jobs = (job, *fills)
         self._sources.clear()
         return self.jobs
-
-    def _numpy_threads(self) -> int:
-        return 1 if self.is_brief or self.step.bits < 8 else self.threads
-
-    def _estimate(self, source: ArraySide, target: ArraySide) -> float:
-        if blocks := self._blocks:
-            samples, began = float(blocks.count), time.perf_counter()
-            blocks.run_block(0, source, target)
-        else:
-            points = extent_of(self.step.loops)
-            room = max(1, SAMPLE_ELEMENTS * points // self.elements)
-            sample = next(fallback.pieces(self.step, room))
-            samples, began = points / extent_of(sample.loops), time.perf_counter()
-            fallback.run_copy(sample, source, target)
-        return (time.perf_counter() - began) * samples / self._numpy_threads()
-
-    def _run_on_numpy(self, source: ArraySide, target: ArraySide) -> None:
-        step, threads = self.step, self._numpy_threads()
-        if self._blocks:
-            self._blocks.run(source, target, threads)
-        elif threads == 1:
-            fallback.run_copy(step, source, target)
-        else:
-            parts = list(fallback.pieces(step, ceil_div(extent_of(step.loops), 4 * threads)))
-            parallel(lambda i: fallback.run_copy(parts[i], source, target), len(parts), threads)
 
 
 def native_job(
