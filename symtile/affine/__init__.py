@@ -33,6 +33,7 @@ from symtile.affine.periods import periodicity
 from symtile.affine.piecewise import Max, Min, Select, maximum, minimum, select
 from symtile.affine.printing import Printer, format_expr
 from symtile.affine.simplifier import Rewrite, simplify
+from symtile.affine.solver.cases import Assignment
 from symtile.affine.solver.counting import FEW_POINTS
 from symtile.affine.solver.deadline import check_time, time_limit, timed
 from symtile.affine.solver.effort import Attempt, Effort, cached_question, distinct_atoms
@@ -44,13 +45,14 @@ from symtile.affine.solver.points import (
     tight_bounds,
 )
 from symtile.affine.solver.questions import Answer, Point
-from symtile.affine.solver.reads import ReadSet, corners, neighbours, range_size, row_major
+from symtile.affine.solver.reads import ReadSet, corners, flat_position, neighbours, range_size
 
 __all__ = [
     "FEW_POINTS",
     "MAX_ENUMERATION",
     "NEVER",
     "Answer",
+    "Assignment",
     "Atom",
     "Attempt",
     "Bound",
@@ -86,6 +88,7 @@ __all__ = [
     "evaluate_box",
     "find_nonzero",
     "find_point",
+    "flat_position",
     "format_expr",
     "from_terms",
     "gcd_of_values",
@@ -99,7 +102,6 @@ __all__ = [
     "peel",
     "periodicity",
     "range_size",
-    "row_major",
     "safe_dtype",
     "select",
     "simplify",

@@ -11,7 +11,7 @@ from symtile.affine.grid import count_points, evaluate_box, mask_of_box
 from symtile.affine.indexing_map import IndexingMap
 from symtile.affine.periods import Periodicity, common_period, periodicity
 from symtile.affine.solver.questions import Point
-from symtile.affine.solver.reads import row_major
+from symtile.affine.solver.reads import flat_position
 from symtile.arguments import Ints, as_axes, as_int, as_shape
 from symtile.dtypes import ELEMENTS, Array, as_dtype, element_of
 from symtile.errors import ArgumentError, UndecidedError
@@ -97,7 +97,7 @@ def _offset(m: IndexingMap, shape: Ints | None) -> Expr:
     shape = as_shape(shape, rank=len(m.results))
     if not (answer := m.in_bounds(shape)):
         raise ArgumentError(answer.reason)
-    return row_major(m.results, shape)
+    return flat_position(m.results, shape)
 
 
 def _within_one_period(m: IndexingMap, thread: Var, lanes: int, row: int) -> IndexingMap:

@@ -16,7 +16,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
 from symtile.errors import ArgumentError, LimitError
-from symtile.frontends.encoding import decoded
+from symtile.frontends.content import decoded
 from symtile.text import counted
 
 if TYPE_CHECKING:

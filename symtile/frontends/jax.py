@@ -46,13 +46,13 @@ def from_jax(f: Any, *args: Any, optimized: bool = False) -> Module:
     try:
         f = f.lower() if isinstance(f, stages.Traced) else f
         f = f.compile() if optimized and isinstance(f, stages.Lowered) else f
-        # JAX has no public way to say which arguments it has kept.
         if isinstance(f, stages.Compiled):
             text = whole_text(f.runtime_executable().hlo_modules()[0])
-            kept = f._executable._kept_var_idx
+            shardings = f.in_tree.flatten_up_to(f.input_shardings)
+            kept = [number for number, sharding in enumerate(shardings) if sharding is not None]
         else:
             text = f.as_text("hlo", debug_info=True)
-            kept = f._lowering.compile_args["kept_var_idx"]
+            kept = f._lowering.compile_args["kept_var_idx"]  # there is no public way to ask
     except (RuntimeError, ValueError) as error:
         fix = "leave out optimized=True to read it as traced" if optimized else ""
         raise ArgumentError("XLA refuses the function", cause=str(error), fix=fix) from error

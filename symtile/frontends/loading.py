@@ -5,8 +5,8 @@ import re
 from pathlib import Path
 
 from symtile.errors import ParseError
-from symtile.frontends.encoding import UTF16_MARKS, decoded
-from symtile.frontends.hlo.loading import content_of, is_mlir, is_text, read_hlo
+from symtile.frontends.content import UTF16_MARKS, content_of, decoded, is_text
+from symtile.frontends.hlo.loading import is_mlir, read_hlo
 from symtile.frontends.stablehlo import BYTECODE_MAGIC, read_proto, read_stablehlo
 from symtile.program.program import Module
 

@@ -7,7 +7,7 @@ from typing import Any
 
 from symtile.errors import ParseError, SymtileError, UnsupportedError
 from symtile.frontends.hlo import read_hlo
-from symtile.frontends.hlo.entry_layouts import row_major
+from symtile.frontends.hlo.entry_layouts import with_row_major_layout
 from symtile.program.program import Module
 
 BYTECODE_MAGIC = b"ML\xefR"
@@ -37,7 +37,7 @@ def read_stablehlo(content: str | bytes) -> Module:
     except UnicodeDecodeError as error:  # jaxlib's message quotes bytes of a damaged file
         raise _refusal(error.object.decode(errors="replace"), content) from None
     # XLA gives the root whatever layout makes transposes free, but StableHLO has no layouts.
-    module.computation.result_type = row_major(module.computation.result_type)
+    module.computation.result_type = with_row_major_layout(module.computation.result_type)
     return module
 
 

@@ -67,7 +67,7 @@ class ArrayType(NamedTuple):
     @property
     def physical_layout(self) -> Layout:
         """The layout, which is row-major where none is given."""
-        return self.layout or Layout(tuple(reversed(range(self.rank))))
+        return self.layout or Layout.row_major(self.rank)
 
     def with_shape(self, shape: Shape) -> "ArrayType":
         return ArrayType(self.element, shape)

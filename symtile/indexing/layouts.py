@@ -47,6 +47,10 @@ class Layout(NamedTuple):
     tail_alignment: int = 1
     unsupported: str = ""
 
+    @staticmethod
+    def row_major(rank: int) -> "Layout":
+        return Layout(tuple(reversed(range(rank))))
+
     def with_tail_as_tile(self) -> "Layout":
         """The same places, with `L(n)` written as a last tile over all axes merged."""
         if self.tail_alignment == 1:
@@ -182,11 +186,10 @@ def as_layout(layout: LayoutLike, rank: int) -> Layout:
     """
     if isinstance(layout, str):
         checked = parse_layout(layout, rank)
-    elif isinstance(layout, Layout):
-        checked = _checked(layout, rank)
+    elif isinstance(layout, Layout | None):
+        checked = _checked(layout or Layout.row_major(rank), rank)
     else:
-        order = _row_major(rank) if layout is None else as_ints(layout, "layout")
-        checked = _checked(Layout(order), rank)
+        checked = _checked(Layout(as_ints(layout, "layout")), rank)
     if checked.unsupported:
         raise UnsupportedError(
             f"symtile cannot place the elements of a layout with {checked.unsupported!r:.60}",
@@ -216,7 +219,7 @@ def parse_layout(text: str, rank: int) -> Layout:
         position = part.end()
     tiles = re.findall(r"\((.*?)\)", parts.get("tiles", "").replace("*", str(_MERGE)))
     layout = Layout(
-        _numbers(order) if order else _row_major(rank),
+        _numbers(order) if order else Layout.row_major(rank).minor_to_major,
         tuple(map(_numbers, tiles)),
         int(parts.get("bits", 0)),
         int(parts.get("alignment", 1)),
@@ -227,10 +230,6 @@ def parse_layout(text: str, rank: int) -> Layout:
 
 def _numbers(text: str) -> tuple[int, ...]:
     return tuple(map(int, text.split(",")))
-
-
-def _row_major(rank: int) -> tuple[int, ...]:
-    return tuple(reversed(range(rank)))
 
 
 def _checked(layout: Layout, rank: int) -> Layout:

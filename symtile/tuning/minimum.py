@@ -18,8 +18,8 @@ from symtile.affine import (
     ReadSet,
     Var,
     connected,
+    flat_position,
     range_size,
-    row_major,
     simplify,
     substitution,
 )
@@ -101,7 +101,7 @@ def _count_union(maps: Sequence[IndexingMap], shape: Shape, effort: Effort) -> i
 def _flattened(reads: ReadSet, axes: Sequence[int], shape: Shape) -> ReadSet:
     """The row-major positions that are read among some of the axes."""
     own = reads.with_results([reads.results[axis] for axis in axes])
-    position = row_major(own.results, [shape[axis] for axis in axes])
+    position = flat_position(own.results, [shape[axis] for axis in axes])
     return ReadSet([simplify(position)], own.constraints)
 
 

@@ -95,7 +95,7 @@ class ReadSet:
 
     def codes(self, effort: Effort) -> Array:
         """At each point of the domain, a number that tells its element apart from all others."""
-        code = row_major(self.results, [e.bounds.size for e in self.results])
+        code = flat_position(self.results, [e.bounds.size for e in self.results])
         return self.points(effort, [code])[0]
 
     def count(self, effort: Effort) -> int:
@@ -213,7 +213,7 @@ class ReadSet:
         sizes = list(map(range_size, hull))
         volume = math.prod(sizes)
         steps = [(e - axis.start) // axis.step for e, axis in zip(self.results, hull, strict=True)]
-        (ranks,) = self.points(effort, [row_major(steps, sizes)])
+        (ranks,) = self.points(effort, [flat_position(steps, sizes)])
         # With n reads, one of the first n + 1 elements is unread, unless the hull is smaller.
         is_read = np.zeros(min(volume, ranks.size + 1), bool)
         is_read[ranks[ranks < is_read.size].astype(np.int64)] = True
@@ -226,7 +226,7 @@ class ReadSet:
         return tuple(reversed(element))
 
 
-def row_major(index: Sequence[Expr], shape: Sequence[int]) -> Expr:
+def flat_position(index: Sequence[Expr], shape: Sequence[int]) -> Expr:
     """The flat position of `index` in an array of `shape`."""
     return weighted_sum([(e, math.prod(shape[axis + 1 :])) for axis, e in enumerate(index)])
 

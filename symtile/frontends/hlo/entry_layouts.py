@@ -30,10 +30,10 @@ def is_as_jax_lowered(name: str, attributes: set[str], entry: Computation) -> bo
     )
 
 
-def row_major(given: Type) -> Type:
+def with_row_major_layout(given: Type) -> Type:
     if isinstance(given, TupleType):
-        return TupleType(tuple(map(row_major, given.items)))
-    return ArrayType(given.element, given.shape, Layout(tuple(reversed(range(given.rank)))))
+        return TupleType(tuple(map(with_row_major_layout, given.items)))
+    return given._replace(layout=Layout.row_major(given.rank))
 
 
 def _laid_out(own: Type, declared: Type) -> Type:

@@ -143,7 +143,7 @@ class ModuleReader:
         if self._declared:
             entry_layouts.declare(entry, *self._declared)
         if entry_layouts.is_as_jax_lowered(name, attributes, entry):
-            entry.result_type = entry_layouts.row_major(entry.result_type)
+            entry.result_type = entry_layouts.with_row_major_layout(entry.result_type)
         entry.notes = self._types.notes
         return Module(name, computations, entry)
 

@@ -10,7 +10,7 @@ from typing import Any
 
 import torch
 from torch._decomp import decomposition_table
-from torch.export._trace import _ignore_backend_decomps
+from torch.backends import cudnn, mkldnn
 from torch.fx.experimental.proxy_tensor import make_fx
 from torch.fx.node import map_aggregate, map_arg
 from torch.utils import _pytree as pytree
@@ -61,7 +61,7 @@ def has_mutation(module: Any) -> bool:
 
 
 def _decomposed(target: Any, examples: Any) -> Any:
-    if not isinstance(target, torch._ops.OpOverload):
+    if not hasattr(target, "overloadpacket"):  # it is no operator of torch's
         return None
     leaves, structure = pytree.tree_flatten(examples)
     places = [n for n, x in enumerate(leaves) if isinstance(x, torch.Tensor)]
@@ -73,7 +73,8 @@ def _decomposed(target: Any, examples: Any) -> Any:
 
     def traced(function: Callable[..., Any], table: Mapping[Any, Any]) -> Any:
         trace = make_fx(function, table, "fake", _allow_non_fake_inputs=True)
-        with _ignore_backend_decomps():  # or else an LSTM would become a call to oneDNN
+        # With these libraries on, an LSTM would become one call to them.
+        with mkldnn.flags(False, None, None, None), cudnn.flags(enabled=False):
             return trace(*(leaves[n].detach() for n in places))
 
     try:

@@ -5,7 +5,7 @@ Their values on numpy are in `reference`, which uses neither the maps nor the ti
 
 from symtile.graph.graph import Operation
 from symtile.graph.operations.bitcasts import Bitcast, BitcastConvert
-from symtile.graph.operations.mapped import MappedRead
+from symtile.graph.operations.mapped import Contraction, MappedRead
 from symtile.graph.operations.movement import (
     Broadcast,
     Concatenate,
@@ -47,14 +47,7 @@ from symtile.graph.operations.pointwise import (
     ReducePrecision,
     StochasticConvert,
 )
-from symtile.graph.operations.reductions import (
-    Contraction,
-    Convolution,
-    Dot,
-    Reduce,
-    ReduceWindow,
-    Reduction,
-)
+from symtile.graph.operations.reductions import Convolution, Dot, Reduce, ReduceWindow, Reduction
 from symtile.graph.operations.structure import (
     BatchNorm,
     Call,

@@ -12,7 +12,6 @@ from symtile.graph.graph import (
     Computation,
     Maps,
     Operation,
-    Start,
     TileRule,
     Types,
     whole_maps,
@@ -137,37 +136,6 @@ class Convolution(Reduction):
 
     def tile_rule(self, result: ArrayType, operands: ArrayTypes) -> TileRule:
         return SumOfProducts(((0,), (1,)))
-
-
-@dataclass(frozen=True)
-class Contraction(Reduction):
-    """out[d] is the sum over s of the product of operand[k][maps[k](d, s, r)], in their domains.
-
-    After one operand for each map comes one scalar for each runtime variable.
-    """
-
-    maps: tuple[IndexingMap, ...]
-    type: ArrayType
-
-    def result_type(self, operands: Types) -> Type:
-        require(len(self.maps) > 0, "a contraction needs a map")
-        first, shape = self.maps[0], self.type.shape
-        values = arrays(operands, len(self.maps) + len(first.runtime))
-        for m, x in zip(self.maps, values, strict=False):
-            if (len(m.dims), len(m.results)) != (len(shape), x.rank):
-                raise ArgumentError(f"{m} does not map the shape {shape} to {x.shape}")
-            if (m.ranges, m.runtime) != (first.ranges, first.runtime):
-                raise ArgumentError(f"{m} and {first} differ in their range or runtime variables")
-        return self.type
-
-    def operand_maps(self, result: ArrayType, operands: ArrayTypes) -> Maps:
-        return [*self.maps, *whole_maps(result, operands[len(self.maps) :])]
-
-    def offset_sources(self, maps: Maps) -> list[Start]:
-        return [Start(number, maps[number]) for number in range(len(self.maps), len(maps))]
-
-    def tile_rule(self, result: ArrayType, operands: ArrayTypes) -> TileRule:
-        return SumOfProducts(tuple((number,) for number in range(len(self.maps))))
 
 
 def window_positions(shape: Shape, window: Sequence[WindowAxis]) -> Shape:

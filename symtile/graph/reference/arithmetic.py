@@ -8,7 +8,6 @@ from typing import Any
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
-from symtile.affine import domain_mask
 from symtile.arguments import Shape
 from symtile.dtypes import Array
 from symtile.graph import operations as ops
@@ -19,7 +18,7 @@ from symtile.graph.reference.elements import native, widest
 from symtile.graph.reference.elementwise import FUNCTIONS
 from symtile.graph.reference.floats import precise_sum
 from symtile.graph.reference.interpreter import Arrays, call_on_elements, require_size, rule
-from symtile.graph.reference.movement import as_indices, pad
+from symtile.graph.reference.movement import pad
 from symtile.graph.types import ArrayType
 from symtile.indexing import Padding, WindowAxis
 
@@ -297,25 +296,3 @@ def _contracted(extents: Shape, *factors: Array) -> Array:
     total = np.reshape(np.einsum(*arguments, output, optimize=True), shape[:kept])
     repeats = math.prod(n for n, size in zip(extents, shape[kept:], strict=True) if size == 1)
     return total if repeats == 1 else total * repeats
-
-
-@rule.register
-def _contraction(op: ops.Contraction, instruction: Instruction, operands: Arrays) -> Array:
-    shape, ranges = instruction.result.shape, op.maps[0].ranges
-    extents = tuple(s.extent for s in ranges)
-    grid = np.indices(shape + extents, sparse=True)
-    factors, masks = [], []
-    for m, x in zip(op.maps, operands, strict=False):
-        if m.is_known_empty or not x.size:
-            return np.zeros(shape)
-        values: dict[Any, Any] = dict(zip(m.dims + m.ranges, grid, strict=True))
-        for variable, scalar in zip(m.runtime, operands[len(op.maps) :], strict=False):
-            values[variable] = np.clip(as_indices(scalar), *variable.bounds)
-        index = [
-            np.clip(e.evaluate(values), 0, n - 1) for e, n in zip(m.results, x.shape, strict=True)
-        ]
-        factor, inside = widest(np.asarray(x[tuple(index)])), domain_mask(m, values)
-        factors.append(factor.reshape(factor.shape or (1,) * len(grid)))
-        masks.append(None if inside.all() else inside)
-    total = contract(masked(factors, masks), extents, instruction.result.dtype)
-    return np.broadcast_to(total, shape)

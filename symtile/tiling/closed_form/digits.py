@@ -103,7 +103,7 @@ class _VariableChanger:
 
     def rewritten(self, replacements: Mapping[Any, Expr]) -> tuple[list[Expr], set[Var]]:
         results = list(map(simplify.substitution(replacements), self.digits.results))
-        return results, {v for e in results for atom, _ in e.terms for v in atom.inputs}
+        return results, set(variables_of(results))
 
     def split(self, axis: TiledAxis, width: int, phase: int) -> None:
         row_var = self.new_var((axis.var.upper + phase) // width + 1)

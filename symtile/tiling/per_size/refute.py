@@ -18,6 +18,7 @@ from math import gcd, prod
 from typing import NamedTuple, TypeAlias
 
 from symtile.affine import (
+    Assignment,
     Attempt,
     Bound,
     Effort,
@@ -42,7 +43,6 @@ from symtile.tiling.conditions import has_divisor
 from symtile.tiling.per_size.decide import Pattern
 from symtile.tiling.tile import tile_of
 
-Point: TypeAlias = dict[Var, int]
 Region: TypeAlias = Mapping[Var, Interval]
 
 _STEPS = 50_000  # for one question; one that takes more rules nothing out
@@ -69,10 +69,10 @@ class _PointSet:
 
     def __init__(self, constraints: Sequence[Bound]) -> None:
         self.constraints = constraints
-        self._points: list[Point] = []
+        self._points: list[Assignment] = []
         self._empty: list[Region] = []
 
-    def find(self, region: Region) -> Point | None:
+    def find(self, region: Region) -> Assignment | None:
         """One of the points in `region`. Raises `UndecidedError`."""
         effort = Effort.current().share(_STEPS)
         effort.charge(_STEPS_PER_REGION)
@@ -132,7 +132,7 @@ class _Refuter:
                 steps += [_StepValue(v, _PointSet(places), spacing) for places, spacing in found]
         return steps
 
-    def _misses_a_boundary(self, low: Point, high: Point) -> bool:
+    def _misses_a_boundary(self, low: Assignment, high: Assignment) -> bool:
         spacings: dict[Var, int] = defaultdict(int)
         for v, places, spacing in self._steps:
             if places.find(_first_tile(high, v)) is None:
@@ -141,7 +141,7 @@ class _Refuter:
                     return True
         return False
 
-    def _never_recurs(self, low: Point, high: Point) -> bool:
+    def _never_recurs(self, low: Assignment, high: Assignment) -> bool:
         taken = [(step, step.places.find(_first_tile(low, step.variable))) for step in self._steps]
         for v in self._pattern.variables:
             fitting = tuple(
@@ -162,7 +162,7 @@ class _Refuter:
             constraints += [Bound(shifted(e), value) for e, value in step.places.constraints]
         return _PointSet(constraints)
 
-    def _has_a_hole(self, low: Point, high: Point) -> bool:
+    def _has_a_hole(self, low: Assignment, high: Assignment) -> bool:
         near_ends = [sorted({0, min(1, n - 1), n - 1}) for n in low.values()]
         points = [dict(zip(low, p, strict=True)) for p in islice(product(*near_ends), 81)]
         for step in self._steps:
@@ -181,7 +181,7 @@ class _Refuter:
         return _PointSet(ReadSet(self._pattern.results).readers(element))
 
 
-def _first_tile(sizes: Point, stepping: Var | None = None) -> Region:
+def _first_tile(sizes: Assignment, stepping: Var | None = None) -> Region:
     """The points of the first tile, or those from which a variable can step within it."""
     return {v: Interval(0, n - 1 - (v is stepping)) for v, n in sizes.items()}
 

@@ -28,7 +28,7 @@ def exercise(text):
         for program in (module, *list(module.fusions.values())[:1]):
             program.operand_maps(-1)
             analysis = program.analyze(-1, reductions=len(text) % 2 == 0)
-            sizes = [2] * len(analysis.extents)
+            sizes = [max(2, n // 4) for n in analysis.extents]  # many small tiles run slowly
             assert analysis.check(sizes).reason
             values = ancestors([analysis.output, *analysis.inputs])
             loops = any(isinstance(value.operation, operations.While) for value in values)

@@ -3,7 +3,7 @@
 import pytest
 
 from symtile import ArgumentTypeError, LimitError, ParseError, SymtileError, load_hlo
-from symtile.frontends.hlo import loading
+from symtile.frontends import content
 from tests.frontends.hlo import dumps
 
 BEFORE = """sum { a = f32[] parameter(0) b = f32[] parameter(1) ROOT c = f32[] add(a, b) }
@@ -143,7 +143,7 @@ def test_limits(text):
 
 
 def test_the_limit_on_size(tmp_path, monkeypatch):
-    monkeypatch.setattr(loading, "MAX_TEXT_SIZE", 100)
+    monkeypatch.setattr(content, "MAX_TEXT_SIZE", 100)
     (tmp_path / "big.hlo").write_text(dumps.TPU)
     for given in (tmp_path / "big.hlo", dumps.TPU):
         with pytest.raises(LimitError):
