@@ -15,8 +15,8 @@ from symtile.runtime.steps import normalize, widen_elements
 
 X86 = "x86_64-unknown-linux-gnu"
 SSE2 = Cpu(X86, "x86-64", "+sse2")
-AVX2 = Cpu(X86, "haswell", "+avx2")
-AVX512 = Cpu(X86, "icelake-server", "+avx2,+avx512f,+avx512bw,+avx512vl,+avx512vbmi")
+AVX2 = Cpu(X86, "haswell", "+avx2,+f16c")
+AVX512 = Cpu(X86, "icelake-server", "+avx2,+f16c,+avx512f,+avx512bw,+avx512vl,+avx512vbmi")
 AARCH64 = Cpu("aarch64-unknown-linux-gnu", "generic", "+neon")
 HOST = Machine()
 

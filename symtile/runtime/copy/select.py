@@ -29,7 +29,7 @@ _CLEARLY_LESS = 0.8
 def choose_view(step: Copy, machine: Machine) -> MatrixView:
     """The fastest view of a normalised copy."""
     loops, is_ef57 = list(reversed(step.loops)), step.conversion is Conversion.EF57
-    form = _form(step)
+    form = _form(step, machine)
     if is_ef57 and step.pair_stride != 32:
         # Once loaded and converted, the source is float32 with one more axis.
         halves = sorted([*loops, Loop(2, 32, step.pair_stride)], key=lambda x: x.target_stride)
@@ -44,7 +44,7 @@ def choose_view(step: Copy, machine: Machine) -> MatrixView:
 
 def choose_padded_view(step: Copy, padding: RunPadding, machine: Machine) -> MatrixView | None:
     """A view whose tile also stores `padding`, if there is one."""
-    loops, form = list(reversed(step.loops)), _form(step)
+    loops, form = list(reversed(step.loops)), _form(step, machine)
     stride = loops.pop(0).source_stride if padding.kept > 1 else 0
     run = Loop(padding.kept + padding.added, stride, form.target_bits)
     candidates = Candidates(form, [run, *loops], machine, padding)
@@ -52,11 +52,14 @@ def choose_padded_view(step: Copy, padding: RunPadding, machine: Machine) -> Mat
     return view and _with_split_bytes(step, view)
 
 
-def _form(step: Copy) -> ElementForm:
+def _form(step: Copy, machine: Machine) -> ElementForm:
     if step.conversion is Conversion.EF57:
         return ElementForm(64, 64, ef57=True)
-    cast = step.conversion if isinstance(step.conversion, Cast) else None
-    return ElementForm(source_bits(step), target_bits(step), cast=cast)
+    form = ElementForm(source_bits(step), target_bits(step))
+    if not isinstance(step.conversion, Cast):
+        return form
+    has_float16 = machine.cpu.has("f16c") or machine.cpu.is_aarch64
+    return replace(form, cast=step.conversion, has_float16=has_float16)
 
 
 def _best(candidates: Iterable[MatrixView]) -> MatrixView | None:

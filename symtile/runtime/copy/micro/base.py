@@ -31,6 +31,8 @@ class ElementForm:
     """Whether a run may start or end within a byte."""
     cast: Cast | None = None
     """Elements are cast as they are loaded, so a slot holds one of the target."""
+    has_float16: bool = False
+    """Whether the cast may use the processor's instructions for float16."""
     lane: int = LANE
     """The bytes within which shuffles move elements: a whole vector where that is cheap."""
 
@@ -81,7 +83,7 @@ class ElementForm:
 
     def convert(self, vector: IrValue) -> IrValue:
         """Loaded elements, after any cast."""
-        return emit_cast(vector, self.cast) if self.cast else vector
+        return emit_cast(vector, self.cast, self.has_float16) if self.cast else vector
 
     def address(self, position: IrValue) -> IrValue:
         """The byte of the source that holds `position`."""
