@@ -179,6 +179,21 @@ def test_random_matrices_of_long_packed_runs(seed):
     support.check_random_matrix(seed, bits=4 if seed else 2)
 
 
+@pytest.mark.parametrize("cpu", [None, SSE2], ids=["host", "sse2"])
+@pytest.mark.parametrize("pair", [("f16", "f32"), ("f32", "f16"), ("bf16", "f16")], ids=str)
+def test_float16_is_exact_to_the_payload_of_a_nan(cpu, pair):
+    if cpu and not support.runs_here(cpu):
+        pytest.skip(f"this processor cannot run {cpu.name}")
+    cast, source = Cast(*pair), np.arange(1 << 16, dtype=np.uint16)
+    if cast.source_bits == 32:
+        lows = np.array([0, 1, 0x1000, 0x1001, 0x3000], np.uint32)
+        source = (source.astype(np.uint32)[:, None] << 16 | lows).ravel()
+    step, _, size = transposition(cast.source_bits, source.shape, (0,), cast)
+    source, target = source.view(np.uint8), np.zeros(size, np.uint8)
+    Schedule([step], engine="native", machine=tiny_machine(cpu)).run(source, target)
+    assert np.array_equal(target, support.expected(step, source, target))
+
+
 def test_ef57_of_special_values():
     specials = [
         np.inf,

@@ -47,7 +47,7 @@ class LineShuffle(MicroKernel):
     def turns(self) -> int:
         """For how many tiles a row is prefetched at once."""
         lines = {1: 4, 2: 4, 4: 6}.get(self.form.target_bits, 9)
-        return lines * LINE // self._span
+        return lines * LINE // self._span if self._span >= LINE else 8
 
     @property
     def rows(self) -> int:
