@@ -5,35 +5,45 @@
 
 A weight of shape (N, K) is an int32 tensor `*.weight_packed` of shape (N, K / 8), with its first
 element in the low bits, as compressed-tensors saves it. It becomes tiles of 16 along K by 64 along
-N, in which N varies fastest. The weights are never unpacked, and other tensors pass through.
+N, in which N varies fastest. Axes before those two, such as one for experts, stay in front. The
+weights are never unpacked, and other tensors pass through.
 """
 
 import argparse
 import json
 
-from safetensors import safe_open
+import torch
+from safetensors import SafetensorError, safe_open
 from safetensors.torch import save_file
 
 import symtile
 
-TILES = {"inner_tiles": (16, 64), "inner_dims_pos": (1, 0)}
+TILES = {"inner_tiles": (16, 64), "inner_dims_pos": (-1, -2)}
 SHAPES = "untiled_shapes"
 """The entry of the metadata that remembers each weight's shape, since tiles may be padded."""
 
 
 def tile(tensors, metadata):
+    if SHAPES in metadata:
+        raise ValueError("the checkpoint is already tiled")
     shapes = {}
     for name, words in tensors.items():
         if name.endswith("weight_packed"):
-            shapes[name] = words.shape[0], 8 * words.shape[1]
+            if words.dtype != torch.int32 or words.ndim < 2:
+                raise ValueError(f"{name} is {words.dtype}{list(words.shape)}, not int32 matrices")
+            shapes[name] = *words.shape[:-1], 8 * words.shape[-1]
             tensors[name] = symtile.pack_packed(words, shapes[name], 4, **TILES).view(words.dtype)
+    if not shapes:
+        raise ValueError("no tensor's name ends in weight_packed")
     metadata[SHAPES] = json.dumps(shapes)
 
 
 def untile(tensors, metadata):
+    if SHAPES not in metadata:
+        raise ValueError("the checkpoint is not tiled")
     for name, shape in json.loads(metadata.pop(SHAPES)).items():
         data = symtile.unpack_packed(tensors[name], shape, 4, **TILES)
-        tensors[name] = data.view(tensors[name].dtype).reshape(shape[0], -1)
+        tensors[name] = data.view(tensors[name].dtype).reshape(*shape[:-1], -1)
 
 
 def main(arguments=None):
@@ -42,13 +52,14 @@ def main(arguments=None):
     parser.add_argument("source")
     parser.add_argument("target")
     options = parser.parse_args(arguments)
-    with safe_open(options.source, "pt") as file:
-        tensors = {name: file.get_tensor(name) for name in file.offset_keys()}
-        metadata = file.metadata() or {}
-    if (SHAPES in metadata) == (options.action == "tile"):
-        parser.error(f"{options.source} is {'already' if SHAPES in metadata else 'not'} tiled")
-    (tile if options.action == "tile" else untile)(tensors, metadata)
-    save_file(tensors, options.target, metadata)
+    try:
+        with safe_open(options.source, "pt") as file:
+            tensors = {name: file.get_tensor(name) for name in file.offset_keys()}
+            metadata = file.metadata() or {}
+        (tile if options.action == "tile" else untile)(tensors, metadata)
+        save_file(tensors, options.target, metadata)
+    except (OSError, SafetensorError, ValueError) as error:
+        parser.error(f"cannot {options.action} {options.source}: {error}")
 
 
 if __name__ == "__main__":

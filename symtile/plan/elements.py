@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from symtile.arrays import as_array, is_torch
 from symtile.caches import bounded_cache
 from symtile.dtypes import Array
 from symtile.errors import ArgumentError
@@ -36,6 +37,8 @@ def as_element(value: object, dtype: np.dtype[Any], name: str) -> object:
 
 def _element(value: object, dtype: np.dtype[Any], name: str) -> object:
     element = np.zeros((), dtype)
+    if is_torch(value):
+        value = as_array(value, name)
     if type(value) is not int or value:
         try:
             with np.errstate(all="ignore"):

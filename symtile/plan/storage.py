@@ -256,10 +256,10 @@ class Bits(Storage):
         # numpy makes int64 of a list of bytes, whose meaning as words would be another.
         is_word = array.dtype.kind in "iu" and array.dtype.isnative and array.dtype != np.int64
         if array.nbytes < needed or not is_word:
-            raise ArgumentError(
-                f"{name} has shape {array.shape} and dtype {array.dtype}",
-                fix=f"pass at least {needed} bytes, for {self}, as uint8 or in words such as int32",
-            )
+            fix = f"pass at least {needed} bytes, for {self}, as uint8 or in words such as int32"
+            if array.dtype == np.int64:
+                fix += "; if these are words of 64 bits, view them as uint64"
+            raise ArgumentError(f"{name} has shape {array.shape} and dtype {array.dtype}", fix=fix)
         array = array if array.flags.c_contiguous else array.copy()
         return array if array.dtype == BYTE else array.reshape(-1).view(BYTE)
 

@@ -69,3 +69,22 @@ def test_rearrange(pattern, sizes, wanted):
 def test_rearrange_refuses_to_reduce():
     with pytest.raises(ArgumentError, match="leaves out an axis"):
         symtile.rearrange(X, "b h w -> b h")
+
+
+def test_rearrange_takes_axes_that_are_named_as_its_keywords():
+    found = symtile.rearrange(X, "b (out a) (threads c) -> out threads b a c", out=3, threads=5)
+    assert_same(found, X.reshape(2, 3, 2, 5, 2).transpose(1, 3, 0, 2, 4))
+
+
+def test_rearrange_stacks_a_list_of_tensors():
+    torch = pytest.importorskip("torch")
+    x = torch.arange(6).reshape(2, 3).bfloat16()
+    assert torch.equal(symtile.rearrange([x, -x], "n a b -> a (n b)"), torch.cat([x, -x], 1))
+    with pytest.raises(ArgumentError, match="requires grad"):
+        symtile.rearrange([x, x.clone().requires_grad_()], "n a b -> a (n b)")
+
+
+def test_a_padding_value_may_be_a_tensor():
+    torch = pytest.importorskip("torch")
+    x = torch.tensor([3, 2, 4]).bfloat16()
+    assert symtile.pack(x, (2,), padding_value=x.min()).tolist() == [[3, 2], [4, 2]]
