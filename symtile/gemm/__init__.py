@@ -10,7 +10,7 @@
 `pairs` takes two terms of bfloat16 in each step, on processors that gain by it.
 """
 
-from symtile.gemm.arithmetic import converts, has_kernel
+from symtile.gemm.arithmetic import has_kernel
 from symtile.gemm.blas import Matmul, choose_grouping, suits_matmul
 from symtile.gemm.pairs import PairedGemm, paired_label
 from symtile.gemm.run import BlockedGemm
@@ -28,7 +28,6 @@ __all__ = [
     "PairedGemm",
     "Tensor",
     "choose_grouping",
-    "converts",
     "has_kernel",
     "paired_label",
     "suits_matmul",

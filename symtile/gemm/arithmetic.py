@@ -6,6 +6,8 @@ import numpy as np
 
 from symtile.gemm.tensors import DType
 from symtile.jit import Function, IrType, IrValue, Machine
+from symtile.runtime import Cast
+from symtile.runtime.casts import emit_cast
 
 _FLOATS = {"e": "half", "f": "float", "d": "double", "F": "float", "D": "double"}
 
@@ -86,7 +88,7 @@ class VectorArithmetic:
         if stored.kind == "b":
             x = self.multiply(x, x.like(1))  # numpy's own booleans are 0 or 1.
         elif stored.name == "bfloat16":
-            x = _round_to_bfloat16(x)
+            x = emit_cast(x.view(8), Cast("f32", "bf16"), has_float16=False).view(16)
         pointer.store(x.cast("fptrunc" if stored.kind == "f" else "trunc", _scalar(stored)))
 
     def store_normal(self, pointer: IrValue, stored: DType, x: IrValue) -> None:
@@ -128,11 +130,3 @@ class VectorArithmetic:
 
 def _scalar(stored: DType) -> str:
     return _FLOATS.get(stored.char, f"i{8 * stored.itemsize}")
-
-
-def _round_to_bfloat16(x: IrValue) -> IrValue:
-    """To nearest, ties to even, in the low half of each integer."""
-    bits = x.cast("bitcast", "i32")
-    bias = (bits.lshr(16) & 1) + 0x7FFF
-    rounded, nan = (bits + bias).lshr(16), 0x7FC0
-    return x.compare("ord", x).choose(rounded, nan)

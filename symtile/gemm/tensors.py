@@ -13,14 +13,11 @@ import numpy as np
 from symtile.arguments import Shape
 from symtile.arrays import row_major
 from symtile.dtypes import Array
-from symtile.jit import allocate
+from symtile.jit import ALIGNED_FROM, allocate
 
 DType: TypeAlias = np.dtype[Any]
 Labels: TypeAlias = tuple[str, ...]
 _T = TypeVar("_T")
-
-_ALIGNED_FROM_ELEMENTS = 1 << 14
-"""Aligning a smaller array costs more than it saves."""
 
 
 @dataclass(frozen=True)
@@ -67,7 +64,7 @@ class Tensor:
 
     def allocator(self) -> Callable[[], Array]:
         """A function that makes a row-major array of this shape and dtype."""
-        make = np.empty if self.size < _ALIGNED_FROM_ELEMENTS else allocate
+        make = np.empty if self.nbytes < ALIGNED_FROM else allocate
         return functools.partial(make, self.shape, self.dtype)
 
     def select(self, labels: Iterable[str]) -> "Tensor":

@@ -4,7 +4,7 @@ from symtile.jit.builder import Function, IntLike, IrType, IrValue, Struct, floo
 from symtile.jit.compiler import CompiledKernel, KernelSpec, kernel_for
 from symtile.jit.cpython import address
 from symtile.jit.machine import Cpu, Machine, current_machine, default_threads, using_machine
-from symtile.jit.memory import LINE, LINE_BITS, aligned_bytes, allocate, bounds
+from symtile.jit.memory import ALIGNED_FROM, LINE, LINE_BITS, aligned_bytes, allocate, bounds
 from symtile.jit.pool import parallel
 from symtile.jit.threads import (
     NativeJob,
@@ -16,6 +16,7 @@ from symtile.jit.threads import (
 )
 
 __all__ = [
+    "ALIGNED_FROM",
     "LINE",
     "LINE_BITS",
     "CompiledKernel",

@@ -19,7 +19,8 @@ LINE = 64
 """The bytes of a cache line."""
 LINE_BITS = 8 * LINE
 
-_ALIGNED_FROM = 1 << 17
+ALIGNED_FROM = 1 << 17
+"""Aligning an array of fewer bytes costs more than it saves."""
 _HUGE_PAGE = 1 << 21
 _MOST_KEPT = 1 << 30
 """The pages of a larger output go back to the system as soon as it is dropped."""
@@ -52,7 +53,7 @@ def bounds(array: Array) -> tuple[int, int]:
 def allocate(shape: Shape, dtype: np.dtype[Any]) -> Array:
     """Like `np.empty`, but all except small arrays start on a cache line, or on a huge page."""
     size = math.prod(shape) * dtype.itemsize
-    if size < _ALIGNED_FROM or dtype.hasobject:
+    if size < ALIGNED_FROM or dtype.hasobject:
         return np.empty(shape, dtype)
     return np.ndarray(shape, dtype, aligned_bytes(size) if size < _HUGE_PAGE else _mapped(size))
 

@@ -8,7 +8,7 @@ from symtile import indexing
 from symtile.arguments import Ints, Shape, as_int, as_ints, as_shape
 from symtile.arrays import as_array, as_operand, like_operand
 from symtile.errors import ArgumentError
-from symtile.ops.cache import cached, optional_dtype, optional_int, uncached
+from symtile.ops.cache import cached, optional_dtype, optional_int, optional_ints, uncached
 from symtile.plan import Elements, Packed, Plan, plan_between
 from symtile.plan.elements import as_element
 from symtile.plan.storage import Storage, storage_for
@@ -147,8 +147,8 @@ def as_tiling(
     """The arguments that every pack and unpack takes, as tuples of integers."""
     return (
         as_ints(inner_tiles, "inner_tiles"),
-        None if inner_dims_pos is None else as_ints(inner_dims_pos, "inner_dims_pos"),
-        None if outer_dims_perm is None else as_ints(outer_dims_perm, "outer_dims_perm"),
+        optional_ints(inner_dims_pos, "inner_dims_pos"),
+        optional_ints(outer_dims_perm, "outer_dims_perm"),
     )
 
 

@@ -14,7 +14,7 @@ from symtile.arrays import as_array, row_major
 from symtile.dtypes import Array, as_dtype
 from symtile.errors import ArgumentError, ArgumentTypeError, LimitError
 from symtile.integers import ceil_div, round_up
-from symtile.jit import allocate
+from symtile.jit import ALIGNED_FROM, allocate
 from symtile.plan.elements import as_element, as_packed_element, bits_of
 from symtile.runtime import Cast, Conversion, Fill, Loop
 
@@ -23,8 +23,6 @@ MAX_BYTES = 1 << 56
 """Bit offsets within an array of this size stay well inside 64-bit integers."""
 
 BYTE = np.dtype(np.uint8)
-_SMALL_BYTES = 1 << 14
-"""Aligning a result of up to this size costs more than it saves."""
 
 
 @dataclass(frozen=True)
@@ -314,7 +312,7 @@ def _holds(storage: Storage, bits: int) -> bool:
 def _allocator(
     shape: Shape, dtype: np.dtype[Any], make: Callable[..., Array] | None = None
 ) -> Allocator:
-    if math.prod(shape) * dtype.itemsize <= _SMALL_BYTES:
+    if math.prod(shape) * dtype.itemsize < ALIGNED_FROM:
         return functools.partial(make or np.empty, shape)
 
     def allocate_large(dtype: np.dtype[Any]) -> Array:

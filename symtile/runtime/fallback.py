@@ -83,6 +83,8 @@ class StridedViews:
         if isinstance(cast := step.conversion, Cast):
             self.source_dtype, self.target_dtype = dtype_of(cast.source), dtype_of(cast.target)
         self.casts = cast is not None
+        self.widens_first = np.float32 not in (self.source_dtype, self.target_dtype)
+        """ml_dtypes lacks casts between some narrow floats, so those go through float32."""
         self.shape = tuple([loop.extent for loop in step.loops])
         self.source_strides = tuple([loop.source_stride // 8 for loop in step.loops])
         self.target_strides = tuple([loop.target_stride // 8 for loop in step.loops])
@@ -97,7 +99,7 @@ class StridedViews:
         written = _view(target, target_start, self.shape, self.target_strides, self.target_dtype)
         if self.casts:
             with np.errstate(all="ignore"):
-                written[...] = read.astype(np.float32, copy=False)
+                written[...] = read.astype(np.float32) if self.widens_first else read
         elif self.parts:
             for part in self.parts:
                 written[part] = read[part]

@@ -19,7 +19,6 @@ from symtile.gemm import (
     PairedGemm,
     Tensor,
     choose_grouping,
-    converts,
     has_kernel,
     paired_label,
     suits_matmul,
@@ -90,16 +89,8 @@ class EinsumLowering:
         return source if view.result.labels == source.labels else self._emit(view)
 
     def _arrange(self, source: Tensor, result: Tensor) -> Tensor:
-        """`source` as `result`. Kernels convert narrow floats many times faster than numpy does."""
-        if source is result:
-            return source
-        dtype, settings = self.dtype, self.settings
-        others = [x.dtype for x in (source, result) if x.dtype != dtype]
-        is_fast = others and all(converts(other, dtype, settings.machine) for other in others)
-        # numpy converts so slowly that a kernel pays for a quarter of the usual elements.
-        if is_fast and self._suits_kernel(source.size * 4):
-            return self._emit(self._unary_kernel_step(source, result))
-        return self._emit(copy_step(source, result, self.threads))
+        """`source` in the order and dtype of `result`."""
+        return source if source is result else self._emit(copy_step(source, result, self.threads))
 
     def _suits_kernel(self, elements: int) -> bool:
         return elements >= _KERNEL_FROM_ELEMENTS and has_kernel(self.dtype)
@@ -112,7 +103,7 @@ class EinsumLowering:
             return source
         result = target or source.like(labels, dtype)
         if self._suits_kernel(source.size):
-            return self._emit(self._unary_kernel_step(source, result))
+            return self._emit(self._kernel_sum_step(source, result))
         return self._emit(reduce_step(source, _in_dtype(result, dtype)))
 
     def _multiply(self, given: GemmProblem) -> Tensor:
@@ -136,12 +127,11 @@ class EinsumLowering:
         gemm = PairedGemm(product, label, *options) if label else BlockedGemm(product, *options)
         return product_step(product, gemm.run, gemm.method)
 
-    def _unary_kernel_step(self, source: Tensor, result: Tensor) -> LoweredStep:
-        """A sum or a conversion on a generated kernel, as a product with the number 1."""
+    def _kernel_sum_step(self, source: Tensor, result: Tensor) -> LoweredStep:
+        """A sum on a generated kernel, as a product with the number 1."""
         step = self._kernel_step(GemmProblem(Tensor((), (), (), self.dtype), source, result))
-        kind, flops = ("reduce", source.size) if result.size < source.size else ("convert", 0)
         run = functools.partial(step.run, np.ones((), self.dtype))
-        return LoweredStep(kind, (source,), result, run, step.method, flops)
+        return LoweredStep("reduce", (source,), result, run, step.method, source.size)
 
 
 def _in_dtype(tensor: Tensor, dtype: DType) -> Tensor:

@@ -22,10 +22,10 @@ from symtile.ops.einsum.pipeline import EinsumPipeline, EinsumStep
 from symtile.ops.einsum.signature import LabelClass, Signature, bind
 from symtile.plan.storage import Storage
 from symtile.text import columns
-from symtile.tiling import SymbolicTile
 
 if TYPE_CHECKING:
     from symtile.program import Program
+    from symtile.tiling import SymbolicTile
 
 MAX_PIPELINES = 16
 """How many lowerings, for different strides, one plan keeps."""
@@ -70,8 +70,10 @@ class EinsumPlan:
         return self._signature.maps()
 
     @cached_property
-    def tiles(self) -> tuple[SymbolicTile, ...]:
+    def tiles(self) -> tuple["SymbolicTile", ...]:
         """Each operand's symbolic tile, whose sizes cut the output's axes and the summed ones."""
+        from symtile.tiling import SymbolicTile
+
         return tuple(map(SymbolicTile.from_indexing_map, self._signature.maps(Kind.DIM)))
 
     def program(self) -> "Program":

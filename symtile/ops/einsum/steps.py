@@ -9,6 +9,7 @@ import numpy as np
 from symtile.dtypes import Array
 from symtile.gemm import AxisView, DType, GemmProblem, Tensor
 from symtile.ops.transposes import plan_transpose
+from symtile.runtime import Cast
 
 _PLANNED_FROM = 1 << 14
 """Copies of fewer elements are over before a layout plan would have started."""
@@ -62,13 +63,14 @@ def copy_step(source: Tensor, result: Tensor, threads: int) -> LoweredStep:
         out[...] = x.transpose(perm)
         return out
 
+    kind, casts = "transpose" if source.order != result.order else "copy", ""
     if source.dtype != result.dtype:
-        return LoweredStep("convert", (source,), result, run, f"numpy, to {result.dtype}")
-    kind = "transpose" if source.order != result.order else "copy"
-    if source.size < _PLANNED_FROM:
-        return LoweredStep(kind, (source,), result, run)
-    plan = plan_transpose(source.shape, perm, source.dtype, threads=threads)
-    return LoweredStep(kind, (source,), result, plan, "a layout plan")
+        kind, casts = "convert", f", to {result.dtype}"
+    has_plan = not casts or Cast.between_floats(source.dtype, result.dtype)
+    if source.size < _PLANNED_FROM or not has_plan:
+        return LoweredStep(kind, (source,), result, run, f"numpy{casts}")
+    plan = plan_transpose(source.shape, perm, source.dtype, threads=threads, out_dtype=result.dtype)
+    return LoweredStep(kind, (source,), result, plan, f"a layout plan{casts}")
 
 
 def reduce_step(source: Tensor, result: Tensor) -> LoweredStep:
