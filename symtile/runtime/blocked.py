@@ -38,7 +38,7 @@ _BlockCopy: TypeAlias = Callable[[Array, Array, int, int], None]
 """Copies one block, given both arrays and the bytes at which it starts in each."""
 
 
-class _Block(NamedTuple):
+class _PlacedBlock(NamedTuple):
     copy: _BlockCopy
     points: int
     source_start: int
@@ -72,10 +72,10 @@ class BlockedCopy:
         return (time.perf_counter() - began) * blocks / self._threads
 
     @functools.cached_property
-    def _blocks(self) -> list[_Block]:
+    def _blocks(self) -> list[_PlacedBlock]:
         return list(self._cut())
 
-    def _cut(self) -> Iterator[_Block]:
+    def _cut(self) -> Iterator[_PlacedBlock]:
         """The blocks of each phase, in the target's order."""
         # A few packed elements stay in one block, which is quicker than up to 64 phases.
         is_few = extent_of(self._step.loops) <= self._room // 8
@@ -83,7 +83,7 @@ class BlockedCopy:
             loops, copy_for = phase.loops, functools.cache(functools.partial(_block_copy, phase))
             for box in itertools.product(*map(_cuts, loops, _block_shape(loops, self._room))):
                 shape, reads, writes = zip(*box, strict=True) if box else ((), (), ())
-                yield _Block(copy_for(shape), math.prod(shape), sum(reads), sum(writes))
+                yield _PlacedBlock(copy_for(shape), math.prod(shape), sum(reads), sum(writes))
 
 
 def _working_bits(step: Copy) -> int:
