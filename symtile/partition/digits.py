@@ -35,11 +35,12 @@ class AxisDigit(NamedTuple):
 class Coordinate(NamedTuple):
     """An index along one axis: its digits, the most significant first, and a constant `shift`.
 
+    A quotient's shift is not rounded, so that `(i + 1) // 2` stays distinct from `i // 2`.
     One that `is_looked_up` comes from an array, so any part of it varies with all of its digits.
     """
 
     digits: tuple[AxisDigit, ...] = ()
-    shift: int = 0
+    shift: float = 0
     is_looked_up: bool = False
 
 
@@ -126,10 +127,10 @@ def _coordinate(e: Expr, known: _Known) -> Coordinate:
             return whole
         high, low = _cut(digits, e.divisor)
         if isinstance(e, FloorDiv):
-            return Coordinate(high, shift // e.divisor)
+            return Coordinate(high, shift / e.divisor)
         return Coordinate(low, shift % e.divisor)
     joined: list[AxisDigit] = []
-    shift, is_looked_up = e.constant, False
+    shift, is_looked_up = float(e.constant), False
     for atom, coefficient in sorted(e.terms, key=lambda term: -abs(term[1])):
         for part in [atom] if isinstance(atom, Var | Division) else atom.operands:
             digits, moved, is_from_array = _coordinate(part, known)

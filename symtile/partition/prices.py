@@ -9,7 +9,7 @@ from symtile.partition.rough import RoughModel, RoughTime
 from symtile.program.analysis import Analysis
 from symtile.tuning import Device, DeviceTiling, DeviceTilings
 
-NO_KERNEL = 1e9
+NO_KERNEL = 1e4
 """The seconds that stand for a region with no kernel. Each of its values makes that worse."""
 
 _VIEW = 1e-9
@@ -22,12 +22,14 @@ class Price:
     """The cost of all regions with one structure.
 
     Until it `is_tuned`, `seconds` and `flops` are rough. After that it has a `tiling`, or else a
-    `failure` that says why there is none, or else a `library_kind`.
+    `failure` that says why there is none, or else a `library_kind`. `futile_cuts` counts the
+    ways of cutting such a region that were tuned, and gained nothing.
     """
 
     __slots__ = (
         "failure",
         "flops",
+        "futile_cuts",
         "is_tuned",
         "library_kind",
         "reductions",
@@ -42,6 +44,7 @@ class Price:
         self.flops = rough.flops
         self.reductions = len(region.reductions)
         self.is_tuned = False
+        self.futile_cuts = 0
         self.tiling: DeviceTiling | None = None
         self.failure = self.library_kind = ""
 

@@ -3,6 +3,7 @@
 import math
 from typing import NamedTuple
 
+from symtile.partition.dataflow import Vertex
 from symtile.partition.grouping import Change
 from symtile.partition.prices import Price
 
@@ -10,21 +11,35 @@ _LEAST_GAIN = 1e-4
 """The share of the time of the kernels it replaces that a change must save."""
 _FAMILIAR = 0.2
 """How unsure a variant with no new reduction is, beside any other kernel that is not tuned."""
+_FAR_SLOWER, _MOST_FUTILE_CUTS = 2, 3
+"""In a kernel that is this much slower than its rough time, any value may be the cause.
+
+So the cuts that take most out of it are tried, until this many have gained nothing.
+"""
 
 
 class _Original(NamedTuple):
-    """An old kernel that a new one is a variant of. It `is_within` that, or has lost its end."""
+    """An old kernel that a new one is a variant of, with a `share` of its values.
+
+    It `is_within` the new one, or has lost its end.
+    """
 
     price: Price
     is_within: bool
+    share: float
 
     @property
     def missed(self) -> float:
         """What the rough model misses here, it misses there too. But the end may be the cause."""
         seconds, rough = self.price.seconds, self.price.rough.seconds
-        if not self.price.tiling or rough == math.inf:
+        if rough == math.inf:
             return 0
-        return seconds - rough if self.is_within else min(seconds - rough, rough / 2)
+        if not self.price.tiling:  # the less that is left, the likelier it is to fit
+            return rough * self.share**2 if self.price.failure else 0
+        if not self.is_within:
+            return min(seconds - rough, rough / 2)
+        is_suspect = seconds > _FAR_SLOWER * rough and self.price.futile_cuts < _MOST_FUTILE_CUTS
+        return (seconds - rough) * ((1 + self.share) / 2 if is_suspect else 1)
 
 
 class Prospect:
@@ -37,14 +52,14 @@ class Prospect:
         self.old = change.old
         self._old = [group.price for group in change.old if group.price]
         self._new: list[tuple[Price, list[_Original]]] = []
-        marks = [(x.region.reductions, x.outputs[:1], x.price) for x in change.old if x.region]
+        old = [(x.region, x.price) for x in change.old if x.region and x.price]
         for group in change.new:
             if group.region and group.price:
-                has_all = set(group.region.computed).issuperset
+                kept = set(group.region.computed)
                 originals = [
-                    _Original(price, has_all(first))
-                    for reductions, first, price in marks
-                    if price and has_all(reductions or first)
+                    _Original(price, x.outputs[0] in kept, _share(kept, x.computed))
+                    for x, price in old
+                    if price.failure or kept.issuperset(x.reductions or x.outputs[:1])
                 ]
                 self._new.append((group.price, originals))
 
@@ -69,3 +84,7 @@ class Prospect:
                 seconds = price.seconds - launch + 2 * abs(missed)
                 unsure += seconds * _FAMILIAR if is_familiar else seconds
         return added, unsure
+
+
+def _share(kept: set[Vertex], vertices: list[Vertex]) -> float:
+    return sum(map(kept.__contains__, vertices)) / len(vertices)

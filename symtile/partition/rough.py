@@ -28,6 +28,8 @@ _LOOP_STEP = 64
 _CONTIGUOUS_BYTES = 64
 _UNMASKED_SHARE = 0.6
 """The share of a loop's steps that a mask of indices is taken to leave, as a causal one does."""
+_SLOWDOWN_OF_A_NESTED_PRODUCT = 2
+"""For each product in a chain after the second. Whole operands then stay live, so tiles shrink."""
 
 
 class RoughTime(NamedTuple):
@@ -58,7 +60,11 @@ class RoughModel:
     def time(self, structure: Structure) -> RoughTime:
         """Infinite if no grid covers the outputs, or if the kernel is past the limits above."""
         costs = self._costs(structure)
-        return costs.best() if costs else RoughTime(math.inf)
+        if not costs:
+            return RoughTime(math.inf)
+        best, launch = costs.best(), self._rates.launch
+        slowdown = _SLOWDOWN_OF_A_NESTED_PRODUCT ** max(_nested_products(structure) - 2, 0)
+        return best._replace(seconds=launch + (best.seconds - launch) * slowdown)
 
     def _repetitions(self, structure: Structure) -> dict[int, float]:
         """For the place of each value that is computed, about how many times over it is."""
@@ -91,11 +97,11 @@ class RoughModel:
             array = form.value.type
             if not array.size:
                 continue
-            is_output = place in structure.outputs
-            if is_output and not any(not x.loops and _is_plain(x) for x in needed[place]):
+            if place in structure.outputs:
                 if (placement := _placement(array.shape, shape)) is None:
                     return None
-                needed[place][outlines.on_grid(array.shape, placement)] = ()
+                if not any(not x.loops and _is_plain(x) for x in needed[place]):
+                    needed[place][outlines.on_grid(array.shape, placement)] = ()
             for outline, around in needed[place].items():
                 points, loop = outline.loop_points, None
                 for outer in around:
@@ -243,6 +249,14 @@ def _overlapped(memory: float, loading: float, computing: float) -> float:
 
 def _element_bytes(array: ArrayType) -> int:
     return max(array.bits // 8, 1)
+
+
+def _nested_products(structure: Structure) -> int:
+    """The most dots and convolutions on one path through the kernel."""
+    depths: list[int] = []
+    for form, *operands in structure.entries:
+        depths.append(bool(form.flops) + max(map(depths.__getitem__, operands), default=0))
+    return max(depths)
 
 
 def _is_index_mask(entries: Sequence[Entry], place: int) -> bool:

@@ -189,4 +189,7 @@ class PartitionSearch:
         for group in change.new if self._doubt else ():
             if self._gain(move) is not None:
                 self._prices.tune(group.price, group.region)
-        return self._gain(move) is not None
+        gains = self._gain(move) is not None
+        if move.store and self._doubt and not gains and (price := change.old[0].price):
+            price.futile_cuts += 1
+        return gains
