@@ -127,14 +127,16 @@ def compare(case: Case, compiles: bool) -> list[str]:
     program = traced(case.block())
     partition, xla = program.partition("h100"), traffic_of_xla(case)
     flops = partition.flops / own_flops(program)
+    steps = [step for step in partition.steps if not step.is_view]
+    moved = sum(x.nbytes for step in steps for x in (*step.inputs, *step.outputs))  # as XLA's are
     missed = misfits(partition) if compiles else []
     missed += ["1.25x FLOPs"] * (flops > 1.25)
     theirs = ["-"] * 3
     if xla:
-        ratio = partition.bytes_moved / xla[1]
+        ratio = moved / xla[1]
         theirs = [str(xla[0]), bytes_text(xla[1]), f"{ratio:.2f}x"]
         missed += [f"{case.limit}x bytes"] * (ratio > case.limit)
-    ours = str(len(partition.steps)), bytes_text(partition.bytes_moved)
+    ours = str(len(partition.steps)), bytes_text(moved)
     return [str(case), *ours, *theirs, f"{flops:.2f}x", ", ".join(missed)]
 
 

@@ -7,24 +7,18 @@ from __future__ import annotations
 
 from argparse import Namespace
 from collections.abc import Callable, Sequence
-from contextlib import suppress
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 from symtile.cli import inputs
 from symtile.cli.files import write_file
 from symtile.cli.inputs import Input
 from symtile.cli.outcome import Outcome, stacked
 from symtile.cli.progress import ProgressLine
-from symtile.cli.views.tiles import show_constraint, show_tile, show_verdict
-from symtile.errors import LimitError, UnsupportedError
+from symtile.cli.views.tiles import show_constraint, show_tile
 
-if TYPE_CHECKING:
-    from symtile.arguments import Shape
-    from symtile.program import Analysis
-
-_DEFAULT_SIZE = 8
 _TILING_OPTIONS = ("--require", "--target", "--memory", "--dtype")
 _GPU_OPTIONS = ("--warps", "--stages")
+_PARTITION_OPTIONS = ("--fuse", "--donate")
 _TILINGS_SHOWN, _STEPS_SHOWN = 10, 20
 
 _Run = Callable[[Input, Namespace], Outcome]
@@ -82,58 +76,13 @@ def explain(source: Input, options: Namespace) -> Outcome:
 
 
 @command(
-    "run a tiling on numpy, and compare with a reference", "--tile", "--dtype", "--inputs", "--seed"
+    "run a tiling or a partition's kernels on numpy, and compare with a reference",
+    *("--tile", "--dtype", "--inputs", "--seed", "--target", "--fuse"),
 )
 def verify(source: Input, options: Namespace) -> Outcome:
-    if source.kind == "map":
-        return _verify_plan(source, options)
-    program = inputs.load_program(source, options)
-    analysis = inputs.analyze(program, options.output or [0], source, options)
-    sizes = _small_sizes(analysis) if options.tile is None else options.tile
-    verdict = analysis.check(sizes)
-    args = []
-    if options.inputs:
-        args = inputs.read_arrays(options.inputs, analysis.inputs, len(program.inputs))
-    with ProgressLine("tiles") as progress:
-        result = analysis.verify(sizes, *args, seed=options.seed, progress=progress)
-    data = {"verified": True, **result._asdict()}
-    if not verdict:
-        covered = Outcome(f"\nwith covering boxes instead, {result}", data)
-        return stacked(show_verdict(verdict), covered)
-    lines = [verdict.summary, str(result)]
-    with suppress(UnsupportedError, LimitError):
-        plan = analysis.plan(sizes[: len(analysis.shape)])
-        lines += ["", f"it only moves data, so it is one plan:\n{plan}", str(plan.verify())]
-        data["plan"] = str(plan)
-    return Outcome("\n".join(lines), {"status": "valid", "sizes": sizes, **data})
+    from symtile.cli.verification import verify_input
 
-
-def _verify_plan(source: Input, options: Namespace) -> Outcome:
-    """Lowers a map on the smallest operand that holds its reads, and checks the plan."""
-    from symtile.plan import lower
-    from symtile.tiling import smallest_operand
-
-    tile = inputs.load_tile(source, options)
-    if options.tile is not None and not (verdict := tile.check(options.tile)):
-        return show_verdict(verdict)
-    shape, dtype = smallest_operand(tile.map), inputs.element_dtype(options)
-    plan = lower(tile.map, shape, dtype, sizes=options.tile, out_shape=tile.out_shape)
-    result = plan.verify()
-    data = {
-        "status": "valid",
-        "verified": True,
-        "sizes": plan.sizes,
-        "operand_shape": shape,
-        "plan": str(plan),
-    }
-    return Outcome(f"{plan}\n{result}", data)
-
-
-def _small_sizes(analysis: Analysis) -> Shape:
-    """Small sizes, which are valid if any are."""
-    sizes = tuple(max(1, min((extent + 1) // 2, _DEFAULT_SIZE)) for extent in analysis.extents)
-    nearest = analysis.check(sizes).nearest
-    return nearest[0] if nearest else sizes
+    return verify_input(source, options)
 
 
 @command("rank tilings", *_TILING_OPTIONS, "--pallas", "--triton-configs", "--top")
@@ -177,17 +126,19 @@ def fusions(source: Input, options: Namespace) -> Outcome:
 
 @command(
     "cut a program into kernels for a device",
-    *("--target", "--fuse", "--dtype", "--top", "--full"),
+    *("--target", *_PARTITION_OPTIONS, "--dtype", "--top", "--full"),
     without=("--output", "--reductions"),
 )
 def partition(source: Input, options: Namespace) -> Outcome:
-    from symtile.cli.partitioning import partition_of
+    from symtile.cli.partitioning import explain_cuts, partition_of
     from symtile.cli.targets import DEFAULT_GPU, required_device
     from symtile.cli.views.partitions import cuts_data, partition_data, partition_text
 
     top, device = _top(options, _STEPS_SHOWN), required_device(options, DEFAULT_GPU)
     found = partition_of(inputs.load_program(source, options), device, options)
-    if options.json:  # explaining every cut takes long, and the text may show only a few
+    if options.json or options.full:  # that takes long, and the short text shows only a few
+        explain_cuts(found)
+    if options.json:
         return Outcome("", partition_data(found) | cuts_data(found.cuts))
     return Outcome(partition_text(found, None if options.full else top), {})
 
@@ -197,7 +148,7 @@ def partition(source: Input, options: Namespace) -> Outcome:
     "--tile",
     *_TILING_OPTIONS,
     *_GPU_OPTIONS,
-    "--fuse",
+    *_PARTITION_OPTIONS,
     "-o",
     required=["--to"],
 )
@@ -217,7 +168,7 @@ def emit(source: Input, options: Namespace) -> Outcome:
     "--tile",
     *_TILING_OPTIONS,
     *_GPU_OPTIONS,
-    "--fuse",
+    *_PARTITION_OPTIONS,
     required=["-o"],
 )
 def report(source: Input, options: Namespace) -> Outcome:

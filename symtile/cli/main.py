@@ -99,6 +99,9 @@ _OPTIONS: dict[str, dict[str, Any]] = {
     "--fuse": _option(
         "NAME", "instructions that a partition must not store", nargs="+", action="extend"
     ),
+    "--donate": _option(
+        "NAME", "arguments that a partition may update in place", nargs="+", action="extend"
+    ),
     "--pallas": {"action": "store_true", "help": "also print the Pallas block specs"},
     "--dtype": _option("DTYPE", "the elements of a map or an einsum, such as bf16"),
     "--svg": _option("FILE", "also write the picture", type=Path),

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from symtile.cli import inputs
 from symtile.cli.inputs import Input
-from symtile.cli.partitioning import partition_of, wants_partition
+from symtile.cli.partitioning import explain_cuts, partition_of, wants_partition
 from symtile.cli.targets import load_tilings, read_hardware
 from symtile.partition import KernelStep
 from symtile.render.listing import listed_steps
@@ -26,6 +26,7 @@ def report_page(source: Input, options: Namespace) -> str:
         match [entry.step for entry in listed_steps(partition)]:
             case [KernelStep(tiling=tiling)]:
                 return Report(tiling.tilings, title=title).html()
+        explain_cuts(partition)
         return PartitionReport(partition, title=title).html()
     with time_limit():
         tilings = load_tilings(source, hardware, options)

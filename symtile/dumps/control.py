@@ -3,10 +3,10 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from symtile.dumps.configs import as_count, backend_config
 from symtile.graph import operations as ops
 from symtile.graph.graph import Computation, Instruction
 from symtile.graph.inline import flatten
+from symtile.partition.configs import as_count, backend_config
 
 _FREE_OPCODES = ("bitcast", "after-all")
 _FREE_OPERATIONS = (

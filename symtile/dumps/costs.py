@@ -4,9 +4,7 @@ from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
 
 from symtile.backends.triton.lanes import is_matmul
-from symtile.dumps.configs import backend_config
 from symtile.dumps.control import NO_RUNS, CallGraph, RunCount, is_fusion, is_step
-from symtile.dumps.floors import floor_seconds, update_in_place
 from symtile.dumps.picks import XlaPick, xla_pick
 from symtile.errors import ArgumentError, UndecidedError, UnsupportedError
 from symtile.graph import operations as ops
@@ -14,6 +12,8 @@ from symtile.graph.builder import isolated
 from symtile.graph.graph import Computation, Instruction
 from symtile.graph.inline import Value, ancestors, flatten
 from symtile.kernel.body import ir
+from symtile.partition.configs import backend_config
+from symtile.partition.floors import floor_seconds, written_in_place
 from symtile.partition.forms import Forms
 from symtile.program import Analysis
 from symtile.tuning import Device, DeviceTiling, DeviceTilings, Gpu
@@ -94,7 +94,7 @@ def _identity(step: Instruction, forms: Forms) -> Hashable:
 def _estimate(cost: StepCost, device: Device) -> None:
     step = cost.instructions[0]
     graph = flatten(isolated(step))
-    outputs = list(dict.fromkeys(update_in_place(value) or value for value in graph.outputs))
+    outputs = list(dict.fromkeys(map(written_in_place, graph.outputs)))
     cost.floor = floor_seconds(outputs, device)
     opaque = next((x.instruction for x in ancestors(outputs) if x.instruction.is_opaque), None)
     if opaque or not outputs:

@@ -34,7 +34,8 @@ class ArrayBuilder:
         return [self.graph.parameter(x) for x in self.whole.operand_types]
 
     def add(self, operation: ops.Operation, *operands: Instruction) -> Instruction:
-        return self.graph.add_part(self.whole, operation, *operands)
+        x = self.whole
+        return self.graph.add(operation, operands, None, x.name, x.opcode, x.line, x.source)
 
     def parts(self, x: Instruction) -> list[Instruction]:
         """The items of a tuple, or else just the array."""

@@ -71,14 +71,6 @@ class GraphBuilder:
         self.instructions.append(instruction)
         return instruction
 
-    def add_part(
-        self, whole: Instruction, operation: Operation, *operands: Instruction
-    ) -> Instruction:
-        """Adds one step of what `whole` does. Messages name it as they would name `whole`."""
-        return self.add(
-            operation, operands, None, whole.name, whole.opcode, whole.line, whole.source
-        )
-
     def _check(self, operation: Operation, operands: Types, declared: Type | None) -> Type:
         result = operation.result_type(operands)
         if declared is not None and declared is not result:

@@ -3,29 +3,36 @@
 import functools
 import gc
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from dataclasses import replace
 from typing import TypeAlias
 
-from symtile.errors import ArgumentError, ArgumentTypeError
+from symtile.errors import ArgumentError
 from symtile.graph import operations as ops
-from symtile.graph.builder import isolated
-from symtile.graph.graph import Computation, Operation
-from symtile.graph.inline import Value, ancestors, flatten
+from symtile.graph.builder import GraphBuilder, isolated
+from symtile.graph.graph import Computation, Instruction, Operation
+from symtile.graph.inline import FlatGraph, Value, ancestors, flatten
 from symtile.graph.reducers import commutative_function
 from symtile.graph.regions import values_named
 from symtile.kernel.writing import Names
 from symtile.partition.dataflow import Dataflow, Vertex
+from symtile.partition.floors import floor_seconds, least_bytes, written_in_place
 from symtile.partition.forms import Forms
 from symtile.partition.grouping import Grouping, StepGroup
 from symtile.partition.loops import trip_count
+from symtile.partition.ownership import Ownership
 from symtile.partition.partition import ControlStep, Partition
-from symtile.partition.prices import Price, Prices
+from symtile.partition.prices import Prices
 from symtile.partition.reasons import Explainer
 from symtile.partition.regions import Region
 from symtile.partition.search import PartitionSearch
 from symtile.partition.steps import Buffer, KernelStep, LibraryStep, PartitionStep
+from symtile.program.analysis import require_progress
+from symtile.program.program import listed_names
 from symtile.tuning import Device
 
 InstructionNames: TypeAlias = str | Iterable[str]
+_Head: TypeAlias = tuple[str, tuple[Instruction, ...], tuple[Buffer, ...], tuple[Buffer, ...]]
+"""The name, instructions, operands and outputs of a step."""
 _PROGRESS_STEPS = 100
 
 
@@ -35,19 +42,24 @@ def partition(
     device: Device,
     materialize: InstructionNames,
     fuse: InstructionNames,
+    donate: InstructionNames,
     progress: Callable[[int, int], object] | None,
 ) -> Partition:
     """See `Program.partition`."""
-    if not (progress is None or callable(progress)):
-        raise ArgumentTypeError(f"progress must be a function, not {progress!r:.60}")
+    require_progress(progress)
     sizes = _with_bodies(computation)
     forced, fused = _named(sizes, materialize, "materialize"), _named(sizes, fuse, "fuse")
+    donated = _named([computation], donate, "donate")[computation]
+    for value in donated:
+        if value not in flatten(computation).inputs or isinstance(value.operation, ops.Weight):
+            label = value.instruction.label
+            raise ArgumentError(f"{label} is no argument", fix="leave it out of donate")
     partitioner = _Partitioner(device, sizes, forced, fused, progress or (lambda done, total: None))
     # The cycle collector would walk the growing tables of kernels many times, to free nothing.
     was_collecting = gc.isenabled()
     gc.disable()
     try:
-        return partitioner.partition(computation, name)
+        return partitioner.partition(computation, name, donated)
     finally:
         if was_collecting:
             gc.enable()
@@ -76,11 +88,8 @@ def _with_bodies(computation: Computation) -> dict[Computation, int]:
 def _named(
     computations: Iterable[Computation], names: InstructionNames, option: str
 ) -> dict[Computation, list[Value]]:
-    listed = list(names) if isinstance(names, Iterable) and not isinstance(names, str) else [names]
-    if not all(isinstance(name, str) for name in listed):
-        raise ArgumentTypeError(f"{option} takes names of instructions, not {names!r:.60}")
     found: dict[Computation, list[Value]] = {computation: [] for computation in computations}
-    for name in listed:
+    for name in listed_names(names, option):
         errors = []
         for computation, values in found.items():
             try:
@@ -104,12 +113,20 @@ class _Partitioner:
         self._forms, self._prices = Forms(), Prices(device)
         self._sizes, self._forced, self._fused, self._progress = sizes, forced, fused, progress
         self._total, self._finished, self._told = sum(sizes.values()), 0, -1
-        self._partitions: dict[Computation, Partition] = {}
+        self._partitions: dict[tuple[Computation, bool], Partition] = {}
         self._names: dict[object, str] = {}
 
-    def partition(self, computation: Computation, name: str) -> Partition:
-        if computation in self._partitions:
-            return self._partitions[computation]
+    def partition(
+        self,
+        computation: Computation,
+        name: str,
+        donated: Sequence[Value] = (),
+        *,
+        is_loop: bool = False,
+    ) -> Partition:
+        """The body of a while `is_loop`, and may write over its state as over `donated` inputs."""
+        if known := self._partitions.get((computation, is_loop)):
+            return known
         named = self._forced[computation], self._fused[computation]
         device, graph = self._prices.device, flatten(computation)
         flow = Dataflow(graph, self._forms, device.cores, [*named[0], *named[1]])
@@ -117,6 +134,7 @@ class _Partitioner:
         _require_fusible(flow, forced, fused)
         for vertex in forced:
             vertex.is_free = False
+        flow.allow_updates_in_place(flow.inputs if is_loop else flow.vertices_of(donated))
         report = functools.partial(self._report, self._sizes[computation])
         grouping = PartitionSearch(flow, self._prices, forced, fused, report).best()
         _require_fit(grouping, fused)
@@ -128,12 +146,18 @@ class _Partitioner:
             for vertices in (flow.inputs, flow.sources[len(flow.inputs) :], flow.outputs)
         )
         steps = [self._step(group, buffers) for group in grouping.in_order()]
+        given = [buffers[x] for x in flow.vertices_of(donated)]
+        owned = Ownership(
+            steps, outputs, _reusable_state(steps, inputs, outputs) if is_loop else given
+        )
+        steps = [self._with_copies(step, owned.shared[step]) for step in steps]
+        overwritten = [x for x in inputs if x in owned.overwritten]
         explain = Explainer(flow, grouping, self._prices, buffers)
-        made = Partition(name, device, inputs, constants, steps, outputs, explain)
-        return self._partitions.setdefault(computation, made)
+        made = Partition(name, device, inputs, constants, steps, outputs, overwritten, explain)
+        return self._partitions.setdefault((computation, is_loop), made)
 
     def _report(self, size: int, share: float) -> None:
-        done = int((self._finished + size * share) / self._total * _PROGRESS_STEPS)
+        done = int(min((self._finished + size * share) / self._total, 1) * _PROGRESS_STEPS)
         if done > self._told:
             self._told = done
             self._progress(done, _PROGRESS_STEPS)
@@ -144,25 +168,38 @@ class _Partitioner:
         return self._names[key]
 
     def _step(self, group: StepGroup, buffers: Mapping[Vertex, Buffer]) -> PartitionStep:
+        region, price, first = group.region, group.price, group.outputs[0]
         outputs = tuple(buffers[vertex] for vertex in group.outputs)
-        moved = sum(buffers[vertex].nbytes for vertex in (*group.inputs, *group.outputs))
-        if group.region and group.price:
-            operands = tuple(buffers[vertex] for vertex in group.inputs)
-            return self._computed(group.region, group.price, operands, outputs, moved)
-        value = outputs[0].value
-        instruction, operands = (
-            value.instruction,
-            tuple(buffers[x] for x in group.outputs[0].operands),
-        )
-        described = self._name(group, instruction.opcode), (instruction,), operands, outputs
-        bodies = tuple(self.partition(x, x.name) for x in bodies_of(value.operation))
-        if not bodies:
-            graph = flatten(isolated(instruction))
-            return LibraryStep(
-                *described, moved, 0, self._prices.seconds_of_a_call(moved), graph, "opaque"
+        operands = tuple(buffers[x] for x in (group.inputs if region else first.operands))
+        if region and price:
+            computed = sorted(region.computed, key=lambda vertex: vertex.number)
+            instructions = tuple(dict.fromkeys(x for v in computed for x in v.instructions))
+            name = self._name(price, price.library_kind or _main_work(region))
+            head = name, instructions, operands, outputs
+            if tiling := price.tiling:
+                return KernelStep(*head, region.bytes_moved, tiling.flops, tiling.seconds, tiling)
+            return self._call(
+                head, region.graph(), price.library_kind or "no kernel", price.failure
             )
-        trips = trip_count(value)
-        if isinstance(value.operation, ops.Conditional):
+        instruction = first.value.instruction
+        head = self._name(group, instruction.opcode), (instruction,), operands, outputs
+        if bodies_of(instruction.operation):
+            return self._control(head, first.value)
+        return self._call(head, flatten(isolated(instruction)), "opaque")
+
+    def _call(self, head: _Head, graph: FlatGraph, kind: str, failure: str = "") -> LibraryStep:
+        if kind == "view":
+            return LibraryStep(*head, 0, 0, 0, graph, kind)
+        written = list(map(written_in_place, graph.outputs) if kind == "update" else graph.outputs)
+        figures = least_bytes(written), 0, floor_seconds(written, self._prices.device)
+        is_in_place = kind == "update" or isinstance(graph.outputs[0].operation, ops.Scatter)
+        return LibraryStep(*head, *figures, graph, kind, failure, overwrites=(0,) * is_in_place)
+
+    def _control(self, head: _Head, value: Value) -> ControlStep:
+        operation, trips = value.operation, trip_count(value)
+        state = operation.body if isinstance(operation, ops.While) else None
+        bodies = tuple(self.partition(x, x.name, is_loop=x is state) for x in bodies_of(operation))
+        if isinstance(operation, ops.Conditional):
             runs = [max(bodies, key=lambda body: body.seconds)]
         else:  # a loop that is known to count needs no test
             runs = list(bodies if trips is None else bodies[-1:])
@@ -170,30 +207,27 @@ class _Partitioner:
         moved = times * sum(body.bytes_moved for body in runs)
         flops = times * sum(body.flops for body in runs)
         seconds = times * sum(body.seconds for body in runs)
-        return ControlStep(*described, moved, flops, seconds, bodies, trips)
+        overwrites = tuple(map(bodies[-1].inputs.index, bodies[-1].overwritten))
+        return ControlStep(*head, moved, flops, seconds, bodies, trips, overwrites=overwrites)
 
-    def _computed(
-        self,
-        region: Region,
-        price: Price,
-        operands: tuple[Buffer, ...],
-        outputs: tuple[Buffer, ...],
-        moved: int,
-    ) -> PartitionStep:
-        computed = sorted(region.computed, key=lambda vertex: vertex.number)
-        instructions = tuple(dict.fromkeys(x for vertex in computed for x in vertex.instructions))
-        main = _main_work(region)
-        if tiling := price.tiling:
-            described = self._name(price, main), instructions, operands, outputs
-            return KernelStep(*described, moved, tiling.flops, tiling.seconds, tiling)
-        kind = price.library_kind or "no kernel"
-        name = self._name(price, main if price.failure else kind)
-        moved = 0 if kind == "view" else moved
-        figures = moved, 0, self._prices.seconds_of_a_call(moved) if moved else 0
-        graph = region.graph()
-        return LibraryStep(
-            name, instructions, operands, outputs, *figures, graph, kind, price.failure
-        )
+    def _with_copies(self, step: PartitionStep, copies: tuple[int, ...]) -> PartitionStep:
+        """The step, with the cost of copying these of its operands first."""
+        moved, seconds = step.bytes_moved, step.seconds
+        for number in copies:
+            builder = GraphBuilder("copy")
+            builder.parameter(step.operands[number].type)
+            copy = flatten(builder.finish()).outputs
+            moved += least_bytes(copy)
+            seconds += floor_seconds(copy, self._prices.device)
+        return replace(step, bytes_moved=moved, seconds=seconds, copies=copies)
+
+
+def _reusable_state(
+    steps: Sequence[PartitionStep], inputs: Sequence[Buffer], outputs: Sequence[Buffer]
+) -> list[Buffer]:
+    """The inputs of a loop's body that each trip gives back in memory of their own."""
+    ownership = Ownership(steps, outputs)
+    return [x for x, result in zip(inputs, outputs, strict=True) if ownership.is_owned(result)]
 
 
 def _main_work(region: Region) -> str:

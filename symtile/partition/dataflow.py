@@ -1,6 +1,6 @@
 """The graph that is cut into kernels: a program's values, with those that are equal as one."""
 
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Collection, Hashable, Iterable, Sequence
 from dataclasses import dataclass, field
 
 from symtile.affine import dims_of
@@ -13,6 +13,7 @@ from symtile.kernel.body.builder import OpBuilder
 from symtile.kernel.body.constants import computed_constant
 from symtile.kernel.body.dialect import Dialect
 from symtile.partition.forms import Form, Forms
+from symtile.partition.scatters import scatter_as_select
 from symtile.partition.splits import PARTIAL, split_reduction
 
 
@@ -68,7 +69,9 @@ class Dataflow:
         self.sources = list(self.inputs)
         for value in ancestors(graph.outputs):
             if value not in self._of_value:
-                self._of_value[value] = self._vertex_of(value, _identity(value) in apart)
+                operands = tuple(map(self._of_value.__getitem__, value.operands))
+                key = _identity(value) if _identity(value) in apart else None
+                self._of_value[value] = self._vertex_of(value, operands, key)
         self.outputs = [self._of_value[value] for value in graph.outputs]
         self.opaque = list(self._results.values())
         read = [x for results in self.opaque for x in (*results[0].operands, *results)]
@@ -79,11 +82,26 @@ class Dataflow:
         wanted = set(map(_identity, values))
         return {x: None for value, x in self._of_value.items() if _identity(value) in wanted}
 
-    def _vertex_of(self, value: Value, is_distinct: bool) -> Vertex:
-        operands = tuple(map(self._of_value.__getitem__, value.operands))
+    def allow_updates_in_place(self, donated: Collection[Vertex]) -> None:
+        """Marks each update of a slice whose operand is likely to be dead after it."""
+        kept = {*self.sources, *self.outputs}.difference(donated)
+        for vertex in self.vertices:
+            if isinstance(vertex.value.operation, ops.DynamicUpdateSlice):
+                x, update, *starts = vertex.operands
+                is_dead = x not in kept and not x.is_free and x.users[-1] is vertex
+                is_small = 0 < 2 * update.nbytes <= x.nbytes
+                if is_dead and is_small and all(map(_is_plain_index, starts)):
+                    vertex.form = self._forms.as_computed(vertex.value, in_place=True)
+                    update.is_free = False
+
+    def _vertex_of(self, value: Value, operands: tuple[Vertex, ...], key: Hashable) -> Vertex:
+        """Values with one `key` are one vertex. Without a key, those that compute the same are."""
         if value.instruction.is_opaque:
+            is_onto_a_fill = bool(operands) and operands[0].is_uniform
+            if is_onto_a_fill and (select := scatter_as_select(value.instruction)):
+                return self._replaced(flatten(select), operands, key)
             return self._opaque_results(value, operands)[value.leaf]
-        key = _identity(value) if is_distinct else (self._forms.as_computed(value), operands)
+        key = key or (self._forms.as_computed(value), operands)
         if (vertex := self._equal.get(key)) is not None:
             if not value.is_constant:
                 vertex.instructions.append(value.instruction)
@@ -101,6 +119,15 @@ class Dataflow:
         else:
             self.vertices.append(vertex)
         return vertex
+
+    def _replaced(self, graph: FlatGraph, operands: Sequence[Vertex], key: Hashable) -> Vertex:
+        """The one output of `graph`, which stands for an instruction with these operands."""
+        made = dict(zip(graph.inputs, operands, strict=True))
+        for step in ancestors(graph.outputs):
+            if step not in made:
+                given = tuple(map(made.__getitem__, step.operands))
+                made[step] = self._vertex_of(step, given, key if step in graph.outputs else None)
+        return made[graph.outputs[0]]
 
     def _opaque_results(self, value: Value, operands: tuple[Vertex, ...]) -> list[Vertex]:
         if value.order not in self._results:
@@ -152,6 +179,11 @@ class Dataflow:
 def _identity(value: Value) -> tuple[int, int]:
     """The same for an output's copy of a value, which has the layout that callers see."""
     return value.order, value.leaf
+
+
+def _is_plain_index(vertex: Vertex) -> bool:
+    """Whether it is a scalar that an int64 holds."""
+    return not vertex.value.type.rank and vertex.value.type.element != "u64"
 
 
 def _is_large_table(value: Value) -> bool:

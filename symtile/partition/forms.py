@@ -18,10 +18,14 @@ _LARGEST_COMPARED = 1 << 16
 
 @dataclass(eq=False)
 class Form:
-    """An operation with its types, or else an array that is read. `value` is one that has it."""
+    """An operation with its types, or else an array that is read. `value` is one that has it.
+
+    An update of a slice that `is_in_place` may write over its operand.
+    """
 
     value: Value
     is_input: bool
+    is_in_place: bool = False
 
     @cached_property
     def local_maps(self) -> LocalMaps:
@@ -52,14 +56,14 @@ class Forms:
         self._distinct: dict[Hashable, int] = {}
 
     def as_input(self, value: Value) -> Form:
-        return self._form(row_major(value.type), value, is_input=True)
+        return self._forms.setdefault(row_major(value.type), Form(value, is_input=True))
 
-    def as_computed(self, value: Value) -> Form:
+    def as_computed(self, value: Value, *, in_place: bool = False) -> Form:
         types = (value.type, *value.operand_types)
         if not isinstance(value.operation, ops.Bitcast):  # whose layouts decide its values
             types = tuple(map(row_major, types))
-        key = self._of_operation(value.operation), value.leaf, types
-        return self._form(key, value, is_input=False)
+        key = self._of_operation(value.operation), value.leaf, types, in_place
+        return self._forms.setdefault(key, Form(value, is_input=False, is_in_place=in_place))
 
     def number_of(self, computation: Computation) -> int:
         """A number that only equal computations share."""
@@ -74,11 +78,6 @@ class Forms:
             key = (*entries, tuple(map(places.get, graph.outputs)))
             self._computations[computation] = self._distinct.setdefault(key, len(self._distinct))
         return self._computations[computation]
-
-    def _form(self, key: Hashable, value: Value, *, is_input: bool) -> Form:
-        if (form := self._forms.get(key)) is None:
-            form = self._forms[key] = Form(value, is_input)
-        return form
 
     def _of_operation(self, operation: Operation) -> Hashable:
         if isinstance(operation, ops.Constant):

@@ -23,11 +23,13 @@ class Host:
     """`context` is the keyword that every function of the module passes on.
 
     `functions` are those that the calls may use, and `shared` those that several kernels may.
+    `copy` follows the name of an array that a step must not write over.
     """
 
     language: ClassVar[str]
     library: ClassVar[str]
     context: ClassVar[str]
+    copy: ClassVar[str]
     imports: ClassVar[dict[str, str]]
     functions: ClassVar[dict[str, str]]
     shared: ClassVar[frozenset[str]]
@@ -37,6 +39,9 @@ class Host:
 
     def full(self, array: ArrayType, number: str) -> str:
         raise NotImplementedError
+
+    def concatenate(self, names: Sequence[str], axis: int) -> str:
+        return f"{self._module}.concatenate({tuple_text(names)}, {axis})"
 
     def call(
         self, op: ops.Operation, types: Sequence[ArrayType], names: Sequence[str]
@@ -108,8 +113,23 @@ def running_sum(x, initial, axis, reverse):
     return partial.flip(axis) if reverse else partial, sums.select(axis, -1)
 
 
+def update_slice(x, update, starts):
+    """Writes over `x`. The starts are clamped on the device, so the host does not wait."""
+    index = []
+    for axis, (start, length) in enumerate(zip(starts, update.shape, strict=True)):
+        last = x.shape[axis] - length
+        start = start.long().clamp(0, last) if torch.is_tensor(start) else min(max(start, 0), last)
+        steps = start + torch.arange(length, device=x.device)
+        index.append(steps.reshape(-1, *[1] * (x.ndim - 1 - axis)))
+    bits = getattr(torch, f"int{8 * x.element_size()}", x.dtype)  # not all types can be indexed
+    x.view(bits)[tuple(index)] = update.view(bits)
+    return x
+
+
 def scatter(x, indices, updates, reduce, windows, inserted, starts, batches):
-    """XLA's scatter. A window that does not lie within `x` goes to a spare element."""
+    """XLA's scatter, which writes over `x`. It drops a window that does not lie within `x`."""
+    if not x.numel() or not updates.numel():
+        return x
     others = [n for n in range(updates.ndim) if n not in windows]
     kept = [n for n in range(x.ndim) if n not in inserted and n not in batches]
     along = dict(zip(kept, windows, strict=True)) | {n: others[m] for n, m in batches.items()}
@@ -126,13 +146,18 @@ def scatter(x, indices, updates, reduce, windows, inserted, starts, batches):
             start = indices[..., starts.index(axis)].reshape(shape).long()
             is_inside &= (start >= 0) & (start <= extent - length)
             position += start
-    position = torch.where(is_inside, position, x.numel()).flatten()
-    flat = torch.cat([x.flatten(), x.new_zeros(1)])
+    # Leaving updates out would make the host wait. So a dropped one is made to change nothing.
+    flat, updates, is_inside = x.flatten(), updates.flatten(), is_inside.flatten()
+    position = torch.where(is_inside, position.flatten(), 0)
     if reduce == "set":
-        flat.scatter_(0, position, updates.flatten())
+        kept = is_inside.byte().argmax(0, keepdim=True)
+        position = torch.where(is_inside, position, position[kept])
+        harmless = torch.where(is_inside[kept], updates[kept], flat[:1])
+        flat.scatter_(0, position, torch.where(is_inside, updates, harmless))
     else:
-        flat.scatter_reduce_(0, position, updates.flatten(), reduce)
-    return flat[:-1].reshape(x.shape)
+        harmless = flat[:1] if reduce in ("amax", "amin") else x.new_full((), reduce == "prod")
+        flat.scatter_reduce_(0, position, torch.where(is_inside, updates, harmless), reduce)
+    return flat.reshape(x.shape)
 
 
 def scan(body, arrays, carries, axis, reverse, device):
@@ -165,7 +190,8 @@ def while_loop(condition, body, state, device):
 def switch(index, branches, device):
     """An index out of range takes the last branch. On meta tensors every branch runs."""
     if device.type == "meta":
-        return [branch(*operands, device=device) for branch, operands in branches][0]
+        results = [branch(*operands, device=device) for branch, operands in branches]
+        return results[0]
     number = int(not index) if index.dtype == torch.bool else int(index)
     branch, operands = branches[number if 0 <= number < len(branches) else -1]
     return branch(*operands, device=device)
@@ -174,6 +200,7 @@ def switch(index, branches, device):
 
 class TorchHost(Host):
     language, library, context, _module = "triton", "torch", "device", "torch"
+    copy = ".clone()"
     imports: ClassVar = {x: f"import {x}" for x in ("base64", "functools", "torch")}
     functions: ClassVar = {"checked": CHECKED} | _functions(_TORCH_FUNCTIONS)
     shared = frozenset([*triton_library.FUNCTIONS, *functions, "exp_scaled", "LOG2_E"])
@@ -224,6 +251,11 @@ def accumulate(x, function, axis, reverse):
     return calls[function](wide, axis, reverse).astype(x.dtype)
 
 
+def update_slice(x, update, starts):
+    unsigned = jax.dtypes.canonicalize_dtype(np.uint64)  # a negative start counts as 0
+    return lax.dynamic_update_slice(x, update, [jnp.maximum(n, 0).astype(unsigned) for n in starts])
+
+
 def running_sum(x, initial, axis, reverse):
     sums = lax.cumsum(x, axis, reverse) + jnp.expand_dims(initial, axis)
     return sums, initial + x.sum(axis, x.dtype)
@@ -267,6 +299,7 @@ def switch(index, branches, interpret):
 
 class JaxHost(Host):
     language, library, context, _module = "pallas", "JAX", "interpret", "jnp"
+    copy = ""  # XLA decides what is written in place
     imports: ClassVar = {
         "base64": "import base64",
         "functools": "import functools",

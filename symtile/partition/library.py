@@ -1,59 +1,47 @@
 """Finds the regions that need no kernel, as torch and JAX do their work in one call."""
 
-from typing import NamedTuple
-
+from symtile.analysis.scans import scan_of
 from symtile.graph import operations as ops
 from symtile.graph.array_builder import identity
-from symtile.graph.inline import Value
-from symtile.graph.reducers import commutative_function
 from symtile.graph.reference import evaluate
-from symtile.indexing import WindowAxis
 from symtile.partition.dataflow import Vertex
 from symtile.partition.regions import Region
 
 _ACCUMULATED = ("f16", "bf16", "f32", "f64", "s8", "s16", "s32", "s64")
-
-
-class Accumulation(NamedTuple):
-    """A running sum, product, maximum or minimum along an axis."""
-
-    function: str
-    axis: int
-    reverse: bool
+_FEW_PIECES = 8
+"""A kernel computes every piece of a concatenation at each element, so it suits only a few."""
 
 
 def library_kind(region: Region) -> str:
-    """`"view"`, `"fill"`, `"accumulate"`, or else nothing."""
+    """`"view"`, `"fill"`, `"update"`, `"accumulate"`, `"concatenate"`, or else nothing."""
     if len(region.outputs) > 1:
         return ""
-    (output,) = region.outputs
+    (output,), inputs = region.outputs, set(region.inputs)
     if _is_fill(region):
         return "fill"
-    if len(region.inputs) != 1:
+    if output.form.is_in_place and inputs.issuperset(output.operands[:2]):
+        starts = output.operands[2:]
+        return "update" if all(x in inputs or _is_number(x) for x in starts) else ""
+    if isinstance(output.value.operation, ops.Concatenate) and len(inputs) > _FEW_PIECES:
+        return "concatenate" if inputs.issuperset(output.operands) else ""
+    if len(inputs) != 1:
         return ""
-    if output.operands[:1] == tuple(region.inputs) and accumulation_of(output.value):
-        return "accumulate" if output.operands[1] not in region.inputs else ""
+    if output.operands[0] in inputs and _is_plain_scan(output) and output.operands[1] not in inputs:
+        return "accumulate"
     return "view" if all(map(_keeps_order, region.computed)) else ""
 
 
-def accumulation_of(value: Value) -> Accumulation | None:
-    """For a window that reaches from one end of an axis to each element, as a `cumsum`'s does."""
-    op, array = value.operation, value.type
-    if not isinstance(op, ops.ReduceWindow) or array.element not in _ACCUMULATED:
-        return None
-    function = commutative_function(op.body)
-    axes = [n for n, window in enumerate(op.window) if window != WindowAxis(1)]
-    if function not in ("add", "multiply", "maximum", "minimum") or len(axes) != 1:
-        return None
-    (axis,), (x, initial) = axes, value.operands
-    if (x.type.element, x.type.shape) != (array.element, array.shape) or not initial.is_constant:
-        return None
-    length = array.shape[axis]
-    forward, backward = WindowAxis(length, low=length - 1), WindowAxis(length, high=length - 1)
-    is_neutral = evaluate([initial], {})[0] == identity(function, array.element)
-    if not is_neutral or op.window[axis] not in (forward, backward):
-        return None
-    return Accumulation(function, axis, op.window[axis] == backward)
+def _is_number(vertex: Vertex) -> bool:
+    return vertex.is_free and vertex.value.is_constant
+
+
+def _is_plain_scan(vertex: Vertex) -> bool:
+    """Whether it is a running sum or the like, which starts from the identity."""
+    value, element = vertex.value, vertex.value.type.element
+    if element not in _ACCUMULATED or not (scan := scan_of(value)):
+        return False
+    initial = value.operands[1]
+    return initial.is_constant and evaluate([initial], {})[0] == identity(scan.function, element)
 
 
 def _is_fill(region: Region) -> bool:

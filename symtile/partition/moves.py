@@ -129,7 +129,7 @@ def _first_cuts(flow: Dataflow) -> Iterator[Vertex]:
 def _is_better_fused(vertex: Vertex) -> bool:
     """A reshape is as good as its operand, and a step of arithmetic as its one user's result."""
     operation, users = vertex.value.operation, set(vertex.users)
-    if any(isinstance(user.value.operation, ops.ReduceWindow) for user in users):
+    if any(x.form.is_in_place or isinstance(x.value.operation, ops.ReduceWindow) for x in users):
         return False  # a library may take it
     if isinstance(operation, ops.Reshape | ops.Copy | ops.Broadcast | ops.Slice):
         return True

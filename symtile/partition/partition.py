@@ -10,14 +10,16 @@ from typing import Any
 import numpy as np
 
 from symtile.dtypes import Array
-from symtile.errors import ArgumentError, LimitError
+from symtile.errors import ArgumentError, LimitError, MismatchError, UndecidedError
 from symtile.graph import operations as ops
 from symtile.graph.graph import Instruction
 from symtile.graph.inputs import bind
 from symtile.graph.reference import computing, evaluate
 from symtile.graph.reference.control import MAX_LOOP_STEPS
 from symtile.kernel.kernel import require_language
-from symtile.partition.steps import Buffer, Cut, KernelStep, LibraryStep, PartitionStep
+from symtile.kernel.verification import Comparison
+from symtile.partition.steps import Buffer, Cut, KernelStep, PartitionStep
+from symtile.program.analysis import Analysis, require_progress
 from symtile.text import bytes_text, columns, counted, point_text, seconds_text
 from symtile.tuning import Device
 
@@ -26,6 +28,7 @@ class Partition:
     """A program cut into `steps` for a `device`. Get one from `Program.partition`.
 
     `constants` are arrays of the program that are too large to be written into a kernel.
+    `overwritten` are the donated inputs that an emitted module writes over.
     """
 
     def __init__(
@@ -36,11 +39,13 @@ class Partition:
         constants: Sequence[Buffer],
         steps: Sequence[PartitionStep],
         outputs: Sequence[Buffer],
+        overwritten: Sequence[Buffer],
         explain: Callable[[Buffer], Cut | None],
     ) -> None:
         self.name, self.device = name, device
         self.inputs, self.constants = tuple(inputs), tuple(constants)
         self.steps, self.outputs = tuple(steps), tuple(outputs)
+        self.overwritten = tuple(overwritten)
         self._explain = explain
 
     def all_steps(self) -> Iterator[PartitionStep]:
@@ -90,6 +95,11 @@ class Partition:
         """The estimated time of all steps, one after another."""
         return sum(step.seconds for step in self.steps)
 
+    @property
+    def is_floor(self) -> bool:
+        """Whether `seconds` rests on a step's lower bound, or on one trip of a loop."""
+        return any(step.is_floor for step in self.all_steps())
+
     def last_uses(self) -> list[list[Buffer]]:
         """For each step, the arrays that are dead after it. Inputs and outputs never are."""
         last = {x: n for n, step in enumerate(self.steps) for x in (*step.inputs, *step.outputs)}
@@ -111,6 +121,38 @@ class Partition:
                 del arrays[buffer]
         with computing():
             return tuple(np.array(arrays[buffer], order="C") for buffer in self.outputs)
+
+    def verify(
+        self, *, seed: int = 0, progress: Callable[[int, int], object] | None = None
+    ) -> dict[str, Comparison]:
+        """Checks each distinct kernel at its tile sizes, as `Analysis.verify` does, by its name.
+
+        Raises `MismatchError` for the first that differs. If none does, but some could not be
+        checked, raises `UndecidedError`. `progress(done, total)` is told the number of kernels.
+        """
+        require_progress(progress)
+        tilings = {step.name: step.tiling for step in self.kernels}
+        passed, unchecked = {}, []
+        for done, (name, tiling) in enumerate(tilings.items(), 1):
+            analysis = tiling.tilings.analysis
+            assert isinstance(analysis, Analysis)
+            try:
+                passed[name] = analysis.verify(tiling.sizes, seed=seed)
+            except MismatchError as error:
+                error.message = f"in {name}, {error.message}"
+                raise
+            except (UndecidedError, LimitError) as error:
+                unchecked.append(f"{name}: {error.message}")
+            if progress:
+                progress(done, len(tilings))
+        if unchecked:
+            raise UndecidedError(
+                f"{len(passed)} of {counted(len(tilings), 'distinct kernel')} match, "
+                "and the others could not be checked",
+                cause=f"{'; '.join(unchecked):.1000}",
+                fix="use smaller shapes or a wider type, or compare `run` with the program's own",
+            )
+        return passed
 
     def source(self, language: str) -> str:
         """One module in `"triton"` or `"pallas"`, whose `run(*args)` launches every kernel.
@@ -135,11 +177,10 @@ class Partition:
                 yield from body._rows(indent + "  ")
 
     def _summary(self) -> str:
-        is_open = any(map(_has_only_a_floor, self.all_steps()))
         return (
             f"{counted(len(self.kernels), 'kernel')} for {self.device.name}, "
             f"{bytes_text(self.bytes_moved)}, an estimated {seconds_text(self.seconds)}"
-            f"{' or more' * is_open}"
+            f"{' or more' * self.is_floor}"
         )
 
     def __repr__(self) -> str:
@@ -160,6 +201,14 @@ class ControlStep(PartitionStep):
     @property
     def instruction(self) -> Instruction:
         return self.instructions[0]
+
+    @property
+    def is_floor(self) -> bool:
+        return self.trips is None and isinstance(self.instruction.operation, ops.While)
+
+    @property
+    def may_alias(self) -> bool:
+        return True
 
     def run(self, *arrays: Array) -> Sequence[Array]:
         match self.instruction.operation:
@@ -191,10 +240,3 @@ class ControlStep(PartitionStep):
             for stack, result in zip(stacks, results, strict=False):
                 np.moveaxis(stack, scan.axis, 0)[step] = result
         return [*stacks, *carries]
-
-
-def _has_only_a_floor(step: PartitionStep) -> bool:
-    """Whether it is a call that no model times, or a loop with an unknown number of trips."""
-    if isinstance(step, ControlStep):
-        return step.trips is None and isinstance(step.instruction.operation, ops.While)
-    return isinstance(step, LibraryStep) and step.kind not in ("view", "fill")

@@ -2,6 +2,7 @@
 
 from symtile.errors import ArgumentError, UndecidedError, UnsupportedError
 from symtile.partition.dataflow import Vertex
+from symtile.partition.floors import floor_seconds, written_in_place
 from symtile.partition.library import library_kind
 from symtile.partition.rates import Rates
 from symtile.partition.regions import Region, Structure
@@ -15,6 +16,7 @@ NO_KERNEL = 1e4
 _VIEW = 1e-9
 """The seconds that stand for a view, so that the search leaves none that it need not."""
 _SLOWER_THAN_A_CALL = 1.5
+"""A call has only a floor, so it is taken where a kernel is this much slower."""
 _WORK_OF_ANY_SEARCH = 20
 
 
@@ -66,17 +68,15 @@ class Prices:
 
     def _new_price(self, region: Region) -> Price:
         kind, rough = library_kind(region), self.rough.time(region.structure)
-        moved = sum(vertex.nbytes for vertex in (*region.inputs, *region.outputs))
-        called = _VIEW if kind == "view" else self.seconds_of_a_call(moved)
-        if not kind or (kind == "accumulate" and rough.seconds < _SLOWER_THAN_A_CALL * called):
+        if not kind:
+            return Price(region, rough)
+        written = [written_in_place(value) for value in region.graph().outputs]
+        called = _VIEW if kind == "view" else floor_seconds(written, self.device)
+        if kind not in ("view", "fill") and rough.seconds < _SLOWER_THAN_A_CALL * called:
             return Price(region, rough)
         price = Price(region, RoughTime(called))
         price.is_tuned, price.library_kind = True, kind
         return price
-
-    def seconds_of_a_call(self, moved: int) -> float:
-        """The least time of any step that reads and writes so many bytes."""
-        return self.device.launch_seconds + moved / self.device.memory_bandwidth
 
     def seconds_of_once(self, vertex: Vertex) -> float:
         """Roughly, the arithmetic that computing all of a value takes."""
@@ -86,15 +86,17 @@ class Prices:
         """Finds the best tiling, if that has not been done. It takes its names from `region`."""
         if not price or not region or price.is_tuned:
             return
-        self.work += _WORK_OF_ANY_SEARCH + len(region.vertices) * (1 + price.reductions)
         price.is_tuned, graph = True, region.graph()
+        work = len(region.vertices) * (1 + price.reductions)
         try:
-            tilings = Analysis(graph, graph.outputs, reductions=True).tilings(self.device)
+            analysis = Analysis(graph, graph.outputs, reductions=True)
+            work, tilings = max(work, len(analysis.nodes)), analysis.tilings(self.device)
             assert isinstance(tilings, DeviceTilings)
             price.tiling = next(iter(tilings.best(1)), None)
             price.failure = "" if price.tiling else tilings.conflict()[0].why
         except (UnsupportedError, UndecidedError, ArgumentError) as error:
             price.failure = f"{error.message}: {error.cause}" if error.cause else error.message
+        self.work += _WORK_OF_ANY_SEARCH + work
         price.flops = price.tiling.flops if price.tiling and price.flops else price.flops
         price.seconds = price.tiling.seconds if price.tiling else _without_a_kernel(region)
 

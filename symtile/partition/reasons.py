@@ -16,6 +16,11 @@ _Reason = tuple[str, str, Instruction | None]
 
 _CLEARLY_SLOWER = 1.15
 """A fusion that is roughly this much slower needs no tuning to be explained."""
+_CALLS = {
+    "update": "writes in place, where a kernel would copy the whole array",
+    "accumulate": "is faster as a library's call than within a kernel",
+    "concatenate": "is faster as a library's call than within a kernel",
+}
 
 
 class Explainer:
@@ -54,9 +59,14 @@ def _reason(vertex: Vertex, is_output: bool, grouping: Grouping, prices: Prices)
         whole, parts = instruction.name.removesuffix(PARTIAL), vertex.value.type.shape[0]
         reason = f"%{whole} has too few results for {prices.rates.cores} cores"
         return "split", f"{reason}, so it is reduced in {parts} parts first", instruction
-    for reader in grouping.readers[vertex]:
-        if reader.price and reader.price.library_kind == "view":
-            return "view", f"{reader.outputs[0]} is a view of it, which needs no kernel", None
+    for group in (*grouping.readers[vertex], grouping.home[vertex]):
+        kind, (result, *_) = group.price and group.price.library_kind, group.outputs
+        if kind == "view" and result is not vertex:
+            return "view", f"{result} is a view of it, which needs no kernel", None
+        if kind in _CALLS:
+            called = result.value.instruction
+            way = "is the result of" if result is vertex else "goes into"
+            return "call", f"it {way} {called.label}, which {_CALLS[kind]}", called
     change = grouping.change(Move(fuse=(vertex,)))
     if change is None:
         return "forced", "fusing it would also fuse a cut that materialize names", None
@@ -106,8 +116,14 @@ def _waste(change: Change, prices: Prices) -> Iterator[_Reason]:
     if vertex and wasted[vertex] > max(idle * slowest.busy, old / 100):
         instruction = vertex.value.instruction
         kernels = sum(vertex in x.region.computed for x in change.new if x.region)
-        where = f"in {kernels} kernels" if kernels > 1 else "for the tiles that share it"
-        count = round(times_after[vertex])
+        count = max(round(times_after[vertex]), kernels)
+        where = "once for each tile that needs it"
+        if kernels > 1:
+            where = (
+                "once in each kernel that needs it"
+                if count == kernels
+                else f"{where}, in {kernels} kernels"
+            )
         often = "twice" if count == 2 else f"about {count:,} times"
         reason = f"{instruction.label} would be computed {often}"
         yield "repeats", f"if it were fused, {reason}, {where}", instruction

@@ -39,6 +39,22 @@ class Region:
     def reductions(self) -> list[Vertex]:
         return [vertex for vertex in self.computed if vertex.form.is_reduction]
 
+    @property
+    def bytes_moved(self) -> int:
+        """Its inputs and outputs. An input that it only looks into counts for what it takes."""
+        needed = [0] * len(self.vertices)  # elements of each entry
+        moved = sum(vertex.nbytes for vertex in self.outputs)
+        for place, (form, *operands) in reversed(list(enumerate(self.structure.entries))):
+            value = form.value
+            size = value.type.size
+            count = size if place in self.structure.outputs else min(needed[place], size)
+            moved += count * value.type.dtype.itemsize if form.is_input else 0
+            looks_up = isinstance(value.operation, ops.DynamicSlice | ops.Gather)
+            for number, operand in enumerate(operands):
+                is_part = isinstance(value.operation, ops.Pointwise) or (looks_up and not number)
+                needed[operand] += count if is_part else value.operand_types[number].size
+        return moved
+
     def graph(self) -> FlatGraph:
         """The region as a program of its own, on row-major arrays."""
         values: list[Value] = []

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
+from symtile.analysis.scans import scan_of
 from symtile.backends.linking import Linker
 from symtile.backends.pallas.unused import names_read
 from symtile.backends.triton.elements import container
@@ -23,7 +24,6 @@ from symtile.kernel.writing import (
     wrapped,
 )
 from symtile.partition.hosts import Host, JaxHost, TorchHost
-from symtile.partition.library import accumulation_of
 from symtile.partition.partition import ControlStep, Partition
 from symtile.partition.steps import Buffer, KernelStep, LibraryStep, PartitionStep
 from symtile.text import bytes_text, counted
@@ -133,6 +133,8 @@ class _PartitionModule:
         """The first lines of `run`, which find the device and the weights, and check arguments."""
         partition, host = self._partition, self._host
         yield '    """Gives a tuple of the outputs. Each array is freed after its last use."""'
+        if overwritten := ", ".join(names[x] for x in partition.overwritten):
+            yield from comment_lines(f"It may write over {overwritten}.", 4)
         if host.context == "device" and (self._weights or "device" in "".join(body)):
             default = 'torch.device("cuda" if torch.cuda.is_available() else "cpu")'
             yield f"    device = {f'{given[0]}.device' if given else default}"
@@ -167,6 +169,7 @@ class _PartitionModule:
     def _call(self, step: PartitionStep, operands: Sequence[str]) -> str:
         """An expression for the tuple of a step's outputs."""
         host, result = self._host, step.outputs[0]
+        operands = [x + host.copy * (n in step.copies) for n, x in enumerate(operands)]
         match step:
             case KernelStep():
                 is_told = host.context == "interpret" or not operands
@@ -177,9 +180,15 @@ class _PartitionModule:
                 return tuple_text([f"{operands[0]}.reshape({result.shape})"])
             case LibraryStep(kind="fill"):
                 return tuple_text([host.full(result.type, _fill_text(step))])
-            case LibraryStep(kind="accumulate") if found := accumulation_of(step.graph.outputs[0]):
+            case LibraryStep(kind="accumulate") if found := scan_of(step.graph.outputs[0]):
                 function, axis, reverse = found
                 return f"(accumulate({operands[0]}, {function!r}, {axis}, reverse={reverse}),)"
+            case LibraryStep(kind="update" | "concatenate", graph=graph):
+                (value,), named = graph.outputs, dict(zip(graph.inputs, operands, strict=True))
+                texts = [named.get(x) or str(evaluate([x], {})[0]) for x in value.operands]
+                if isinstance(value.operation, ops.Concatenate):
+                    return tuple_text([host.concatenate(texts, value.operation.axis)])
+                return f"(update_slice({texts[0]}, {texts[1]}, {tuple_text(texts[2:])}),)"
             case LibraryStep(kind="opaque"):
                 types = [x.type for x in step.operands]
                 if call := host.call(step.instruction.operation, types, operands):
@@ -187,9 +196,10 @@ class _PartitionModule:
         assert isinstance(step, LibraryStep)
         cause = f"it has no indexing rule, and {host.library} has no plain equivalent"
         name = step.instruction.name
+        message = f"{host.language.title()} cannot express {step.instruction.label}"
         raise UnsupportedError(
-            f"{host.language.title()} cannot express {step.instruction.label}",
-            cause=step.failure or cause,
+            message,
+            cause=step.failure.removeprefix(f"{message}: ") or cause,
             fix=f"emit the programs before and after %{name} apart, and compute it between them",
         )
 

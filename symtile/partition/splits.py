@@ -7,19 +7,15 @@ axis. A kernel that computes them has that many times more tiles to share among 
 import math
 from collections.abc import Sequence
 
-import numpy as np
-
 from symtile.affine import Bound, IndexingMap, Interval, dims_of
 from symtile.analysis.local_maps import local_maps_of
 from symtile.graph import operations as ops
-from symtile.graph.array_builder import identity
-from symtile.graph.builder import GraphBuilder
+from symtile.graph.array_builder import ArrayBuilder, accumulator_element, combiner, identity
 from symtile.graph.graph import Computation, Instruction
 from symtile.graph.inline import Value, ancestors, flatten
 from symtile.graph.operations.tile_rules import SumOfProducts
 from symtile.graph.reducers import commutative_function
 from symtile.graph.types import ArrayType
-from symtile.indexing import Padding
 from symtile.integers import ceil_div
 
 PARTIAL = ".partial"
@@ -66,38 +62,28 @@ def _count_of_parts(extent: int, most: int) -> int:
     return max(exact, key=lambda count: math.gcd(extent // count, 64), default=most)
 
 
-def _with_parameters(whole: Instruction) -> tuple[GraphBuilder, list[Instruction]]:
-    builder = GraphBuilder(whole.name)
-    return builder, [builder.parameter(x) for x in whole.operand_types]
-
-
 def _split_reduce(whole: Instruction, op: ops.Reduce, axis: int, parts: int) -> Computation | None:
-    b, operands = _with_parameters(whole)
+    b = ArrayBuilder(whole)
+    operands = b.parameters()
     arrays, initial = operands[: len(operands) // 2], operands[len(operands) // 2 :]
-    body, element, neutral = op.body, whole.result.element, initial
+    body, neutral = op.body, initial
     if len(arrays) == 1 and (function := commutative_function(body)):
-        wide = _accumulated(element)
-        body = _reducer(function, wide)
-        arrays, initial = ([b.add_part(whole, ops.Convert(wide), x)] for x in (*arrays, *initial))
-        neutral = [_scalar(b, whole, identity(function, wide), wide)]
+        wide = accumulator_element(whole.result)
+        body, neutral = combiner(function, wide), [b.full(identity(function, wide), wide)]
+        arrays, initial = [b.convert(arrays[0], wide)], [b.convert(initial[0], wide)]
     elif not _only_chooses(body):
         return None
     shape, cut = arrays[0].result.shape, sorted(op.axes)[axis]
     length = ceil_div(shape[cut], parts)
     if missing := parts * length - shape[cut]:
-        padding = tuple(Padding(0, missing * (n == cut), 0) for n in range(len(shape)))
         pairs = zip(arrays, neutral, strict=True)
-        arrays = [b.add_part(whole, ops.Pad(padding), x, fill) for x, fill in pairs]
-    reshape = ops.Reshape((*shape[:cut], parts, length, *shape[cut + 1 :]))
-    parts_first = ops.Transpose((cut, *(n for n in range(len(shape) + 1) if n != cut)))
-    arrays = [b.add_part(whole, parts_first, b.add_part(whole, reshape, x)) for x in arrays]
-    within = ops.Reduce(tuple(n + 1 for n in op.axes), body)
-    partials = [_partial(b, whole, within, [*arrays, *neutral])]
-    if len(arrays) > 1:
-        leaves = map(ops.GetTupleElement, range(len(arrays)))
-        partials = [b.add_part(whole, leaf, partials[0]) for leaf in leaves]
-    total = b.add_part(whole, ops.Reduce((0,), body), *partials, *initial)
-    return b.finish(total if len(arrays) > 1 else b.add_part(whole, ops.Convert(element), total))
+        arrays = [b.pad(x, fill, {cut: (0, missing)}) for x, fill in pairs]
+    in_parts = (*shape[:cut], parts, length, *shape[cut + 1 :])
+    parts_first = (cut, *(n for n in range(len(in_parts)) if n != cut))
+    arrays = [b.transpose(b.reshape(x, in_parts), parts_first) for x in arrays]
+    partials = _partial(b, ops.Reduce(tuple(n + 1 for n in op.axes), body), *arrays, *neutral)
+    total = b.add(ops.Reduce((0,), body), *b.parts(partials), *initial)
+    return b.graph.finish(total if len(arrays) > 1 else b.convert(total, whole.result.element))
 
 
 def _split_product(
@@ -106,8 +92,7 @@ def _split_product(
     whole, result = value.instruction, value.type
     if len(value.operands) != 2 or any(m.runtime for m in maps) or result.kind != "float":
         return None
-    b, operands = _with_parameters(whole)
-    wide = _accumulated(result.element)
+    b, wide = ArrayBuilder(whole), accumulator_element(result)
     part, *dims = dims_of((parts, *result.shape))
     split = []
     for m in maps:
@@ -128,33 +113,14 @@ def _split_product(
     if split[0].ranges != split[1].ranges:
         return None
     product = ops.Contraction(tuple(split), ArrayType(wide, (parts, *result.shape)))
-    partial, zero = _partial(b, whole, product, operands), _scalar(b, whole, 0, wide)
-    total = b.add_part(whole, ops.Reduce((0,), _reducer("add", wide)), partial, zero)
-    return b.finish(b.add_part(whole, ops.Convert(result.element), total))
+    total = b.reduce("add", _partial(b, product, *b.parameters()), [0])
+    return b.graph.finish(b.convert(total, result.element))
 
 
-def _partial(
-    b: GraphBuilder, whole: Instruction, operation: ops.Operation, operands: Sequence[Instruction]
-) -> Instruction:
-    name = whole.name + PARTIAL
-    return b.add(operation, tuple(operands), None, name, whole.opcode, whole.line, whole.source)
-
-
-def _accumulated(element: str) -> str:
-    """The type of a kernel's accumulator, so that partial results are not rounded."""
-    scalar = ArrayType(element, ())
-    return "f32" if scalar.kind == "float" and scalar.bits < 32 else element
-
-
-def _scalar(b: GraphBuilder, whole: Instruction, number: float, element: str) -> Instruction:
-    scalar = ArrayType(element, ())
-    return b.add_part(whole, ops.Constant(scalar, (np.asarray(number).astype(scalar.dtype),)))
-
-
-def _reducer(function: str, element: str) -> Computation:
-    b = GraphBuilder(function)
-    b.add(ops.Elementwise(function), tuple(b.parameter(ArrayType(element, ())) for _ in range(2)))
-    return b.finish()
+def _partial(b: ArrayBuilder, operation: ops.Operation, *operands: Instruction) -> Instruction:
+    partial = b.add(operation, *operands)
+    partial.name += PARTIAL
+    return partial
 
 
 def _only_chooses(body: Computation) -> bool:

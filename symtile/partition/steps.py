@@ -1,7 +1,7 @@
-"""The steps of a partition: kernels, calls of a library, and loops and branches."""
+"""The steps of a partition: kernels, and calls of a library. `partition.py` adds control flow."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -54,6 +54,9 @@ class PartitionStep:
     """Computes `outputs` from `operands`. Steps that do the same have the same `name`.
 
     `bytes_moved` is the size of the arrays that it reads and writes. `seconds` is an estimate.
+
+    For each number in `overwrites`, it writes that output in place, over that operand. Those that
+    are also in `copies` are still needed elsewhere, so it works on a copy of them.
     """
 
     name: str
@@ -63,6 +66,23 @@ class PartitionStep:
     bytes_moved: int
     flops: float
     seconds: float
+    overwrites: tuple[int, ...] = field(default=(), kw_only=True)
+    copies: tuple[int, ...] = field(default=(), kw_only=True)
+
+    @property
+    def is_view(self) -> bool:
+        """Whether it only gives an array another shape, which takes no work."""
+        return False
+
+    @property
+    def is_floor(self) -> bool:
+        """Whether `seconds` is only a lower bound."""
+        return False
+
+    @property
+    def may_alias(self) -> bool:
+        """Whether an output that it does not overwrite may share memory with another array."""
+        return False
 
     @property
     def inputs(self) -> tuple[Buffer, ...]:
@@ -96,13 +116,25 @@ class LibraryStep(PartitionStep):
     """A step with no kernel, such as a sort. `graph` has an input for each operand.
 
     Its `kind` is `"opaque"`, `"view"` for a reshape, `"fill"` for an array of one constant,
-    `"accumulate"` for a running sum or the like, or `"no kernel"` for
-    instructions that the device has none for, because of `failure`.
+    `"update"` for a slice that is written in place, `"accumulate"` for a running sum or the like,
+    `"concatenate"`, or `"no kernel"` for what the device has none for, because of `failure`.
     """
 
     graph: FlatGraph
     kind: str
     failure: str = ""
+
+    @property
+    def is_view(self) -> bool:
+        return self.kind == "view"
+
+    @property
+    def is_floor(self) -> bool:
+        return not self.is_view
+
+    @property
+    def may_alias(self) -> bool:
+        return self.is_view or len(self.outputs) > 1
 
     @property
     def instruction(self) -> Instruction:
@@ -116,8 +148,8 @@ class Cut(NamedTuple):
     """An array that one step stores for others, and the `reason` in a sentence.
 
     `instruction` is the one that the reason names, if any. `kind` is `"forced"`, `"output"`,
-    `"no rule"`, `"view"`, `"split"`, `"too large"`, `"no fit"`, `"repeats"`, `"idle"`, `"slower"`
-    or `"untried"`.
+    `"no rule"`, `"view"`, `"call"`, `"split"`, `"too large"`, `"no fit"`, `"repeats"`,
+    `"idle"`, `"slower"` or `"untried"`.
     """
 
     buffer: Buffer

@@ -112,8 +112,7 @@ class Analysis(TileAnalysis):
         Several outputs come as a tuple. `progress(done, total)` is told the number of finished
         tiles now and then.
         """
-        if not (progress is None or callable(progress)):
-            raise ArgumentTypeError(f"progress must be a function, not {progress!r:.60}")
+        require_progress(progress)
         first, *others = self.kernel(sizes).run_on_boxes(self.bind(args), progress)
         return (first, *others) if others else first
 
@@ -187,6 +186,11 @@ class Analysis(TileAnalysis):
 
     def __repr__(self) -> str:
         return f"<Analysis of {', '.join(f'{x}: {x.type}' for x in self.outputs)}>"
+
+
+def require_progress(progress: object) -> None:
+    if not (progress is None or callable(progress)):
+        raise ArgumentTypeError(f"progress must be a function, not {progress!r:.60}")
 
 
 def _chosen_loops(

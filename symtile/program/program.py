@@ -102,11 +102,13 @@ class Program:
         *,
         materialize: str | Iterable[str] = (),
         fuse: str | Iterable[str] = (),
+        donate: str | Iterable[str] = (),
         progress: Callable[[int, int], object] | None = None,
     ) -> "Partition":
         """The program cut into kernels for a device, such as `"h100"`, by their estimated time.
 
         The instructions in `materialize` are stored and read back, and those in `fuse` never are.
+        The arguments in `donate` may be written over, so that an update of them is in place.
         `progress(done, total)` is told now and then how far the search has come.
         """
         from symtile.partition.build import partition
@@ -114,7 +116,7 @@ class Program:
 
         _require_bounds(flatten(self.computation).outputs)
         return partition(
-            self.name, self.computation, as_device(device), materialize, fuse, progress
+            self.name, self.computation, as_device(device), materialize, fuse, donate, progress
         )
 
     def _output(self, output: Any) -> int:
@@ -135,10 +137,16 @@ class Program:
         return f"<{type(self).__name__} {self.computation}>"
 
 
-def _materialized(graph: FlatGraph, names: str | Iterable[str]) -> list[Value]:
+def listed_names(names: str | Iterable[str], option: str) -> list[str]:
+    """What the user gave for `option`: the name of one instruction, or those of several."""
     listed = list(names) if isinstance(names, Iterable) and not isinstance(names, str) else [names]
     if not all(isinstance(name, str) for name in listed):
-        raise ArgumentTypeError(f"materialize takes names of instructions, not {names!r:.60}")
+        raise ArgumentTypeError(f"{option} takes names of instructions, not {names!r:.60}")
+    return listed
+
+
+def _materialized(graph: FlatGraph, names: str | Iterable[str]) -> list[Value]:
+    listed = listed_names(names, "materialize")
     values = dict.fromkeys(x for name in listed for x in values_named(graph, name, every_call=True))
     return [value for value in values if value not in graph.inputs]
 

@@ -32,21 +32,9 @@ class ListedStep(NamedTuple):
         return self.step.seconds * self.runs.number
 
     @property
-    def is_floor(self) -> bool:
-        """Whether the step has no kernel, so that its time is only a lower bound."""
-        return isinstance(self.step, LibraryStep)
-
-    @property
-    def has_unknown_trips(self) -> bool:
-        match self.step:
-            case ControlStep(trips=None) as step:
-                return isinstance(step.instruction.operation, ops.While)
-        return False
-
-    @property
     def time(self) -> str:
         """For one run. `>` marks a floor."""
-        return f"{'>' if self.is_floor else ''}{seconds_text(self.step.seconds)}"
+        return f"{'>' if self.step.is_floor else ''}{seconds_text(self.step.seconds)}"
 
     @property
     def largest_output(self) -> Buffer:
@@ -58,11 +46,13 @@ class ListedStep(NamedTuple):
         match self.step:
             case KernelStep(tiling=tiling):
                 return config_text(tiling.sizes, tiling.num_warps, tiling.num_stages)
-            case ControlStep() if self.has_unknown_trips:
+            case ControlStep() if self.step.is_floor:
                 return "unknown trips"
             case ControlStep(trips=trips, bodies=bodies):
                 branches = counted(len(bodies), "branch", "branches")
                 return branches if trips is None else counted(trips, "trip")
+            case LibraryStep(overwrites=(0,), copies=copies):
+                return "on a copy" if copies else "in place"
             case LibraryStep(kind=kind) if kind != "opaque":
                 return kind
         return "library call"
@@ -84,11 +74,6 @@ def reason_text(cut: Cut) -> str:
     return cut.reason.replace(str(cut.instruction.source), source_text(cut.instruction))
 
 
-def is_view(step: PartitionStep) -> bool:
-    """Whether the step only gives an array another shape, which takes no work."""
-    return isinstance(step, LibraryStep) and step.kind == "view"
-
-
 def working_bodies(step: ControlStep) -> Iterator[tuple[Partition, RunCount]]:
     """Each body with its runs. A loop whose trips are known needs no test."""
     if step.trips is not None:
@@ -103,7 +88,7 @@ def listed_steps(partition: Partition) -> list[ListedStep]:
 
     def visit(body: Partition, runs: RunCount, within: tuple[int, ...]) -> None:
         for step in body.steps:
-            if not is_view(step):
+            if not step.is_view:
                 listed.append(ListedStep(number := len(listed) + 1, step, runs, within))
             for inner, times in working_bodies(step) if isinstance(step, ControlStep) else ():
                 visit(inner, runs.times(times), (*within, number))
@@ -112,10 +97,8 @@ def listed_steps(partition: Partition) -> list[ListedStep]:
     return listed
 
 
-def total_time_text(partition: Partition, listed: list[ListedStep]) -> str:
-    """The estimate, with "or more" if it rests on a floor or on one trip of a loop."""
-    is_open = any(x.is_floor or x.has_unknown_trips for x in listed)
-    return seconds_text(partition.seconds) + (" or more" if is_open else "")
+def total_time_text(partition: Partition) -> str:
+    return seconds_text(partition.seconds) + " or more" * partition.is_floor
 
 
 def equal_steps(listed: list[ListedStep]) -> list[list[ListedStep]]:

@@ -13,7 +13,6 @@ from symtile.render.listing import (
     ListedStep,
     counts_text,
     equal_steps,
-    is_view,
     listed_steps,
     reason_text,
     total_time_text,
@@ -69,7 +68,7 @@ class PartitionReport:
     def _header(self) -> Markup:
         partition = self._partition
         figures = {
-            "estimated time": total_time_text(partition, self._listed),
+            "estimated time": total_time_text(partition),
             "read and written": bytes_text(partition.bytes_moved),
             "FLOPs": f"{partition.flops:.3g}",
         }
@@ -103,9 +102,9 @@ class PartitionReport:
         edges: dict[PartitionStep, list[PartitionStep]] = {}
         for step in body.steps:
             operands = list(dict.fromkeys(filter(None, map(makers.get, step.inputs))))
-            maker = next(iter(operands), None) if is_view(step) else step
+            maker = next(iter(operands), None) if step.is_view else step
             makers |= dict.fromkeys(step.outputs, maker)
-            if not is_view(step):
+            if not step.is_view:
                 edges[step] = operands
         drawn = dict(reversed(list(edges.items())[:_STEPS_DRAWN]))
         if not drawn:

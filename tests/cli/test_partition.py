@@ -71,6 +71,21 @@ def test_a_total_that_rests_on_a_floor_says_so(run, command):
     assert "or more" in run(command, mlp() + call)[1].splitlines()[0]
 
 
+def test_verify_checks_the_kernels_of_a_partition(run, run_json):
+    text = mlp(rows=24, width=32)
+    status, data = run_json("verify", text, "--target", "h100", "--materialize", "hidden0")
+    assert (status, [x["elements"] for x in data["kernels"]]) == (0, [24 * 32] * 2)
+    assert run("verify", text, "--target", "h100", "--tile", "8,8")[0] == 2
+
+
+def test_an_argument_is_updated_in_place_once_it_is_donated(run, run_json):
+    text = """cache = f32[4096,4096] parameter(0) row = f32[1,4096] parameter(1)
+              n = s32[] parameter(2) new = dynamic-update-slice(cache, row, n, n)"""
+    assert "add --donate cache" in run("partition", text)[1]
+    (step,) = run_json("partition", text, "--donate", "cache")[1]["other_steps"]
+    assert (step["in_place"], step["bytes_moved"]) == (["new"], 2 * 4 * 4096)
+
+
 def test_emit_writes_the_whole_partition(run, run_json):
     text = mlp(rows=24, width=32)
     status, data = run_json("emit", text, "--to", "triton", "--materialize", "hidden0")

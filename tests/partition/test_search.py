@@ -11,6 +11,7 @@ pytest.importorskip("torch")
 import symtile
 from benchmarks import best_partition
 from symtile.errors import ArgumentError, ArgumentTypeError
+from symtile.kernel.kernel import Kernel
 from symtile.partition import least_cuts
 from tests.partition.runs import TINY_GPU, assert_matches
 
@@ -61,6 +62,7 @@ def test_cuts_are_forced_and_forbidden_by_name():
         ({"fuse": "x"}, ArgumentError, "it is an input"),
         ({"fuse": "b", "materialize": "b"}, ArgumentError, "materialize names it too"),
         ({"materialize": "bb"}, ArgumentError, "no instruction named 'bb'"),
+        ({"donate": "b"}, ArgumentError, "is no argument"),
         ({"fuse": [1]}, ArgumentTypeError, "fuse takes names"),
         ({"progress": 1}, ArgumentTypeError, "must be a function"),
     ],
@@ -98,6 +100,29 @@ def test_a_long_reduction_with_few_results_is_split(function, shapes):
 @pytest.mark.parametrize("seed", [3, 9])
 def test_it_is_near_the_best_of_all_partitions(seed):
     assert best_partition.ratio(seed, steps=3) <= 1.05
+
+
+def test_a_kernel_far_slower_than_it_looked_is_cut_where_that_helps():
+    def dequantized_product(x, packed, scales):
+        nibbles = jnp.stack([packed & 15, packed >> 4], 1).reshape(32, 128, -1)
+        return x @ (nibbles.astype(x.dtype) * scales[:, None]).reshape(4096, -1)
+
+    types = [((16, 4096), jnp.bfloat16), ((2048, 4096), jnp.uint8), ((32, 4096), jnp.bfloat16)]
+    program = symtile.from_jax(dequantized_product, *(jax.ShapeDtypeStruct(*x) for x in types))
+    (weights,) = [x.name for x in program.computation.root.operands[1:]]
+    cut = program.partition("tpu-v5e", materialize=weights)
+    assert program.partition("tpu-v5e").seconds <= 1.05 * cut.seconds
+
+
+def test_verify_checks_each_distinct_kernel(monkeypatch):
+    partition = symtile.load_hlo(CHAIN.replace("512", "40")).partition("h100", materialize="b")
+    assert [x.elements for x in partition.verify().values()] == [1600, 1600]
+    run = Kernel.run
+    monkeypatch.setattr(Kernel, "run", lambda *args: tuple(x + 1 for x in run(*args)))
+    with pytest.raises(symtile.MismatchError, match=f"in {partition.kernels[0].name}, "):
+        partition.verify()
+    with pytest.raises(symtile.UndecidedError, match="0 of 1 distinct kernel match"):
+        symtile.load_hlo(CHAIN.replace("512", "32768")).partition("h100").verify()
 
 
 def test_a_region_with_no_kernel_still_runs_on_numpy():

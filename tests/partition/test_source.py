@@ -55,6 +55,23 @@ def test_sorts_and_scatters_call_the_library():
     assert "view" in kinds
 
 
+def test_fourier_transforms_call_the_library():
+    def there_and_back(x):
+        return jnp.fft.irfft2(jnp.fft.rfft2(x * x)), jnp.fft.irfft(jnp.fft.rfft(x), 9)
+
+    partition = check_function(there_and_back, [X], "h100")
+    assert sum(getattr(step, "kind", "") == "opaque" for step in partition.steps) == 4
+
+
+def test_a_concatenation_of_many_pieces_calls_the_library():
+    pieces = arguments([(2, 1 + n % 3) for n in range(10)])
+    partition = check_function(lambda *xs: jnp.concatenate([*xs, xs[0]], 1), pieces)
+    assert [step.kind for step in partition.steps] == ["concatenate"]
+    x = jax.ShapeDtypeStruct((64, 512), jnp.float32)
+    program = symtile.from_jax(lambda x: jnp.concatenate([jnp.tanh(x + n) for n in range(100)]), x)
+    assert {cut.kind for cut in program.partition("h100").cuts} == {"call"}
+
+
 def test_a_sort_is_known_once_xla_has_rewritten_its_comparator():
     program = symtile.from_jax(lambda x: jnp.argsort(x), TIES, optimized=True)
     assert_matches(program.partition("h100"), [TIES], [jnp.argsort(TIES)], ["triton"])

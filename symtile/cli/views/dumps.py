@@ -8,9 +8,9 @@ from symtile.cli.outcome import Outcome
 from symtile.cli.views.analyses import instruction_data
 from symtile.cli.views.devices import device_data, tiling_data
 from symtile.dumps.costs import StepCost
-from symtile.dumps.floors import library_name
 from symtile.dumps.padding import PaddedArray
 from symtile.graph.graph import Instruction
+from symtile.partition.floors import library_name
 from symtile.render.captions import config_text, estimate_note, source_text
 from symtile.render.names import short_names
 from symtile.text import bytes_text, columns, counted, seconds_text

@@ -1,10 +1,12 @@
 """Shows a partition: its steps, and why each array between them is stored."""
 
+import shlex
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 from symtile.cli.views.analyses import instruction_data
 from symtile.cli.views.devices import device_data, tiling_data
+from symtile.graph import operations as ops
 from symtile.partition import (
     Buffer,
     ControlStep,
@@ -28,6 +30,7 @@ from symtile.text import bytes_text, columns
 
 _NAME_WIDTH = 28
 _CUTS_SHOWN = 2  # for each step
+_INPUTS_NAMED = 4
 _HEADINGS = ("step", "tiles", "bytes", "time", "bound", "source", "stores")
 
 
@@ -44,7 +47,7 @@ def partition_text(partition: Partition, top: int | None) -> str:
     listed = listed_steps(partition)
     totals = (
         f"{bytes_text(partition.bytes_moved)} read and written, {partition.flops:.3g} FLOPs, "
-        f"about {total_time_text(partition, listed)}"
+        f"about {total_time_text(partition)}"
     )
     lines = [f"{partition.name} on the {partition.device.name}: {counts_text(listed)}; {totals}"]
     if top is not None and len(listed) > top:
@@ -52,7 +55,7 @@ def partition_text(partition: Partition, top: int | None) -> str:
     elif listed:
         rows = [_Row((str(x.number),), "  " * len(x.within), x) for x in listed]
         lines += ["", *_table(partition, ("#",), rows, None if top is None else _CUTS_SHOWN)]
-    lines += ["", estimate_note(partition.device), *_key(listed)]
+    lines += ["", estimate_note(partition.device), *_key(partition, listed)]
     return "\n".join(lines)
 
 
@@ -113,13 +116,26 @@ def _reasons(partition: Partition, step: PartitionStep, names: dict[str, str]) -
     return lines
 
 
-def _key(listed: Sequence[ListedStep]) -> Iterator[str]:
+def _key(partition: Partition, listed: Sequence[ListedStep]) -> Iterator[str]:
     steps = [entry.step for entry in listed]
     if any(isinstance(step, LibraryStep) for step in steps):
         yield "A step with no kernel counts at a floor (>): the time to move its bytes."
     if any(isinstance(step, ControlStep) and step.trips is None for step in steps):
         yield "A loop of unknown trips counts one, and a conditional counts its slowest branch."
+    if copied := list(dict.fromkeys(x.name for x in _copied_inputs(partition))):
+        named = shlex.join(copied[:_INPUTS_NAMED]) + " ..." * (len(copied) > _INPUTS_NAMED)
+        yield f"An input that is updated is copied whole, unless you add --donate {named}"
     yield "--materialize NAME forces a cut, and --fuse NAME forbids one."
+
+
+def _copied_inputs(partition: Partition) -> Iterator[Buffer]:
+    """The inputs that a step copies, to write a part of the copy."""
+    inputs = {x.name: x for x in partition.inputs if not isinstance(x.value.operation, ops.Weight)}
+    for step in partition.steps:
+        sources = [step.operands[n].instruction for n in step.copies]
+        for x in step.instructions if isinstance(step, KernelStep) else ():
+            sources += x.operands[:1] if isinstance(x.operation, ops.DynamicUpdateSlice) else ()
+        yield from (inputs[x.name] for x in sources if x.name in inputs)
 
 
 def partition_data(partition: Partition) -> dict[str, Any]:
@@ -149,6 +165,7 @@ def _step_data(entry: ListedStep) -> dict[str, Any]:
         "bytes_moved": step.bytes_moved,
         "flops": step.flops,
         "seconds": step.seconds,
+        "in_place": [step.outputs[n].name for n in step.overwrites if n not in step.copies],
     }
     if isinstance(step, KernelStep):
         return data | {"tiling": tiling_data(step.tiling)}

@@ -4,11 +4,12 @@ import math
 from collections import defaultdict
 from collections.abc import Sequence
 
-from symtile.dumps.configs import as_counts, backend_config
 from symtile.graph import operations as ops
 from symtile.graph.graph import Instruction
 from symtile.graph.inline import Value, ancestors
 from symtile.graph.types import ArrayType
+from symtile.integers import ceil_div
+from symtile.partition.configs import as_counts, backend_config
 from symtile.tuning import Device
 
 _GEMM_AXES = ("gemm_backend_config", "dot_dimension_numbers", "lhs_contracting_dimensions")
@@ -17,24 +18,28 @@ _READS_A_PART = ops.Slice | ops.DynamicSlice | ops.Gather
 
 def floor_seconds(outputs: Sequence[Value], device: Device) -> float:
     """A launch, and the longer of the bytes at full bandwidth and the products at the peak rate."""
-    values = ancestors(outputs)
-    written = [_written_part(value) for value in outputs if not _is_workspace(value)]
-    bits = _bits_read(values, outputs) + sum(x.type.size * x.type.bits for x in written)
     arithmetic = sum(
         _flops(value.instruction) / _peak_flops(value.operand_types[0], device)
-        for value in values
+        for value in ancestors(outputs)
         if value.leaf == 0 and value.operands
     )
-    return device.launch_seconds + max(bits / 8 / device.memory_bandwidth, arithmetic)
+    return device.launch_seconds + max(least_bytes(outputs) / device.memory_bandwidth, arithmetic)
 
 
-def update_in_place(output: Value) -> Value | None:
-    """The update, if `output` only writes it over a part of an input. XLA does that in place."""
-    output = _before_bitcasts(output)
-    if not isinstance(output.operation, ops.DynamicUpdateSlice):
-        return None
-    target, update = output.operands[:2]
-    return update if isinstance(_before_bitcasts(target).operation, ops.Parameter) else None
+def least_bytes(outputs: Sequence[Value]) -> int:
+    """What any step that computes `outputs` from their parameters must read and write."""
+    written = [_written_part(value) for value in outputs if not _is_workspace(value)]
+    bits = _bits_read(ancestors(outputs), outputs) + sum(x.type.size * x.type.bits for x in written)
+    return ceil_div(bits, 8)
+
+
+def written_in_place(output: Value) -> Value:
+    """The update, if `output` only writes that over a part of an input. Or else `output`."""
+    value = _before_bitcasts(output)
+    if not isinstance(value.operation, ops.DynamicUpdateSlice):
+        return output
+    target, update = value.operands[:2]
+    return update if isinstance(_before_bitcasts(target).operation, ops.Parameter) else output
 
 
 def _before_bitcasts(value: Value) -> Value:
