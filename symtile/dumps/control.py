@@ -4,9 +4,9 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from symtile.graph import operations as ops
+from symtile.graph.backend_config import as_count, backend_config
 from symtile.graph.graph import Computation, Instruction
 from symtile.graph.inline import flatten
-from symtile.partition.configs import as_count, backend_config
 
 _FREE_OPCODES = ("bitcast", "after-all")
 _FREE_OPERATIONS = (

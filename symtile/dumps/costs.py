@@ -8,11 +8,11 @@ from symtile.dumps.control import NO_RUNS, CallGraph, RunCount, is_fusion, is_st
 from symtile.dumps.picks import XlaPick, xla_pick
 from symtile.errors import ArgumentError, UndecidedError, UnsupportedError
 from symtile.graph import operations as ops
+from symtile.graph.backend_config import backend_config
 from symtile.graph.builder import isolated
 from symtile.graph.graph import Computation, Instruction
 from symtile.graph.inline import Value, ancestors, flatten
 from symtile.kernel.body import ir
-from symtile.partition.configs import backend_config
 from symtile.partition.floors import floor_seconds, written_in_place
 from symtile.partition.forms import Forms
 from symtile.program import Analysis

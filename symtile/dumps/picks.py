@@ -7,10 +7,10 @@ from symtile.affine import Var
 from symtile.arguments import Shape
 from symtile.dumps.padding import layout_tile
 from symtile.graph import operations as ops
+from symtile.graph.backend_config import as_count, as_counts, backend_config
 from symtile.graph.graph import Instruction
 from symtile.indexing.shapes import other_axes
 from symtile.integers import ceil_div
-from symtile.partition.configs import as_count, as_counts, backend_config
 from symtile.program import Analysis
 
 _BLOCK_LEVEL = ("fusion_backend_config", "block_level_fusion_config")

@@ -5,11 +5,11 @@ from collections import defaultdict
 from collections.abc import Sequence
 
 from symtile.graph import operations as ops
+from symtile.graph.backend_config import as_counts, backend_config
 from symtile.graph.graph import Instruction
 from symtile.graph.inline import Value, ancestors
 from symtile.graph.types import ArrayType
 from symtile.integers import ceil_div
-from symtile.partition.configs import as_counts, backend_config
 from symtile.tuning import Device
 
 _GEMM_AXES = ("gemm_backend_config", "dot_dimension_numbers", "lhs_contracting_dimensions")
