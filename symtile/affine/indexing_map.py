@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -35,6 +35,9 @@ if TYPE_CHECKING:
     from symtile.affine.solver.questions import Answer
 
 
+_FIELDS = ("dims", "results", "ranges", "runtime", "constraints", "names")
+
+
 def dims_of(shape: Ints, kind: Kind = Kind.DIM) -> tuple[Var, ...]:
     """One variable for each axis of `shape`, running from 0."""
     extents = as_ints(shape, "shape")
@@ -63,6 +66,7 @@ class IndexingMap:
     runtime: tuple[Var, ...]
     constraints: tuple[Bound, ...]
     names: tuple[str, ...]  # one for each variable, or none for XLA's d0, s0 and rt0
+    _is_known_empty: bool = field(init=False)
 
     def __init__(
         self,
@@ -112,7 +116,7 @@ class IndexingMap:
             raise ArgumentError(f"{self.names} is not a distinct identifier for each variable")
         for bound in self.constraints:  # those on variables count only if their interval is empty
             is_empty |= not bound.interval.size if bound.expr.terms else bound.never
-        self.__dict__["_is_known_empty"] = is_empty
+        self.__dict__["_is_known_empty"] = bool(is_empty)
 
     @staticmethod
     def parse(
@@ -216,7 +220,7 @@ class IndexingMap:
     @property
     def is_known_empty(self) -> bool:
         """Whether a bound or a constraint plainly fails. `is_empty` decides in every case."""
-        return bool(self.__dict__["_is_known_empty"])
+        return self._is_known_empty
 
     def bind(self, dims: Ints, ranges: Ints = (), runtime: Ints = ()) -> dict[Var, int]:
         """The value of each variable at a point."""
@@ -253,7 +257,7 @@ class IndexingMap:
 
     def replace(self, **fields: Any) -> IndexingMap:
         """This map with other values for some of the constructor's arguments."""
-        current = {name: getattr(self, name) for name in IndexingMap.__annotations__}
+        current = {name: self.__dict__[name] for name in _FIELDS}
         if unknown := fields.keys() - current:
             raise ArgumentTypeError(
                 f"a map has no {min(unknown)}", fix=f"use one of {list(current)}"
@@ -426,7 +430,7 @@ class IndexingMap:
         return rf"$\displaystyle {self.to_latex()}$"
 
     def _identity(self) -> tuple[Any, ...]:
-        if self.is_known_empty:
+        if self._is_known_empty:
             return ()
         return self.dims, self.ranges, self.runtime, self.results, self.constraints
 

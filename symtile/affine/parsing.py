@@ -127,10 +127,10 @@ class _MapParser:
             raise self.unexpected(repr(text))
 
     def take(self, kind: str) -> _MapToken:
-        if self.token.kind != kind:
+        if (token := self.tokens[self.cursor]).kind != kind:
             raise self.unexpected(f"a {kind}")
         self.cursor += 1
-        return self.tokens[self.cursor - 1]
+        return token
 
     def listed(self, item: Callable[[], _T], brackets: str) -> list[_T]:
         self.expect(brackets[0])
@@ -193,8 +193,10 @@ class _MapParser:
         """Looks ahead for each first `name in [a, b]`: expressions need their variables' bounds."""
         start, bounds = self.cursor, dict[str, Interval]()
         for i in range(start, len(self.tokens) - 2):
-            before, name, after = self.tokens[i : i + 3]
-            if after.text == "in" and name.kind == "name" and before.text in (":", ",", "]", ")"):
+            if self.tokens[i + 2].text != "in":
+                continue
+            before, name = self.tokens[i : i + 2]
+            if name.kind == "name" and before.text in (":", ",", "]", ")"):
                 self.cursor = i + 3
                 bounds.setdefault(name.text, self.interval())
         self.cursor = start

@@ -78,9 +78,10 @@ class _Lattice:
                 self.required.append(Bound(atom.dividend - atom * n, Interval(0, n - 1)))
         self.limits: dict[Expr, Interval] = {}
         for e, interval in [*self.required, *implied]:
-            self.limits[normal_form(e)] = interval & self.limits.get(normal_form(e), interval)
+            form = normal_form(e)
+            self.limits[form] = interval & self.limits.get(form, interval)
         self.open = {e: e for e in self.limits}  # each in terms of the lattice's coordinates
-        self.opaque = {e for e in self.limits if self._is_opaque(e)}
+        self.opaque = {e for e in self.limits if not e.is_affine and self._is_opaque(e)}
         self.values: dict[Expr, Expr] = {}
         self.ranges: list[Var] = []
         self.conditions: list[Bound] = []
@@ -119,7 +120,8 @@ class _Lattice:
         values = [self.values[v] for v in self.unknowns]
         apply = substitution(dict(zip(self.unknowns, values, strict=True)))
         for e, interval in self.required:
-            value = apply(e) if normal_form(e) in self.opaque else self.values[normal_form(e)]
+            form = normal_form(e)
+            value = apply(e) if form in self.opaque else self.values[form]
             self.conditions.append(Bound(value, interval))
         return Solution(values, self.ranges, self.conditions)
 
