@@ -27,6 +27,7 @@ TARGETS = {
 }
 SHARED_BYTES = {"sm_80": 163 * 1024, "sm_90": 227 * 1024, "sm_100": 227 * 1024, "gfx942": 64 * 1024}
 """The most shared memory that one program can have, which the compiler does not check."""
+OPTIONS = ("num_warps", "num_stages", "maxnreg")
 
 
 class Resources(NamedTuple):
@@ -69,7 +70,7 @@ def compiled(launch: Callable[[], object], target: str) -> CompiledKernel:
     built = []
 
     def compile_instead(function, *tensors, grid, warmup, **named):
-        options = {name: named.pop(name) for name in ("num_warps", "num_stages") if name in named}
+        options = {name: named.pop(name) for name in OPTIONS if name in named}
         given = dict(zip(function.arg_names, tensors, strict=False)) | named
         constants = {x.name: given[x.name] for x in function.params if x.is_constexpr}
         signature = {name: mangle_type(x) for name, x in given.items()}
@@ -84,7 +85,10 @@ def compiled(launch: Callable[[], object], target: str) -> CompiledKernel:
 
 
 def register_use(kernel: CompiledKernel) -> tuple[int, int]:
-    """The registers of a thread, and the bytes that it spills."""
+    """The registers of a thread, and the bytes that it spills.
+
+    Its stack also holds any arrays of the PTX, such as the one in which a sine reduces an angle.
+    """
     if "amdgcn" in kernel.asm:
         used, spilled = (
             int(re.search(rf"\.vgpr_{name}:\s+(\d+)", kernel.asm["amdgcn"])[1])
@@ -92,8 +96,9 @@ def register_use(kernel: CompiledKernel) -> tuple[int, int]:
         )
         return used, 4 * spilled
     usage = _output_of(triton.knobs.nvidia.cuobjdump.path, "-res-usage", kernel)
-    used, spilled = map(int, re.search(r"REG:(\d+) STACK:(\d+)", usage).groups())
-    return used, spilled
+    used, stack = map(int, re.search(r"REG:(\d+) STACK:(\d+)", usage).groups())
+    arrays = sum(map(int, re.findall(r"__local_depot\d+\[(\d+)\]", kernel.asm["ptx"])))
+    return used, max(stack - (arrays + 7) // 8 * 8, 0)
 
 
 def resources(kernel: CompiledKernel) -> Resources:

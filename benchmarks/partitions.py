@@ -27,8 +27,6 @@ from symtile.program import Program
 from symtile.text import bytes_text, columns
 
 _FREE = ("parameter", "constant", "tuple", "get-tuple-element", "bitcast")
-_FRAME_OF_A_SINE = 32
-"""The bytes of stack that a sine takes for huge angles, which are no spill."""
 
 
 class Case(NamedTuple):
@@ -115,10 +113,9 @@ def misfits(partition: Partition, target: str = "sm_90") -> list[str]:
             tensors, launch = gpu_compiler.meta_tensors(step.tiling.kernel()), getattr(module, name)
             built = gpu_compiler.compiled(lambda f=launch, xs=tensors: f(*xs), target)
             used = gpu_compiler.resources(built)
-            has_sine = any(x.opcode in ("sine", "cosine") for x in step.instructions)
             if used.shared_bytes > gpu_compiler.SHARED_BYTES[target]:
                 found.append(f"{name} takes {bytes_text(used.shared_bytes)}")
-            elif used.spilled_bytes > _FRAME_OF_A_SINE * has_sine:
+            elif used.spilled_bytes:
                 found.append(f"{name} spills {used.spilled_bytes} B")
     return found
 

@@ -343,6 +343,34 @@ def test_run_takes_any_strides_and_builds_its_constants_once(tmp_path):
         module.run(x.T)
 
 
+COLUMN_MAJOR = """
+    x = f32[48,64]{0,1} parameter(0)
+    w = f32[2,64,32]{1,0,2} parameter(1)
+    c = f32[2,3]{0,1} constant({{1, 2, 3}, {4, 5, 6}})
+    spread = f32[16,3,2,32] broadcast(c), dimensions={2,1}
+    shifts = f32[48,2,32] reshape(spread)
+    y = f32[48,2,32] dot(x, w), lhs_contracting_dims={1}, rhs_contracting_dims={1}
+    z = f32[48,2,32]{0,2,1} add(y, shifts)"""
+
+
+def test_arrays_lie_in_their_layouts(tmp_path):
+    kernel = symtile.load_hlo(COLUMN_MAJOR).analyze(reductions=True).kernel((32, 1, 16, 32))
+    source, random = kernel.source("triton"), np.random.default_rng(0)
+    x, w = (random.integers(-3, 4, x.type.shape).astype(np.float32) for x in kernel.inputs)
+    shifts = np.tile([[1, 4], [2, 5], [3, 6]], (16, 1))[..., None]
+    np.testing.assert_array_equal(
+        *interpreted(source, x, w), np.einsum("ik,bkj->ibj", x, w) + shifts
+    )
+    module = imported(source, tmp_path)
+    laid_out = torch.empty(64, 48).T, torch.empty(32, 2, 64).permute(1, 2, 0)
+    with mock.patch.object(module, "kernel") as launched:
+        (z,) = module.run(*laid_out)
+    passed = launched.__getitem__.return_value.call_args.args
+    assert {x.data_ptr() for x in laid_out} < {x.data_ptr() for x in passed}  # and no copies
+    assert z.stride() == (1, 32 * 48, 48)
+    assert_passes_ruff([source])
+
+
 # The benchmarks
 
 

@@ -47,6 +47,7 @@ def interpreted(source, *args, at_end=True):
         _interpreting(memory),
         mock.patch.object(torch, "empty", memory.empty),
         mock.patch.object(torch, "tensor", memory.tensor),
+        mock.patch.object(torch.Tensor, "contiguous", lambda x: memory.contiguous(x)),
     ):
         outputs = module.run(*map(memory.copy_of, args))
     return tuple(map(_to_numpy, outputs))
@@ -81,7 +82,8 @@ def _to_numpy(tensor):
     dtype = np.dtype(str(tensor.dtype).removeprefix("torch."))
     if not tensor.numel():
         return np.empty(tensor.shape, dtype)
-    return tensor.reshape(-1).view(torch.uint8).numpy().view(dtype).reshape(tensor.shape).copy()
+    flat = tensor.contiguous().view(-1)
+    return flat.view(torch.uint8).numpy().view(dtype).reshape(tensor.shape).copy()
 
 
 class _GuardedMemory:
@@ -104,6 +106,10 @@ class _GuardedMemory:
     def tensor(self, data, dtype, device=None):
         values = self._tensor(data, dtype=dtype)
         return self.empty(values.shape, dtype).copy_(values)
+
+    def contiguous(self, tensor):
+        is_so = tensor.is_contiguous()
+        return tensor if is_so else self.empty(tensor.shape, tensor.dtype).copy_(tensor)
 
     def copy_of(self, array):
         if isinstance(array, torch.Tensor):
@@ -184,7 +190,9 @@ def _interpreting(memory):
     def call(function, *args, **named):
         return rewritten(function.fn)(*args, **named)
 
-    def launch(function, *values, grid, warmup, num_warps=4, num_stages=3, num_ctas=1, **constants):
+    def launch(function, *values, grid, warmup, **named):
+        constants = {name: x for name, x in named.items() if name in function.arg_names}
+        assert named.keys() - constants.keys() <= {*gpu_compiler.OPTIONS, "num_ctas"}
         grid = (*(grid(constants) if callable(grid) else grid), 1, 1)[:3]
         builder.set_grid_dim(*grid)
         for program in itertools.product(*map(range, grid)):

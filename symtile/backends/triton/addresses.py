@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from symtile.affine import Atom, Bound, Expr, Var, as_expr, simplify, weighted_sum
-from symtile.backends.triton.lanes import is_matmul, merged_lanes, padded
+from symtile.backends.triton.lanes import axis_order, is_matmul, merged_lanes, padded
 from symtile.graph.inline import Value
 from symtile.kernel.body import ir
 from symtile.kernel.body.axes import KernelAxis
@@ -33,9 +33,9 @@ class AddressWriter(BodyWriter):
         super().__init__(body, names)
         self.sizes: dict[str, int] = {}
         self._constants: dict[str, str] = {}
-        self._merged = merged_lanes(body)
         self._is_wide = False
         statements = list(ir.all_statements(body.statements))
+        self._merged = merged_lanes(body, filter(is_matmul, statements))
         loops = [x for x in statements if isinstance(x, ir.ForLoop)]
         limits = [e for loop in loops for pair in loop.ranges.values() for e in pair]
         used = {v for e in (*self.index_exprs(), *limits) for v in self.by_position(e).variables}
@@ -191,7 +191,7 @@ class AddressWriter(BodyWriter):
         return [simplify(weighted_sum(zip(index, _strides(array), strict=True)))]
 
     def _terms(self, access: ir.Load | ir.Store) -> tuple[_AddressTerm, ...]:
-        """The terms of an address, from the array's first axis to its last."""
+        """The terms of an address, from the longest stride to the shortest."""
         windows = [e for _, e in self._windows(access)]
         index = [as_expr(0) if e in windows else e for e in access.index]
         rest = self.by_position(self.address(access.array, index)[0])
@@ -277,5 +277,5 @@ def _widened(text: str) -> str:
 
 
 def _strides(array: Value) -> list[int]:
-    shape = array.type.shape
-    return [math.prod(shape[axis + 1 :]) for axis in range(len(shape))]
+    order, shape = axis_order(array.type), array.type.shape
+    return [math.prod(shape[n] for n in order[order.index(axis) + 1 :]) for axis in sorted(order)]

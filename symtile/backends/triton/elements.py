@@ -1,6 +1,7 @@
 """XLA's element types as Triton and torch name them."""
 
 from symtile.dtypes import ELEMENTS
+from symtile.kernel.body import ir
 
 _FLOATS = {
     "f16": "float16",
@@ -20,6 +21,11 @@ def container(element: str) -> str:
     """The type that holds `element`. An integer of under 8 bits has a byte to itself."""
     kind, bits, _ = ELEMENTS[element]
     return f"{element[0]}8" if kind in ("signed", "unsigned") and bits < 8 else element
+
+
+def width_of(op: ir.Op) -> int:
+    """The bytes that hold one element of a tile."""
+    return max(ELEMENTS[op.element].bits // 8, 1)
 
 
 def triton_type(element: str) -> str:

@@ -2,8 +2,10 @@
 
 import math
 from collections.abc import Iterable
+from typing import TypeGuard
 
 from symtile.affine import Var
+from symtile.graph.types import ArrayType
 from symtile.kernel.body import ir
 from symtile.kernel.body.build import Body
 
@@ -22,6 +24,13 @@ def volume(lanes: Iterable[Var]) -> int:
     return math.prod(padded(lane.extent) for lane in lanes)
 
 
+def axis_order(array: ArrayType) -> tuple[int, ...]:
+    """The axes as the array's layout has them in memory, with the contiguous one last."""
+    order = array.physical_layout.minor_to_major[::-1]
+    longer = [axis for axis in order if array.shape[axis] > 1]
+    return tuple(range(array.rank)) if longer == sorted(longer) else order
+
+
 def matrix_lanes(op: ir.DotLanes) -> tuple[ir.Lanes, ir.Lanes, ir.Lanes]:
     """The lanes of a dot's batch, of its rows and of its columns."""
     x, y = op.operands[:2]
@@ -30,7 +39,7 @@ def matrix_lanes(op: ir.DotLanes) -> tuple[ir.Lanes, ir.Lanes, ir.Lanes]:
     return batch, rows, columns
 
 
-def is_matmul(op: ir.Statement) -> bool:
+def is_matmul(op: ir.Statement) -> TypeGuard[ir.DotLanes]:
     """Whether `op` is a dot that `tl.dot` takes."""
     if not isinstance(op, ir.DotLanes):
         return False
@@ -38,7 +47,12 @@ def is_matmul(op: ir.Statement) -> bool:
     return all(matrix_lanes(op)[1:]) and volume(op.reduced) >= least
 
 
-def merged_lanes(body: Body) -> dict[Var, ir.Lanes]:
+def uses_tensor_cores(op: ir.DotLanes) -> bool:
+    """Whether a `tl.dot` of this type does on NVIDIA. The emitter asks for all of float32."""
+    return op.operands[0].element != "f32"
+
+
+def merged_lanes(body: Body, matmuls: Iterable[ir.DotLanes]) -> dict[Var, ir.Lanes]:
     """For each lane that shares one axis of every tile with others, all the lanes of that axis.
 
     The height and width of a convolution are together the rows of its dot. Held as one axis from
@@ -50,7 +64,7 @@ def merged_lanes(body: Body) -> dict[Var, ir.Lanes]:
     parts += [set(x.reduced) for x in statements if isinstance(x, ir.ReduceLanes | ir.DotLanes)]
     parts += [{x.lane} for x in statements if isinstance(x, ir.ScanLane)]
     merged: dict[Var, ir.Lanes] = {}
-    for op in filter(is_matmul, dots):
+    for op in matmuls:
         for lanes in (*matrix_lanes(op), op.reduced):
             is_never_parted = all(x.issuperset(lanes) or x.isdisjoint(lanes) for x in parts)
             if len(lanes) > 1 and is_never_parted and merged.keys().isdisjoint(lanes):

@@ -6,8 +6,8 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from symtile.affine import Var
+from symtile.backends.triton.elements import width_of
 from symtile.backends.triton.lanes import is_matmul, volume
-from symtile.dtypes import ELEMENTS
 from symtile.kernel.body import ir
 from symtile.kernel.body.build import Body
 
@@ -93,7 +93,7 @@ def _loads(statements: list[ir.Statement], repeats: int) -> Iterator[tuple[ir.Lo
 
 
 def _bytes(op: ir.Op) -> int:
-    return volume(op.lanes) * max(ELEMENTS[op.element].bits // 8, 1)
+    return volume(op.lanes) * width_of(op)
 
 
 def _warps(statements: Sequence[ir.Statement]) -> int:

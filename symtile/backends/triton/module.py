@@ -10,10 +10,11 @@ from symtile.backends.triton import library
 from symtile.backends.triton.addresses import LARGEST_INT32
 from symtile.backends.triton.body import TritonWriter
 from symtile.backends.triton.elements import holds, torch_type
-from symtile.backends.triton.lanes import padded
+from symtile.backends.triton.lanes import axis_order, padded
 from symtile.backends.triton.launch import BAND, launch_of
 from symtile.backends.triton.softmax import EXP_SCALED, LOG2_E
 from symtile.graph.inline import Value
+from symtile.graph.types import ArrayType
 from symtile.kernel.body import ir
 from symtile.kernel.body.dialect import Dialect
 from symtile.kernel.kernel import Kernel
@@ -34,7 +35,7 @@ def checked(tensor, shape, dtype):
     """The kernel's strides and masks are those of one shape."""
     if tensor.shape != shape or tensor.dtype != dtype:
         raise ValueError(f"expected {dtype} {shape}, not {tensor.dtype} {tuple(tensor.shape)}")
-    return tensor.contiguous()'''
+    return tensor'''
 
 
 def triton_source(kernel: Kernel) -> str:
@@ -154,10 +155,7 @@ class _TritonModule:
         return [x for x in self._kernel.inputs if self._arrays[x] in self._passed]
 
     def _table_function(self) -> str:
-        tensors = [
-            f"torch.tensor({name}, dtype={torch_type(x.type.element)}, device=device)"
-            for x, name in self._contents.items()
-        ]
+        tensors = [_constant(name, x.type) for x, name in self._contents.items()]
         result = tensors[0] if len(tensors) == 1 else tuple_text(tensors)
         return "\n".join(
             ["@functools.cache", "def constants(device):", *wrapped("return ", result, 4)]
@@ -173,7 +171,8 @@ class _TritonModule:
 
         for x in self._checked_inputs():
             name = self._arrays[x]
-            add(f"{name} = ", f"checked({name}, {x.type.shape}, {torch_type(x.type.element)})")
+            text = f"checked({name}, {x.type.shape}, {torch_type(x.type.element)})"
+            add(f"{name} = ", _in_memory_order(text, x.type))
         used = [self._arrays[x] for x in self._checked_inputs()] or inputs
         device = f"{used[0]}.device" if used else "device"
         if not used:
@@ -181,8 +180,7 @@ class _TritonModule:
         if self._tables:
             add(f"{', '.join(self._arrays[x] for x in self._tables)} = ", f"constants({device})")
         for x, name in zip(self._kernel.outputs, self._outputs, strict=True):
-            dtype = torch_type(x.type.element)
-            add(f"{name} = ", f"torch.empty({x.type.shape}, dtype={dtype}, device={device})")
+            add(f"{name} = ", _allocation(x.type, device))
         lines += self._launches() if self._body.statements else []
         add("return ", tuple_text(self._outputs))
         return "\n".join(lines)
@@ -205,3 +203,26 @@ class _TritonModule:
             f"            grid = (min({self._programs} - first_program, {_PROGRAMS_OF_A_LAUNCH}),)",
             *wrapped("", launch, 12),
         ]
+
+
+def _is_row_major(array: ArrayType) -> bool:
+    return axis_order(array) == tuple(range(array.rank))
+
+
+def _in_memory_order(tensor: str, array: ArrayType) -> str:
+    """A tensor whose elements lie as the kernel reads them. It is a copy only if they did not."""
+    permuted = tensor if _is_row_major(array) else f"{tensor}.permute{axis_order(array)}"
+    return f"{permuted}.contiguous()"
+
+
+def _constant(elements: str, array: ArrayType) -> str:
+    flat = f"torch.tensor({elements}, dtype={torch_type(array.element)}, device=device)"
+    return flat if _is_row_major(array) else _in_memory_order(f"{flat}.view{array.shape}", array)
+
+
+def _allocation(array: ArrayType, device: str) -> str:
+    order = axis_order(array)
+    shape = tuple(array.shape[axis] for axis in order)
+    empty = f"torch.empty({shape}, dtype={torch_type(array.element)}, device={device})"
+    inverse = tuple(map(order.index, sorted(order)))
+    return empty if _is_row_major(array) else f"{empty}.permute{inverse}"

@@ -4,7 +4,7 @@ import dataclasses
 from collections import Counter
 
 from symtile.affine import Kind
-from symtile.backends.triton.lanes import is_matmul, matrix_lanes
+from symtile.backends.triton.lanes import axis_order, is_matmul, matrix_lanes
 from symtile.dtypes import ELEMENTS
 from symtile.kernel.body import ir
 from symtile.kernel.body.build import Body
@@ -57,7 +57,8 @@ def _tiles_of(op: ir.Op) -> list[ir.Op]:
 def _takes_any_order(op: ir.Op) -> bool:
     """Triton finds a load's contiguous axis anywhere. With none, its threads go along the last."""
     if isinstance(op, ir.Load):
-        index = [e for e, n in zip(op.index, op.array.type.shape, strict=True) if n > 1]
+        array = op.array.type
+        index = [op.index[axis] for axis in axis_order(array) if array.shape[axis] > 1]
         return any(e.coefficient(op.lanes[-1]) == 1 for e in index[-1:])
     return isinstance(op, ir.Compute | ir.Index | ir.Mask)
 

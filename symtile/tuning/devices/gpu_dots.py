@@ -43,11 +43,6 @@ def dot_shape(family: KernelFamily, op: ir.DotLanes) -> DotShape:
     return DotShape(batch, rows, columns, depth, (rows > 1) & (columns > 1) & (depth >= least))
 
 
-def uses_tensor_cores(op: ir.DotLanes) -> bool:
-    """Whether a `tl.dot` of this type does on NVIDIA. The emitter asks for all of float32."""
-    return op.operands[0].element != "f32"
-
-
 def is_warp_group_dot(gpu: Gpu, shape: DotShape, warps: Figures) -> Figures:
     """Whether groups of four warps run it asynchronously, straight from shared memory."""
     most_warps = {"sm_90": np.inf, "sm_100": 8}.get(gpu.architecture, 0)

@@ -176,8 +176,19 @@ class TileLayouts:
     def reduction_bytes(self, layout: ThreadBits, kept: ir.Lanes, reduced: ir.Lanes) -> Figures:
         """The shared memory in which warps exchange partial results of 32 bits."""
         sharing = count_of(layout.warp & self.bits(reduced))
-        rounds = np.maximum(self.held(layout, kept) / 4, 1)
+        # A round fills the banks, from the first eight threads or else from more registers.
+        own = self.within(layout, kept)
+        is_fifth_apart = (np.bitwise_count(own.in_warp) == 3) | (np.bitwise_count(own.in_quad) == 2)
+        apart = np.minimum(count_of(own.in_quad) * (1 + is_fifth_apart) * sharing, 8)
+        rounds = np.maximum(self.held(layout, kept) / 4 * apart / 8, 1)
         return (sharing > 1) * sharing * self._family.volume(kept) / rounds * 4
+
+    def scan_totals(self, layout: ThreadBits, op: ir.ScanLane) -> Figures:
+        """How many totals warps exchange: one for each stretch of the lane that a warp holds."""
+        along = self.bits([op.lane])
+        vector = np.where(layout.first_register & along, VECTOR_BYTES / 4, 1)
+        stretch = count_of((layout.in_quad | layout.in_warp) & along) * vector
+        return (layout.warp & along > 0) * self._family.volume(op.lanes) / stretch
 
 
 def count_of(bits: Figures) -> Figures:

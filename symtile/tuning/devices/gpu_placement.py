@@ -7,12 +7,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from symtile.backends.triton.lanes import matrix_lanes
+from symtile.backends.triton.elements import width_of
+from symtile.backends.triton.lanes import matrix_lanes, uses_tensor_cores
 from symtile.backends.triton.operands import elementwise_sources, is_reordered, operand_lanes
-from symtile.dtypes import ELEMENTS
 from symtile.kernel.body import ir
 from symtile.tuning.devices.family import Figures, KernelFamily, element_bytes
-from symtile.tuning.devices.gpu_dots import dot_shape, dot_warps, uses_tensor_cores
+from symtile.tuning.devices.gpu_dots import dot_shape, dot_warps
 from symtile.tuning.devices.gpu_layouts import ThreadBits, TileLayouts, chosen
 from symtile.tuning.devices.gpu_timeline import timeline_of
 from symtile.tuning.devices.gpus import Gpu
@@ -65,6 +65,9 @@ class Placement:
         self.has_matmul: Figures = np.any([x.is_matmul for x in self.shapes.values()], axis=0)
         self.vectors = {x: self._vector(x) for x in family.template.accesses}
         """The elements that one instruction of a thread loads or stores."""
+        loops = (x for x in timeline.number if isinstance(x, ir.ForLoop))
+        self.has_last_step_apart = {x: self._has_last_step_apart(x) for x in loops}
+        """Whether the emitter writes a copy of a loop's body for the one step that needs a mask."""
         self.operands = [self._operand(dot, side) for dot in self.dots for side in (0, 1)]
         self.operand_of = {y: x for x in self.operands for y in elementwise_sources(x.tile)}
         """For each tile that goes into an operand of a dot, that operand."""
@@ -94,23 +97,36 @@ class Placement:
         """The share of a tile that is not padding to a power of two."""
         return math.prod(self.family.lane_size(v) / self.family.volume([v]) for v in lanes)
 
+    # Loops
+
+    def _has_last_step_apart(self, loop: ir.ForLoop) -> Figures:
+        """A load masks itself, and so the copy is only for reducing what is computed."""
+        axis = self.family.template.axis_of[loop.steps[-1]]
+        reductions = [x for x in loop.body if isinstance(x, ir.DotLanes | ir.ReduceLanes)]
+        along = [x for x in reductions if set(x.reduced) & set(axis.lanes)]
+        is_plain = all(_is_loaded(y) for x in along for y in self.timeline.sources(x)[:2])
+        if is_plain or loop.steps[1:] or loop.ranges or not self.timeline.is_innermost(loop):
+            return np.False_
+        size = self.family.size(axis)
+        return (axis.extent % size > 0) & (size & (size - 1) == 0)
+
+    def is_pipelined(self, loop: ir.ForLoop) -> Figures:
+        """Triton takes a loop of one step for no loop."""
+        axis = self.family.template.axis_of[loop.steps[-1]]
+        has_one_step = self.has_last_step_apart[loop] & (self.family.tiles(axis) == 2)
+        return (self.stages > 1) & ~has_one_step
+
     # Loads and stores
 
     def _vector(self, access: ir.Load | ir.Store) -> Figures:
         aligned = self.family.runs(access).vector_bytes / element_bytes(access)
         return np.clip(self.family.volume(access.lanes) / self.threads, 1, np.maximum(aligned, 1))
 
-    def memory_order(self, access: ir.Load | ir.Store) -> ir.Lanes:
-        """The lanes of `access`, with a contiguous one last."""
-        strides = self.family.template.patterns[access].strides
-        last = [v for x in strides[:1] if x.elements == 1 for v in x.axis.lanes[-1:]]
-        return tuple(sorted(access.lanes, key=last.__contains__))
-
     def _access_layouts(self) -> Iterator[tuple[ir.Load | ir.Store, ThreadBits]]:
         """Loads take the longest vector of any access to the same tile. A store has its own."""
         alike: dict[ir.Lanes, list[ir.Load | ir.Store]] = defaultdict(list)
         for access in self.vectors:
-            alike[self.memory_order(access)].append(access)
+            alike[self.timeline.memory_order[access]].append(access)
         for order, accesses in alike.items():
             longest = np.maximum.reduce([self.vectors[x] for x in accesses])
             common = self.layouts.blocked(order, longest)
@@ -131,12 +147,24 @@ class Placement:
                 width = np.where(is_small, self.family.runs(load).vector_bytes, width)
             is_copied = width >= _LEAST_COPY_BYTES
             operand = in_place.get(load)
-            if operand and width_of(load) == 1 and self.memory_order(load)[-1] not in dot.reduced:
+            if operand and self.is_across_bytes(operand):
                 if self.gpu.architecture == "sm_90":  # its tensor cores transpose only 16 bits
                     is_copied = is_copied & ~operand.is_in_place
-                if self.is_nvidia and is_widened_first(operand):
+                if self.is_nvidia and operand.side == 0:  # it is transposed in registers
                     is_copied = is_copied & operand.is_in_place
+            is_copied = is_copied & self.is_pipelined(self.timeline.loops_around[load][-1])
             yield load, (is_copied & self.shapes[dot].is_matmul) * (self.stages - 1)
+
+    def is_loaded_ahead(self, tile: ir.Op) -> Figures:
+        return np.greater(self.ahead.get(tile, 0) if isinstance(tile, ir.Load) else 0, 0)
+
+    def is_across_bytes(self, operand: DotOperand) -> bool:
+        """Whether it is a load of 8-bit elements, which are not contiguous along the depth."""
+        tile = operand.tile
+        is_bytes = isinstance(tile, ir.Load) and width_of(tile) == 1
+        return is_bytes and self.timeline.memory_order[tile][-1] not in operand.dot.reduced
+
+    # Operands of dots
 
     def _operand(self, dot: ir.DotLanes, side: int) -> DotOperand:
         tile = self.timeline.without_mask(dot.operands[side])
@@ -144,17 +172,56 @@ class Placement:
         loads = [x for x in sources if isinstance(x, ir.Load)]
         is_group, is_loaded = self.dots[dot].is_group, isinstance(tile, ir.Load)
         is_in_place = is_group & (side == 1 or is_loaded)
-        others = [x for x in sources if x.lanes and not isinstance(x, ir.Load | ir.Compute)]
-        is_direct: Figures = np.bool_(not others)
-        scales = [x for x in others if isinstance(x, ir.Total | ir.ReduceLanes) and not x.lanes[1:]]
-        if others and others == scales:  # as of a norm; these stop only a pipelined load
-            is_direct = (self.stages == 1) | (not self.timeline.loops_around[dot])
-        if any(isinstance(x, ir.Compute) and x.function != "convert" for x in sources):
-            is_direct = is_direct & ~self.is_ragged(dot.reduced)  # a mask then follows them
+        is_direct = self._is_made_from_loads(dot, tile)
         if not is_loaded:  # on sm_100, a computed left operand goes through tensor memory
             is_stored = is_group if self.gpu.architecture == "sm_100" else is_in_place
             is_direct = is_direct & ~is_stored
         return DotOperand(dot, side, tile, loads, is_direct, is_in_place)
+
+    def _is_made_from_loads(self, dot: ir.DotLanes, tile: ir.Op) -> Figures:
+        """Triton moves a change of layout up past elementwise functions only to loads alone.
+
+        It does so only for tensor cores. A mask or an index stops it. A reduced row, as of a norm,
+        stops it in a pipelined loop.
+        """
+        if not self.uses_tensor_cores(dot):
+            return np.bool_(isinstance(tile, ir.Load))
+        loops, is_direct = self.timeline.loops_around[dot], np.True_
+        for x in elementwise_sources(tile):
+            if isinstance(x, ir.Total | ir.ReduceLanes) and len(x.lanes) == 1:
+                if loops:
+                    is_direct = is_direct & (~self.is_pipelined(loops[-1]) | self._is_carried(x))
+            elif x.lanes and not isinstance(x, ir.Load | ir.Compute) and not self._is_edge(x, dot):
+                return np.False_
+        if _is_loaded(tile):
+            return is_direct
+        is_apart = self.has_last_step_apart[loops[-1]] if loops else False
+        return is_direct & (is_apart | ~self.is_ragged(dot.reduced))
+
+    def _is_carried(self, op: ir.Total | ir.ReduceLanes) -> Figures:
+        """Whether a loop takes one element in each step, so that no lanes are left to reduce."""
+        source = self.timeline.sources(op)[0]
+        return isinstance(source, ir.ReduceLanes) and self.family.volume(source.reduced) == 1
+
+    def _is_edge(self, op: ir.Op, dot: ir.DotLanes) -> bool:
+        """Whether `op` masks only the end of the dot's depth."""
+        axes = (self.family.template.axis_of[lane] for lane in dot.reduced)
+        ends = {(axis.position, axis.extent - 1) for axis in axes}
+        return isinstance(op, ir.Mask) and all(
+            (e, upper) in ends and lower <= 0 for e, (lower, upper) in op.predicate.bounds
+        )
+
+    def is_halved(self, operand: DotOperand) -> Figures:
+        """Whether a left operand is cut in two along the depth, to be made while its dot runs."""
+        dot, loops = operand.dot, self.timeline.loops_around[operand.dot]
+        right = self.timeline.without_mask(dot.operands[1])
+        is_update = loops and all(
+            isinstance(x, ir.ForLoop | ir.Total) for x in self.timeline.readers[dot]
+        )
+        if self.gpu.architecture != "sm_90" or operand.side or not is_update:
+            return np.False_
+        is_deep = self.shapes[dot].depth * width_of(operand.tile) > 32
+        return self.dots[dot].is_group & is_deep & self.is_loaded_ahead(right)
 
     def operand_layout(self, operand: DotOperand) -> ThreadBits:
         dot, side = operand.dot, operand.side
@@ -170,9 +237,7 @@ class Placement:
         last step. On AMD they always do.
         """
         loop = self.timeline.loops_around[operand.dot][-1]
-        axis = self.family.template.axis_of[loop.steps[-1]]
-        has_copy = axis.extent % self.family.size(axis) > 0
-        has_copy &= not loop.ranges and uses_tensor_cores(operand.dot)
+        has_copy = self.has_last_step_apart[loop] & uses_tensor_cores(operand.dot)
         is_read_again = self.is_nvidia & (isinstance(operand.tile, ir.Load) | ~operand.is_direct)
         return operand.is_in_place | (is_read_again & ~has_copy)
 
@@ -216,7 +281,7 @@ class Placement:
             moves = ~(operand.is_direct & self.shapes[operand.dot].is_matmul)
         if isinstance(user, ir.Store) and not self.is_nvidia and tile in self._on_tensor_cores:
             # AMD stores a dot's result as it lies, unless it is transposed.
-            moves = moves & ~(self.has_matmul & (self.memory_order(user) == tile.lanes))
+            moves = moves & ~(self.has_matmul & (self.timeline.memory_order[user] == tile.lanes))
         if moves.any():
             self.conversions.append(self._layout_change(user, tile, moves))
 
@@ -233,9 +298,14 @@ class Placement:
         # Beside a dot, a broadcast tile and another dot's result cross in one round.
         if is_beside_a_dot and (len(tile.lanes) < len(user.lanes) or tile in self._on_tensor_cores):
             scratch = np.where(self.has_matmul & (scratch > 0), self.tile_bytes(tile), scratch)
-        if isinstance(tile, ir.Load):  # a small one is loaded again, and so is a pipelined one
+        is_row = len(tile.lanes) == 1 and len(user.lanes) > 1
+        sources = elementwise_sources(tile) if is_row else [tile]
+        if isinstance(tile, ir.Load) or (
+            is_row and all(isinstance(x, ir.Load | ir.Compute | ir.Literal) for x in sources)
+        ):
+            # A small tile is loaded or computed again, and a pipelined one is read again.
             is_large = self.family.volume(tile.lanes) >= self.threads
-            moves = moves & is_large & (self.ahead.get(tile, 0) == 0)
+            moves = moves & is_large & ~self.is_loaded_ahead(tile)
         return LayoutChange(user, tile, scratch * moves)
 
     def _lay_out_dot(self, op: ir.DotLanes) -> None:
@@ -265,13 +335,8 @@ def is_transposed(operand: DotOperand, load: ir.Op) -> bool:
     return order != load.lanes and not is_reordered(operand.dot, operand.side)
 
 
-def is_widened_first(operand: DotOperand) -> bool:
-    """A warp's dot takes 8-bit floats as float16. A transposed left operand is widened at once."""
-    tile = operand.tile
-    is_left_load = operand.side == 0 and isinstance(tile, ir.Load) and tile.element.startswith("f8")
-    return is_left_load and is_transposed(operand, tile)
-
-
-def width_of(op: ir.Op) -> int:
-    """The bytes of an element. One of fewer than 8 bits has a byte to itself."""
-    return max(ELEMENTS[op.element].bits // 8, 1)
+def _is_loaded(tile: ir.Op) -> bool:
+    """Whether it is a load, or one that is only converted."""
+    while isinstance(tile, ir.Compute) and tile.function == "convert":
+        (tile,) = tile.operands
+    return isinstance(tile, ir.Load)

@@ -10,10 +10,11 @@ from typing import NamedTuple
 
 import numpy as np
 
+from symtile.backends.triton.elements import width_of
 from symtile.graph.inline import Value
 from symtile.kernel.body import ir
 from symtile.tuning.devices.family import Figures
-from symtile.tuning.devices.gpu_placement import DotOperand, Placement, width_of
+from symtile.tuning.devices.gpu_placement import DotOperand, Placement
 from symtile.tuning.devices.gpu_timeline import Lifetime, peak_use
 from symtile.tuning.devices.model import MemoryItem, MemoryUse
 
@@ -121,7 +122,7 @@ def _tile(placement: Placement, op: ir.Op) -> Iterator[RegisterCount]:
         is_direct = operand.is_direct & placement.shapes[operand.dot].is_matmul
         if isinstance(op, ir.Load) and loops == timeline.loops_around[operand.dot]:
             # On NVIDIA, a pipelined tile passes no register, and one read in place only briefly.
-            is_brief = (placement.ahead.get(op, 0) > 0) | operand.is_in_place
+            is_brief = placement.is_loaded_ahead(op) | operand.is_in_place
             staged = words * (is_direct & ~(is_brief & placement.is_nvidia))
             until = 2 * timeline.number[operand.dot] + (-1 if placement.is_nvidia else 1)
             yield RegisterCount("staged operand", op.origin, _OPERAND, staged, first, until)
@@ -155,7 +156,7 @@ def _addresses(placement: Placement, access: ir.Load | ir.Store) -> Iterator[Reg
     first = last = 2 * timeline.number[access] + isinstance(access, ir.Load)
     for loop in timeline.loops_around[access][-1:]:
         first, last = 2 * timeline.number[loop] + 1, 2 * timeline.end[loop]
-        rows = np.minimum(held(layout, placement.memory_order(access)[:-1]), _MOST_POINTERS)
+        rows = np.minimum(held(layout, timeline.memory_order[access][:-1]), _MOST_POINTERS)
         yield RegisterCount("pointer", access.array, "pointers", rows, first, last)
     is_padded = placement.family.template.patterns[access].share < 1
     instructions = held(layout, access.lanes) / placement.vectors[access]
@@ -183,8 +184,7 @@ def _operand(placement: Placement, operand: DotOperand) -> Iterator[RegisterCoun
             words = words * stays
         kind = "operand" if isinstance(tile, ir.Load) else "computed operand"
         counts = {kind: words, "operand slice": words * (32 / width_of(tile)) / shape.depth}
-        is_bytes = isinstance(tile, ir.Load) and width_of(tile) == 1
-        if is_bytes and placement.memory_order(operand.loads[0])[-1] not in dot.reduced:
+        if placement.is_across_bytes(operand):
             counts["operand of bytes"] = words
     first = last = 2 * timeline.number[dot] + 1
     for x in timeline.readers[dot]:  # the dots that end a step are interleaved

@@ -4,15 +4,10 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from symtile.backends.triton.elements import width_of
 from symtile.kernel.body import ir
 from symtile.tuning.devices.family import Figures
-from symtile.tuning.devices.gpu_placement import (
-    DotOperand,
-    Placement,
-    is_transposed,
-    is_widened_first,
-    width_of,
-)
+from symtile.tuning.devices.gpu_placement import DotOperand, Placement, is_transposed
 from symtile.tuning.devices.gpu_timeline import Lifetime, peak_use
 from symtile.tuning.devices.model import MemoryItem, MemoryUse
 
@@ -22,7 +17,7 @@ _BARRIER_BYTES = 16
 
 def shared_memory(placement: Placement) -> MemoryUse:
     """Buffers that are not held together share their bytes."""
-    buffers = [*_pipelines(placement), *_scratch(placement)]
+    buffers = [*_pipelines(placement), *_scratch(placement), *_last_steps(placement)]
     for operand in {x.tile: x for x in placement.operands}.values():
         if operand.tile in placement.timeline.number:  # or else it is made from indices
             buffers += _operand_buffers(placement, operand)
@@ -31,17 +26,31 @@ def shared_memory(placement: Placement) -> MemoryUse:
 
 def _pipelines(placement: Placement) -> Iterator[Lifetime]:
     timeline = placement.timeline
-    in_place = {x.tile: x.is_in_place for x in placement.operands}
+    # Tensor cores still read one tile in place while the next copy starts, unless threads read it.
+    alone = (x for x in placement.operands if set(timeline.readers[x.tile]) <= set(placement.dots))
+    in_place = {x.tile: x.is_in_place for x in alone}
     for load, ahead in placement.ahead.items():
         loop = timeline.loops_around[load][-1]
-        # Tensor cores still read one tile in place while the next copy starts.
         count = ahead + (ahead > 0) * in_place.get(load, False)
         item = MemoryItem(load.array, "pipelined tiles", count * placement.tile_bytes(load))
-        yield Lifetime(item, timeline.number[loop], timeline.end[loop])
+        yield Lifetime(item, timeline.number[loop], timeline.end[loop] - 1)
     if placement.gpu.architecture == "sm_100":
         for dot, warps in placement.dots.items():
             item = MemoryItem(dot.origin, "barriers", _BARRIER_BYTES * warps.is_group)
             yield Lifetime(item, *timeline.span(dot))
+
+
+def _last_steps(placement: Placement) -> Iterator[Lifetime]:
+    """In a last step of its own, a masked operand and the other one each take a whole buffer."""
+    timeline = placement.timeline
+    for pair in zip(placement.operands[::2], placement.operands[1::2], strict=True):
+        dot = pair[0].dot
+        loops = timeline.loops_around[dot]
+        if loops and all(x.loads and timeline.loops_around[x.tile] == loops for x in pair):
+            is_there = placement.has_last_step_apart[loops[-1]] & placement.shapes[dot].is_matmul
+            size = is_there * sum(placement.tile_bytes(x.tile) for x in pair)
+            end = timeline.end[loops[-1]]
+            yield Lifetime(MemoryItem(dot.origin, "the operands of the last step", size), end, end)
 
 
 def _scratch(placement: Placement) -> Iterator[Lifetime]:
@@ -49,6 +58,11 @@ def _scratch(placement: Placement) -> Iterator[Lifetime]:
     timeline = placement.timeline
     # The accumulator of a dot is rescaled only as that dot begins.
     later: dict[ir.Statement, ir.Op] = {x: dot for dot in placement.dots for x in dot.operands[2:]}
+    # Triton makes what is added to a dot with no accumulator into one.
+    for dot in (x for x in placement.dots if not x.operands[2:]):
+        match timeline.readers[dot]:
+            case [ir.Compute(function="add") as total]:
+                later[total] = dot
     for user, tile, scratch in placement.conversions:
         number = timeline.number[later.get(user, user)]
         yield Lifetime(MemoryItem(tile.origin, "a change of layout", scratch), number, number)
@@ -56,6 +70,9 @@ def _scratch(placement: Placement) -> Iterator[Lifetime]:
         if isinstance(op, ir.ReduceLanes | ir.DotLanes):
             size = _reduction_bytes(placement, op)
             yield Lifetime(MemoryItem(op.origin, "a reduction across warps", size), number, number)
+        elif isinstance(op, ir.ScanLane):
+            size = placement.layouts.scan_totals(placement.layout[op], op) * width_of(op)
+            yield Lifetime(MemoryItem(op.origin, "a scan across warps", size), number, number)
 
 
 def _operand_buffers(placement: Placement, operand: DotOperand) -> Iterator[Lifetime]:
@@ -90,24 +107,36 @@ def _until_read(placement: Placement, operand: DotOperand) -> tuple[int, int]:
     """
     timeline, tile = placement.timeline, operand.tile
     made, readers = timeline.number[tile], timeline.readers[tile]
-    is_narrow = tile.element.startswith("f8") and not is_widened_first(operand)
+    is_in_registers = _is_transposed_in_registers(placement, operand)
+    is_narrow = tile.element.startswith("f8") and not is_in_registers
     is_outside = timeline.loops_around[operand.dot] != timeline.loops_around[tile]
     if is_outside or is_narrow or not placement.is_nvidia:
         return made, made
     read = min(timeline.number[x] for x in readers if isinstance(x, ir.DotLanes))
-    return made if isinstance(tile, ir.Load) or readers[1:] else read, read
+    is_early = (isinstance(tile, ir.Load) and not is_in_registers) or readers[1:]
+    return made if is_early else read, read
+
+
+def _is_transposed_in_registers(placement: Placement, operand: DotOperand) -> bool:
+    return placement.is_nvidia and operand.side == 0 and placement.is_across_bytes(operand)
 
 
 def _loaded_bytes(placement: Placement, operand: DotOperand, load: ir.Load) -> Figures:
-    """A right operand that is transposed after its load only changes layout."""
-    whole = placement.tile_bytes(load) * (placement.ahead.get(load, 0) == 0)
-    if placement.is_nvidia and is_widened_first(operand):
-        return whole * np.where(operand.is_in_place | (placement.stages == 1), 1, 2)
-    if operand.side == 0 or not is_transposed(operand, load):
+    """An operand that is transposed after its load only changes layout.
+
+    A left one of 8 bits does so only if it is not loaded ahead. If it is, floats are widened first.
+    """
+    whole = placement.tile_bytes(load) * ~placement.is_loaded_ahead(load)
+    is_in_registers = _is_transposed_in_registers(placement, operand)
+    if not is_in_registers and (operand.side == 0 or not is_transposed(operand, load)):
         return whole
     layouts = placement.layout[load], placement.operand_layout(operand)
     scratch = placement.layouts.conversion_bytes(*layouts, load.lanes, width_of(load))
-    return np.where(operand.is_in_place, whole, np.minimum(scratch, whole))
+    scratch = np.minimum(scratch, whole)
+    for loop in placement.timeline.loops_around[load][-1:] if is_in_registers else ():
+        widened = whole * (2 if load.element.startswith("f8") else 1)
+        scratch = np.where(placement.is_pipelined(loop), widened, scratch)
+    return np.where(operand.is_in_place, whole, scratch)
 
 
 def _finished_bytes(placement: Placement, operand: DotOperand) -> Figures:
@@ -121,7 +150,7 @@ def _finished_bytes(placement: Placement, operand: DotOperand) -> Figures:
     whole = ((scratch > 0) | operand.is_in_place | is_small) * placement.tile_bytes(tile)
     if placement.gpu.architecture == "sm_100" and operand.side == 0:  # it goes to tensor memory
         return np.where(placement.dots[operand.dot].is_group, scratch, whole)
-    return whole
+    return np.where(placement.is_halved(operand), scratch, whole)
 
 
 def _reduction_bytes(placement: Placement, op: ir.ReduceLanes | ir.DotLanes) -> Figures:

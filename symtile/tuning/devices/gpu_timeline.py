@@ -2,12 +2,14 @@
 
 import bisect
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary
 
 import numpy as np
 
+from symtile.affine import Var
+from symtile.backends.triton.lanes import matrix_lanes, merged_lanes
 from symtile.backends.triton.operands import masked_loads
 from symtile.backends.triton.partials import with_partial_results
 from symtile.kernel.body import ir
@@ -43,6 +45,13 @@ class Timeline:
         loads = {n for x, n in self.number.items() if isinstance(x, ir.Load)}
         self.walls = [n for n in self.stops if n not in loads]
         """Of those, the ones that the assembler moves no arithmetic past."""
+        dots = [x for x in self.number if isinstance(x, ir.DotLanes) and all(matrix_lanes(x)[1:])]
+        self.merged = merged_lanes(template.body, dots)
+        """The lanes that share an axis of every tile."""
+        self.memory_order: dict[ir.Statement, ir.Lanes] = {
+            x: _memory_order(template, x, self.merged) for x in template.accesses
+        }
+        """The lanes of each load and store, with those that threads go along first at the end."""
         self.stores = {n for x, n in self.number.items() if isinstance(x, ir.Store)}
 
     @property
@@ -72,11 +81,15 @@ class Timeline:
             self.readers[x].append(loop)
         self._totals |= totals
         self._add([y for x in totals.values() for y in (*x.operands, x)], outer)
-        if not any(isinstance(x, ir.ForLoop) for x in loop.body):
+        if self.is_innermost(loop):
             loads = [x for x in loop.body if isinstance(x, ir.Load)]
             for dot in dots:
                 needed = set(ir.reachable(dot.operands[:2]))
                 self.loads_before_dots |= {x: dot for x in loads if x in needed}
+
+    @staticmethod
+    def is_innermost(loop: ir.ForLoop) -> bool:
+        return not any(isinstance(x, ir.ForLoop) for x in loop.body)
 
     def span(self, x: ir.Statement) -> tuple[int, int]:
         """The first and last numbers of the outermost loop around `x`, or else its own."""
@@ -102,6 +115,17 @@ class Timeline:
         return last
 
 
+def _memory_order(
+    template: Template, access: ir.Load | ir.Store, merged: Mapping[Var, ir.Lanes]
+) -> ir.Lanes:
+    """Lanes that share an axis stay together, and an axis that ends in a contiguous one is last."""
+    strides = template.patterns[access].strides
+    contiguous = [v for x in strides[:1] if x.elements == 1 for v in x.axis.lanes[-1:]]
+    axes = dict.fromkeys(merged.get(lane, (lane,)) for lane in access.lanes)
+    ordered = sorted(axes, key=lambda lanes: lanes[-1] in contiguous)
+    return tuple(lane for lanes in ordered for lane in lanes if lane in access.lanes)
+
+
 def _is_interleaved(x: ir.Statement) -> bool:
     """Whether it is elementwise, and has no branch for each element, as a sine has."""
     if isinstance(x, ir.Compute):
@@ -120,15 +144,20 @@ def timeline_of(template: Template) -> Timeline:
 
 def peak_use(kind: str, capacity: Figures, lifetimes: Sequence[Lifetime]) -> MemoryUse:
     """What is held at the moment when that is most."""
-    peak: Figures = np.zeros(1)
-    moment: Figures = 0
-    # A total is highest just before something is given up.
+    # A total is highest just before something is given up, so only those moments are compared.
     starts = sorted({x.first for x in lifetimes})
-    for start in {starts[bisect.bisect_right(starts, x.last) - 1] for x in lifetimes}:
-        held = (x.item.amount for x in lifetimes if x.first <= start <= x.last)
-        total = sum(sorted(held, key=np.size))
-        peak, moment = np.maximum(peak, total), np.where(total > peak, start, moment)
-    return MemoryUse(kind, peak, capacity, _HeldItems(lifetimes, moment))
+    moments = sorted({starts[bisect.bisect_right(starts, x.last) - 1] for x in lifetimes})
+    changes: dict[int, list[Figures]] = defaultdict(list)
+    for item, first, last in lifetimes:
+        changes[bisect.bisect_left(moments, first)].append(item.amount)
+        if last < moments[-1]:
+            changes[bisect.bisect_right(moments, last)].append(-item.amount)
+    total = peak = np.zeros(1)
+    highest: Figures = 0
+    for place, moment in enumerate(moments):
+        total = total + sum(sorted(changes[place], key=np.size))
+        peak, highest = np.maximum(peak, total), np.where(total > peak, moment, highest)
+    return MemoryUse(kind, peak, capacity, _HeldItems(lifetimes, highest))
 
 
 class _HeldItems(Sequence[MemoryItem]):

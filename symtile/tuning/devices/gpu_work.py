@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from symtile.affine import Var
+from symtile.backends.triton.elements import width_of
 from symtile.dtypes import ELEMENTS
 from symtile.kernel.body import ir
 from symtile.tuning.devices.family import (
@@ -17,7 +18,7 @@ from symtile.tuning.devices.family import (
     element_bytes,
 )
 from symtile.tuning.devices.gpu_layouts import ThreadBits, count_of
-from symtile.tuning.devices.gpu_placement import DotOperand, Placement, width_of
+from symtile.tuning.devices.gpu_placement import DotOperand, Placement
 from symtile.tuning.devices.gpu_traffic import memory_traffic
 from symtile.tuning.devices.gpus import Gpu
 from symtile.tuning.devices.model import MemoryUse
@@ -83,10 +84,8 @@ def gpu_work(placement: Placement, memory: Sequence[MemoryUse]) -> GpuWork:
     steps = [_StepCounter(placement, scope).work(spilled) for scope in family.scopes]
     resident = _programs_per_core(gpu, placement.warps, shared.amount, registers.amount)
     moved, runs = memory_traffic(gpu, family, np.minimum(resident * gpu.cores, family.programs))
-    has_matmul = sum(shape.is_matmul for shape in placement.shapes.values()) > 0
-    return GpuWork(
-        family.programs, resident, placement.warps, has_matmul, family.flops, moved, runs, steps
-    )
+    warps, has_matmul = placement.warps, placement.has_matmul
+    return GpuWork(family.programs, resident, warps, has_matmul, family.flops, moved, runs, steps)
 
 
 def _programs_per_core(gpu: Gpu, warps: Figures, shared: Figures, registers: Figures) -> Figures:
@@ -116,6 +115,8 @@ class _StepCounter:
                 self._dot(op)
             elif isinstance(op, ir.ReduceLanes):
                 self._reduction(op)
+            elif isinstance(op, ir.ScanLane):
+                self._scan(op)
         self._arithmetic([op for op in self._scope.statements if isinstance(op, ir.Compute)])
         for operand in placement.operands:
             if operand.dot in statements:
@@ -184,18 +185,23 @@ class _StepCounter:
         self._add(instructions=self._held(op.operands[0]) * len(op.operands))
         layouts = self._placement.layout
         if op in layouts and op.operands[0] in layouts:  # or else it waits for its loop's end
-            self._exchange(op, layouts[op.operands[0]], len(op.operands))
+            self._exchange(layouts[op.operands[0]], op.lanes, op.reduced, len(op.operands))
+
+    def _scan(self, op: ir.ScanLane) -> None:
+        """A thread adds up its own elements, and then adds the total of those before them."""
+        self._add(instructions=2 * self._held(op))
+        self._exchange(self._placement.layout[op], op.lanes, (op.lane,), 1 / 4)
 
     def _exchange(
-        self, op: ir.ReduceLanes | ir.DotLanes, layout: ThreadBits, count: Figures
+        self, layout: ThreadBits, kept: ir.Lanes, along: ir.Lanes, count: Figures
     ) -> None:
-        """The threads of a warp exchange `count` partial results in rounds, and then warps do."""
+        """A warp's threads exchange `count` partial results of each element, and then warps do."""
         layouts = self._placement.layouts
-        reduced = layouts.bits(op.reduced)
+        reduced = layouts.bits(along)
         rounds = np.bitwise_count((layout.in_quad | layout.in_warp) & reduced) * 1.0
         barriers = 4 * (count_of(layout.warp & reduced) > 1)
         self._add(
-            instructions=3 * count * rounds * layouts.held(layout, op.lanes) * self._threads,
+            instructions=3 * count * rounds * layouts.held(layout, kept) * self._threads,
             stall_cycles=(count > 0) * (rounds * _SHUFFLE_CYCLES + barriers * _BARRIER_CYCLES),
         )
 
@@ -205,7 +211,7 @@ class _StepCounter:
         is_tensor = is_matmul & placement.uses_tensor_cores(op)
         self._add(instructions=batch * rows * columns * depth * ~is_tensor)
         if not is_matmul.all():
-            self._exchange(op, placement.product_layout(op), 1.0 * ~is_matmul)
+            self._exchange(placement.product_layout(op), op.lanes, op.reduced, 1.0 * ~is_matmul)
         if is_tensor.any():
             warps, bits = placement.dots[op], ELEMENTS[op.operands[0].element].bits
             rows = np.maximum(rows, warps.down * warps.height)

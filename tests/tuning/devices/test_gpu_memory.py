@@ -58,6 +58,17 @@ def test_shared_memory_is_the_compilers(program, device, sizes, warps, stages, s
     assert 0.4 < tiling.registers / measured.registers < 1.6
 
 
+def test_a_dot_of_column_major_arrays(tmp_path):
+    program = symtile.load_hlo("""
+        x = bf16[1023,512]{0,1} parameter(0)
+        w = bf16[512,1024]{0,1} parameter(1)
+        y = bf16[1023,1024]{0,1} dot(x, w), lhs_contracting_dims={1}, rhs_contracting_dims={0}""")
+    tilings = program.analyze(reductions=True).tilings("a100")
+    tiling = tilings.at((64, 64, 32), num_warps=4, num_stages=4)
+    # The columns of x are not aligned, so it has one buffer and w has three.
+    assert tiling.shared_bytes == measure(tiling, tmp_path).shared_bytes == 16 * KIB
+
+
 @pytest.mark.parametrize("number", range(4, 14))
 def test_seeded_kernels(number, tmp_path):
     _, analysis = sample_program(7, number)
