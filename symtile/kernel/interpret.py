@@ -25,6 +25,7 @@ from symtile.kernel.body import ir
 from symtile.kernel.body.build import Body
 from symtile.kernel.body.pointwise import compute_on_arrays
 from symtile.kernel.box_run.arrays import poison, running_totals
+from symtile.kernel.box_run.batches import Progress
 
 _BATCH_ELEMENTS = 1 << 22
 _WORK_OF_A_CALL = 20_000
@@ -43,17 +44,22 @@ class _NamedArray(NamedTuple):
         return self.data.transpose(order).reshape([lengths.get(v, 1) for v in axes])
 
 
-def interpret(body: Body, arrays: Mapping[Value, Array], outputs: Sequence[Value]) -> list[Array]:
+def interpret(
+    body: Body, arrays: Mapping[Value, Array], outputs: Sequence[Value], progress: Progress | None
+) -> list[Array]:
     """The outputs, from the `arrays` that the body loads."""
     with computing():
         results = [np.full(x.type.shape, poison(x.type.dtype)) for x in outputs]
-        chunks = _batch_shape(body)
+        chunks, done = _batch_shape(body), 0
         for corner in itertools.product(*(range(0, v.extent, n) for v, n in chunks.items())):
             counters = {
                 v: np.arange(first, min(first + chunks[v], v.extent))
                 for v, first in zip(chunks, corner, strict=True)
             }
             _GridBatch(arrays, results, counters).run(body.statements)
+            done += math.prod(map(len, counters.values()))
+            if progress:
+                progress(done, math.prod(v.extent for v in chunks))
     return results
 
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from symtile.arguments import Ints, Shape
 from symtile.dtypes import Array
-from symtile.errors import ArgumentError, LimitError
+from symtile.errors import ArgumentError, ArgumentTypeError, LimitError
 from symtile.graph.inline import Value
 from symtile.graph.reference import evaluate, require_evaluable
 from symtile.kernel.blocks import Block
@@ -29,6 +29,11 @@ def require_language(language: str) -> None:
         raise ArgumentError(
             f"there is no emitter for {language!r:.60}", fix="use 'triton' or 'pallas'"
         )
+
+
+def _require_callable(progress: Progress | None) -> None:
+    if not (progress is None or callable(progress)):
+        raise ArgumentTypeError(f"progress must be a function, not {progress!r:.60}")
 
 
 class KernelOptions(NamedTuple):
@@ -90,8 +95,12 @@ class Kernel:
         outputs, rows = analysis.placed_outputs, self.symbolic.rows
         return KernelPlan(outputs, analysis.shape, sizes, loops, rows, names)
 
-    def run(self, *args: Any) -> tuple[Array, ...]:
-        """The outputs, computed on numpy with the kernel's own loops and accumulators."""
+    def run(self, *args: Any, progress: Progress | None = None) -> tuple[Array, ...]:
+        """The outputs, computed on numpy with the kernel's own loops and accumulators.
+
+        `progress(done, total)` is told the number of finished programs now and then.
+        """
+        _require_callable(progress)
         inputs, body = self.analysis.bind(args), self.body()
         require_evaluable(self.outputs)
         if interpreter_work(body) > MAX_RUN_WORK:
@@ -102,7 +111,7 @@ class Kernel:
         statements = ir.all_statements(body.statements)
         loaded = list(dict.fromkeys(x.array for x in statements if isinstance(x, ir.Load)))
         arrays = dict(zip(loaded, evaluate(loaded, inputs), strict=True))
-        return tuple(interpret(body, arrays, self.outputs))
+        return tuple(interpret(body, arrays, self.outputs, progress))
 
     def source(self, language: str) -> str:
         """A Python module in `"triton"` or `"pallas"`, which defines `run(*args)`.
@@ -135,6 +144,7 @@ class Kernel:
 
     def run_on_boxes(self, inputs: Mapping[Value, Array], progress: Progress | None) -> list[Array]:
         """The outputs, with each value of each tile computed on its box and nowhere else."""
+        _require_callable(progress)
         require_evaluable([*self.outputs, *(node.value for node in self.analysis.nodes)])
         if not self.symbolic.blocks:
             return [np.empty(output.type.shape, output.type.dtype) for output in self.outputs]

@@ -1,6 +1,5 @@
 """`Analysis`: what users hold for one output of a program."""
 
-import functools
 from collections.abc import Iterable, Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
@@ -112,7 +111,6 @@ class Analysis(TileAnalysis):
         Several outputs come as a tuple. `progress(done, total)` is told the number of finished
         tiles now and then.
         """
-        require_progress(progress)
         first, *others = self.kernel(sizes).run_on_boxes(self.bind(args), progress)
         return (first, *others) if others else first
 
@@ -124,9 +122,7 @@ class Analysis(TileAnalysis):
         It takes `args`, or else seeded inputs. Raises `MismatchError`, which names the first wrong
         tile, or `UndecidedError` if no seeded inputs tell the elements of an output apart.
         """
-        kernel = self.kernel(sizes)
-        on_boxes = functools.partial(self.run, kernel.sizes, progress=progress)
-        return verify(kernel, on_boxes, self.bind(args) if args else None, seed)
+        return verify(self.kernel(sizes), self.bind(args) if args else None, seed, progress)
 
     def plan(self, sizes: Ints | None = None, *, threads: int | None = None) -> "Plan":
         """One fused plan, if the output only moves the elements of one input through one map.

@@ -116,7 +116,7 @@ def test_verify_runs_the_kernel(monkeypatch):
     function, shapes, _, _ = CASES["attention"]
     analysis = from_jax(function, *arguments(shapes)).analyze(reductions=True)
     honest = Kernel.run
-    monkeypatch.setattr(Kernel, "run", lambda *args: (honest(*args)[0] * np.float32(1.01),))
+    monkeypatch.setattr(Kernel, "run", lambda *args, **_: (honest(*args)[0] * np.float32(1.01),))
     with pytest.raises(MismatchError, match="in the kernel's run"):
         analysis.verify([8] * 4)
 

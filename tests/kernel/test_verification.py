@@ -6,9 +6,9 @@ from unittest import mock
 import numpy as np
 import pytest
 
-from symtile import Analysis, MismatchError, UndecidedError, from_jax, load_hlo
+from symtile import MismatchError, UndecidedError, from_jax, load_hlo
 from symtile.kernel.kernel import Kernel
-from symtile.kernel.verification import compare, rounding
+from symtile.kernel.verification import compare, rounding, trials
 
 jax = pytest.importorskip("jax")
 jnp = jax.numpy
@@ -21,8 +21,8 @@ def analysis_of(function, *types):
 
 
 def spoil(monkeypatch, change):
-    honest = Analysis.run
-    monkeypatch.setattr(Analysis, "run", lambda *args, **options: change(honest(*args, **options)))
+    honest = Kernel.run_on_boxes
+    monkeypatch.setattr(Kernel, "run_on_boxes", lambda *args: list(map(change, honest(*args))))
 
 
 def banded_scores(q, k):
@@ -177,7 +177,7 @@ def test_narrow_attention_is_decided_in_few_runs_and_a_wrong_row_still_fails(mon
         assert not analysis.verify((128, 64, 64, 64)).unchecked_kernel
     assert 1 <= evaluate.call_count <= 2
     honest, order = Kernel.run, np.r_[:700, 701, 700, 702:768]
-    monkeypatch.setattr(Kernel, "run", lambda *args: (honest(*args)[0][order],))
+    monkeypatch.setattr(Kernel, "run", lambda *args, **_: (honest(*args)[0][order],))
     with pytest.raises(MismatchError, match=r"in the kernel's run, tile \(5, 0\)"):
         analysis.verify((128, 64, 64, 64))
 
@@ -188,3 +188,18 @@ def test_noise_is_judged_by_the_scale_of_its_own_row():
     assert compare(in_large_row, expected, (4, 4), [expected + 1]) == pytest.approx(1)
     with pytest.raises(UndecidedError, match="rounding"):
         compare(in_small_row, expected, (4, 4), [expected + 1])
+
+
+def test_both_runs_report_progress():
+    calls = []
+    analysis_of(jnp.exp, ("float32", 6, 8)).verify((2, 4), progress=lambda *x: calls.append(x))
+    assert calls == [(6, 6), (6, 6)]
+
+
+def test_the_search_for_better_inputs_ends(monkeypatch):
+    """Each run tells only a few more of these columns apart."""
+    analysis = analysis_of(lambda x: x.cumsum(1) > 30, ("float32", 4, 600))
+    assert analysis.verify((2, 200)).runs > 8
+    monkeypatch.setattr(trials, "_SPARE_WORK", 0)
+    monkeypatch.setattr(trials, "_MOST_WORK", 0)
+    assert analysis.verify((2, 200)).runs < 8

@@ -4,6 +4,7 @@ Arithmetic on iotas folds into index expressions, and comparisons of those into 
 lets a loop's bounds follow from a causal mask.
 """
 
+import itertools
 from collections.abc import Hashable, Iterable, Sequence
 from typing import Any, TypeVar, cast
 
@@ -49,6 +50,7 @@ MAX_OPERATIONS = 200_000
 
 _DEEPEST = 8
 """How many operations back a fold looks."""
+_SHORT_LANE = 8
 _EXACT_INTEGERS = {"bf16": 2**8, "f16": 2**11, "f32": 2**24, "f64": 2**53}
 
 _OpType = TypeVar("_OpType", bound=Op)
@@ -439,7 +441,10 @@ def joined_lanes(operands: Sequence[Op]) -> Lanes:
                 after = [joined.index(v) for v in op.lanes[place:] if v in joined]
                 first, last = max(before, default=-1) + 1, min(after, default=len(joined))
                 later = (n for n in range(first, last) if joined[n].index > lane.index)
-                joined.insert(next(later, max(first, last)), lane)
+                # A short digit stays with its axis, as a TPU pads a tile's last axis to 128.
+                digit = (n + 1 for n in range(last) if joined[n].index == lane.index - 1)
+                beside = (n for n in digit if n >= first and lane.extent < _SHORT_LANE)
+                joined.insert(next(itertools.chain(beside, later), max(first, last)), lane)
     return tuple(joined)
 
 

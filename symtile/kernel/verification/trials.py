@@ -1,8 +1,8 @@
 """Runs a tiling on as many inputs as it takes to tell the output's elements apart."""
 
 import math
-from collections.abc import Callable, Mapping, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
@@ -16,6 +16,7 @@ from symtile.graph.inline import Value, ancestors
 from symtile.graph.reference import evaluate, require_evaluable
 from symtile.integers import ceil_div
 from symtile.kernel.body.ir import ForLoop, all_statements
+from symtile.kernel.box_run.batches import Progress
 from symtile.kernel.interpret import interpreter_work
 from symtile.kernel.kernel import Kernel
 from symtile.kernel.verification.comparison import compare
@@ -31,6 +32,8 @@ _MOST_ROUNDS = 16
 _LEAST_ROUNDS_TO_GIVE_UP = 3
 _SPARE_WORK = 1 << 24
 """The elements to compute in search of better inputs, once those found are good enough."""
+_MOST_WORK = 1 << 29
+"""After this many, inputs are good enough if they tell anything apart along every axis."""
 _WORK_OF_AN_INSTRUCTION = 5_000
 _SPARE_KERNEL_WORK = 1 << 29
 _MOST_RECOMPUTATION = 16
@@ -67,7 +70,7 @@ class Comparison(NamedTuple):
 
 
 def verify(
-    kernel: Kernel, on_boxes: Callable[..., Any], given: Mapping[Value, Array] | None, seed: int
+    kernel: Kernel, given: Mapping[Value, Array] | None, seed: int, progress: Progress | None
 ) -> Comparison:
     """Compares both runs with the whole-array evaluation, on `given` or else on seeded inputs."""
     values, inputs = ancestors(kernel.outputs), kernel.inputs
@@ -81,7 +84,7 @@ def verify(
         )
     rng = np.random.default_rng(as_int(seed, "seed", minimum=0))
     results = [
-        _Trials(kernel, number, on_boxes).verify(given, rng)
+        _Trials(kernel, number, progress).verify(given, rng)
         for number, output in enumerate(kernel.outputs)
         if output.type.size
     ]
@@ -99,8 +102,8 @@ def verify(
 class _Trials:
     """The runs that check output `number` of a kernel, and what they have shown."""
 
-    def __init__(self, kernel: Kernel, number: int, on_boxes: Callable[..., Any]) -> None:
-        self._kernel, self._number, self._on_boxes = kernel, number, on_boxes
+    def __init__(self, kernel: Kernel, number: int, progress: Progress | None) -> None:
+        self._kernel, self._number, self._progress = kernel, number, progress
         self._inputs = kernel.inputs
         self._output, placement = kernel.analysis.placed_outputs[number]
         self._sizes = tuple(1 if axis is None else kernel.sizes[axis] for axis in placement)
@@ -132,19 +135,19 @@ class _Trials:
         """Draws from each distribution for as long as it tells more, and then from the next."""
         values = ancestors([self._output, *self._inputs])
         work = sum(value.type.size + _WORK_OF_AN_INSTRUCTION for value in values)
-        wasted = 0
-        for number, choice in enumerate([*choices] * _MOST_ROUNDS):
-            while self.try_inputs({x: random_array(x.type, rng, choice) for x in self._inputs}):
-                if self.evidence.share == 1:
-                    return
-            wasted += work
-            rounds = (number + 1) // len(choices)
+        spent = exhausted = 0
+        while exhausted < len(choices) * _MOST_ROUNDS:
+            choice = choices[exhausted % len(choices)]
+            inputs = {x: random_array(x.type, rng, choice) for x in self._inputs}
+            exhausted += not self.try_inputs(inputs)
+            spent += work
+            rounds, share = exhausted // len(choices), self.evidence.share
             # Slices may be equal whatever the inputs, as those of a padding or a repeat are.
             if self.evidence.weakness:
                 is_enough = rounds >= _LEAST_ROUNDS_TO_GIVE_UP
             else:
-                is_enough = rounds >= 1 or self.evidence.share >= 0.5
-            if is_enough and wasted > _SPARE_WORK:
+                is_enough = rounds >= 1 or share >= 0.5 or spent > _MOST_WORK
+            if share == 1 or (is_enough and spent > _SPARE_WORK):
                 return
 
     def try_inputs(self, inputs: Mapping[Value, Array]) -> bool:
@@ -160,12 +163,11 @@ class _Trials:
         return tells_more
 
     def _compare_boxes(self, inputs: Mapping[Value, Array], expected: Array) -> float:
-        results = self._on_boxes(*inputs.values())
-        actual = results[self._number] if isinstance(results, tuple) else results
+        actual = self._kernel.run_on_boxes(inputs, self._progress)[self._number]
         return compare(actual, expected, self._sizes, perturbed_outputs(self._output, inputs))
 
     def _compare_kernel(self, inputs: Mapping[Value, Array], expected: Array) -> None:
-        actual = self._kernel.run(*inputs.values())[self._number]
+        actual = self._kernel.run(*inputs.values(), progress=self._progress)[self._number]
         loops = (
             x for x in all_statements(self._kernel.body().statements) if isinstance(x, ForLoop)
         )
