@@ -9,7 +9,7 @@ import jax
 import jax.numpy as jnp
 
 import symtile
-from symtile.backends.triton.lanes import matrix_lanes, padded
+from symtile.backends.triton.lanes import padded
 from symtile.dtypes import ELEMENTS
 from symtile.kernel.body import ir
 from symtile.tuning.devices.ranking import DeviceTilings
@@ -310,7 +310,7 @@ def sample_config(tilings: DeviceTilings, draw: random.Random) -> Config:
     limits = dict.fromkeys(tiles, (1, math.inf))
     for op in first.statements:
         if isinstance(op, ir.DotLanes):
-            batch, *sides = map(first.tuned_axes, (*matrix_lanes(op), op.reduced))
+            batch, *sides = map(first.tuned_axes, (*ir.matrix_lanes(op), op.reduced))
             if all(math.prod(axes[n].extent for n in side) >= 16 for side in sides):
                 limits |= {batch: (1, draw.choice([1] * 7 + [2]))} | dict.fromkeys(sides, (16, 256))
                 limits[sides[-1]] = (max(256 // ELEMENTS[op.operands[0].element].bits, 16), 256)

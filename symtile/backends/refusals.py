@@ -34,7 +34,7 @@ def require_expressible(body: Body, language: str, holds: Callable[[str], bool])
 
     The error names one instruction, and all the cuts that the kernel needs.
     """
-    outputs = [x.array for x in ir.all_statements(body.statements) if isinstance(x, ir.Store)]
+    outputs = [x.array for x in ir.all_of_type(ir.Store, body.statements)]
     for output in outputs:
         if not holds(output.type.element):
             fix = "store another type, and convert it outside the kernel"
@@ -72,7 +72,7 @@ def _cuts(
 
 def operations_of(body: Body) -> Iterator[ir.Op]:
     """Every operation, those of combiners too, each after its inputs."""
-    stores = [x for x in ir.all_statements(body.statements) if isinstance(x, ir.Store)]
+    stores = ir.all_of_type(ir.Store, body.statements)
     for op in ir.reachable(store.value for store in stores):
         if isinstance(op, ir.ReduceLanes) and isinstance(op.combiner, ir.Combiner):
             yield from ir.reachable(op.combiner.results)

@@ -14,7 +14,7 @@ from symtile.kernel.writing import comment_text, number_text
 
 def tables_of(body: Body) -> list[Value]:
     """The constants that the body loads."""
-    arrays = (x.array for x in ir.all_statements(body.statements) if isinstance(x, ir.Load))
+    arrays = (x.array for x in ir.all_of_type(ir.Load, body.statements))
     return [x for x in dict.fromkeys(arrays) if isinstance(x.operation, ops.Constant)]
 
 

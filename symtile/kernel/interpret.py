@@ -88,7 +88,7 @@ def _elements(op: ir.Op, chunks: Mapping[Var, int]) -> int:
 def _batch_shape(body: Body) -> dict[Var, int]:
     """How many values of each counter of the grid to take at once, so that tiles stay small."""
     chunks = {axis.counter: axis.counter.extent for axis in body.grid if axis.counter}
-    operations = [op for op in ir.all_statements(body.statements) if isinstance(op, ir.Op)]
+    operations = ir.all_of_type(ir.Op, body.statements)
     for op in operations:
         own = sorted(op.counters & chunks.keys(), key=lambda v: v.index)
         while _elements(op, chunks) > _BATCH_ELEMENTS and any(chunks[v] > 1 for v in own):

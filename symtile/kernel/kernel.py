@@ -108,8 +108,7 @@ class Kernel:
                 f"running the kernel at {self.sizes} takes over {MAX_RUN_WORK:,} operations",
                 fix="use larger tiles or smaller shapes, or materialize what it recomputes",
             )
-        statements = ir.all_statements(body.statements)
-        loaded = list(dict.fromkeys(x.array for x in statements if isinstance(x, ir.Load)))
+        loaded = list(dict.fromkeys(x.array for x in ir.all_of_type(ir.Load, body.statements)))
         arrays = dict(zip(loaded, evaluate(loaded, inputs), strict=True))
         return tuple(interpret(body, arrays, self.outputs, progress))
 

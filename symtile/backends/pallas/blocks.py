@@ -4,6 +4,7 @@ import itertools
 import math
 from collections.abc import Callable, Iterator, Sequence, Set
 from dataclasses import dataclass
+from operator import attrgetter
 from typing import Any, NamedTuple, TypeVar, cast
 
 from symtile.affine import (
@@ -22,6 +23,7 @@ from symtile.affine import (
 from symtile.arguments import Shape
 from symtile.backends.pallas.rounding import (
     LANES,
+    LARGEST_INDEX,
     SUBLANES,
     WORD_BITS,
     RoundedAxis,
@@ -34,11 +36,11 @@ from symtile.integers import ceil_div, round_up
 
 _Size = TypeVar("_Size", bound=Any)
 
-LARGEST_INDEX = 2**31 - 1
 WORTH_PADDING = 1 << 21
 """Up to this many bytes, a block takes a whole axis rather than have its array copied."""
 
 _GATHER_COST, _SHIFT_COST = 8, 2
+_span = attrgetter("span")
 LEAST_GAIN = 0.75
 """Another view of an array is used only if it brings the cost down to this share."""
 
@@ -132,10 +134,6 @@ def reach_of(e: Expr, is_fixed: Callable[[Var], bool]) -> Reach:
     return Reach(simplify(start), span)
 
 
-def _span(reach: Reach) -> int:
-    return reach.span
-
-
 class SlicedDigits(NamedTuple):
     """Positions that a slice and a reshape give: from `start`, an array of shape `radices`.
 
@@ -153,7 +151,7 @@ class SlicedDigits(NamedTuple):
         return math.prod(self.radices)
 
 
-def digits_of(positions: Sequence[Expr], axis: int, varying: Set[Var]) -> SlicedDigits | None:
+def sliced_digits(positions: Sequence[Expr], axis: int, varying: Set[Var]) -> SlicedDigits | None:
     """The positions on `axis` as `SlicedDigits`, unless they take a gather.
 
     `varying` are the variables that vary within a tile.
@@ -287,7 +285,7 @@ def _cost(block: FetchedBlock, element: str, varying: Set[Var]) -> int:
     """The block's bytes, times a factor for each axis from which it is hard to take the tile."""
     cost = _moved_bytes(block.sizes, element)
     for axis, multiple in enumerate(alignments(len(block.shape), element)):
-        digits = digits_of(block.positions, axis, varying)
+        digits = sliced_digits(block.positions, axis, varying)
         if digits is None:
             variables = block.positions[axis].variables
             counts = [v.extent for v in variables if v.kind is Kind.RANGE]

@@ -10,10 +10,9 @@ from symtile.kernel.writing import TextScope
 
 def fetches_of(body: Body) -> PallasWriter:
     """A writer that has been through `body`. Its `first_loads` are those that the kernel reads."""
-    statements = list(ir.all_statements(body.statements))
-    arrays = {x.array: "x" for x in statements if isinstance(x, ir.Load)}
-    count = max((x.number + 1 for x in statements if isinstance(x, ir.Store)), default=0)
-    has_offsets = any(isinstance(x, ir.Offset) for x in statements)
+    arrays = {x.array: "x" for x in ir.all_of_type(ir.Load, body.statements)}
+    count = max((x.number + 1 for x in ir.all_of_type(ir.Store, body.statements)), default=0)
+    has_offsets = ir.all_of_type(ir.Offset, body.statements)
     writer = (_UnwrappedWriter if has_offsets else _BlankWriter)(body, (), arrays, ["out"] * count)
     writer.write_kernel()
     if writer.offsets:  # indices that only index maps read have no block

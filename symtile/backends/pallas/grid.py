@@ -51,16 +51,17 @@ class PallasGrid:
 
     def __init__(self, body: Body, *, keeps_order: bool = False) -> None:
         """With `keeps_order`, no axis is moved to be the `fastest_tile`."""
-        self._loads = [x for x in ir.all_statements(body.statements) if isinstance(x, ir.Load)]
-        self.stores = [x for x in ir.all_statements(body.statements) if isinstance(x, ir.Store)]
+        self._loads = ir.all_of_type(ir.Load, body.statements)
+        self.stores = ir.all_of_type(ir.Store, body.statements)
         tiles = [axis.counter for axis in body.grid if axis.counter]
         self.tiles = sorted(tiles, key=lambda v: sum(v not in _counters(x) for x in self.stores))
         self.phases: list[Phase] = []
         for place, loop in enumerate(body.statements):
             if isinstance(loop, ir.ForLoop) and (counters := _outer_counters(loop, body)):
                 first = self.phases[-1].last + 1 if self.phases else 0
-                after = itertools.takewhile(_is_total, body.statements[place + 1 :])
-                totals = tuple(x for x in after if isinstance(x, ir.Total))
+                following = body.statements[place + 1 :]
+                after = itertools.takewhile(lambda x: isinstance(x, ir.Total), following)
+                totals = tuple(ir.all_of_type(ir.Total, after))
                 self.phases.append(Phase(loop, counters, first, totals))
         if self.tiles and not keeps_order:
             counts = {v: v.extent for axis in body.axes if (v := axis.counter)}
@@ -131,17 +132,13 @@ class PallasGrid:
         return [*self.tiles, *next(loops, ())]
 
 
-def _is_total(statement: ir.Statement) -> bool:
-    return isinstance(statement, ir.Total)
-
-
 def _counters(store: ir.Store) -> set[Var]:
     return {v for e in store.index for v in e.variables}
 
 
 def _outer_counters(loop: ir.ForLoop, body: Body) -> tuple[Var, ...]:
     """The counters of a loop but for the taps of a window, whose reads mostly overlap."""
-    loads = [x for x in ir.all_statements(loop.body) if isinstance(x, ir.Load)]
+    loads = ir.all_of_type(ir.Load, loop.body)
     single = [axis.counter for axis in body.axes if not axis.lanes]
     indices = [e for load in loads for e in load.index]
     taps = [v for v in loop.steps if v in single and any(_slides(v, e) for e in indices)]

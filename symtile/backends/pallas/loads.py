@@ -97,7 +97,7 @@ class LoadWriter(JaxWriter):
     def _offset_call(self, op: ir.Offset) -> OffsetCall:
         """Defines a function of the module that computes the offset at one point."""
         if op.variable not in self.offsets:
-            steps = [x for x in ir.reachable(op.operands) if not _is_made_in_place(x)]
+            steps = [x for x in ir.reachable(op.operands) if not isinstance(x, ir.Inline)]
             arrays = dict.fromkeys(x.array for x in steps if isinstance(x, ir.Load))
             refs = tuple(map(self._prefetched, arrays))
             variables = (*sorted(op.counters, key=lambda v: v.index), *op.lanes)
@@ -230,14 +230,13 @@ def _neighbours(body: Body) -> dict[ir.Load, list[ir.Load]]:
     """For each load, those of its array that are at most half a tile from the first of them."""
     found: dict[ir.Load, list[ir.Load]] = {}
     groups: dict[Hashable, list[list[ir.Load]]] = {}
-    for op in dict.fromkeys(ir.all_statements(body.statements)):
-        if isinstance(op, ir.Load):
-            alike = groups.setdefault((op.array, *(e.terms for e in op.index)), [])
-            group = next((x for x in alike if _is_near(x[0], op)), None)
-            if group is None:
-                alike.append(group := [])
-            group.append(op)
-            found[op] = group
+    for op in dict.fromkeys(ir.all_of_type(ir.Load, body.statements)):
+        alike = groups.setdefault((op.array, *(e.terms for e in op.index)), [])
+        group = next((x for x in alike if _is_near(x[0], op)), None)
+        if group is None:
+            alike.append(group := [])
+        group.append(op)
+        found[op] = group
     return found
 
 
@@ -251,10 +250,6 @@ def _fits_scalar_memory(array: Value) -> bool:
     return is_word(array.type.element) and array.type.size <= MOST_PREFETCHED
 
 
-def _is_made_in_place(op: ir.Op) -> bool:
-    return isinstance(op, ir.Literal | ir.Index | ir.Mask)
-
-
 def _is_scalar_function(offset: ir.Offset) -> bool:
     """Whether the scalar core can compute an offset, from arrays that fit in its memory."""
     return all(
@@ -262,7 +257,7 @@ def _is_scalar_function(offset: ir.Offset) -> bool:
         and (
             _fits_scalar_memory(op.array)
             if isinstance(op, ir.Load)
-            else _is_made_in_place(op) or isinstance(op, ir.Compute | ir.Offset)
+            else isinstance(op, ir.Inline | ir.Compute | ir.Offset)
         )
         for op in ir.reachable([offset])
     )

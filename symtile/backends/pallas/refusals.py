@@ -1,7 +1,7 @@
 """Refuses what no Pallas kernel for a TPU can do, whatever its sizes."""
 
-from symtile.backends.pallas.blocks import LARGEST_INDEX
 from symtile.backends.pallas.functions import holds
+from symtile.backends.pallas.rounding import LARGEST_INDEX
 from symtile.backends.refusals import refusal, require_expressible
 from symtile.kernel.body import ir
 from symtile.kernel.body.build import Body

@@ -10,6 +10,7 @@ from symtile.integers import round_up
 
 SUBLANES, LANES = 8, 128
 WORD_BITS = 32
+LARGEST_INDEX = 2**31 - 1
 
 
 @dataclass(frozen=True)

@@ -11,8 +11,9 @@ import numpy as np
 from symtile.analysis.outputs import placed_outputs
 from symtile.analysis.tile_analysis import TileAnalysis
 from symtile.arguments import Shape
-from symtile.backends.pallas.source import SpecsText
-from symtile.backends.pallas.windows import MAX_INDEX, Window
+from symtile.backends.pallas.rounding import LARGEST_INDEX
+from symtile.backends.pallas.specs_text import SpecsText
+from symtile.backends.pallas.windows import Window
 from symtile.errors import ArgumentError, UnsupportedError
 from symtile.graph.inline import Value
 from symtile.graph.reference import as_indices, evaluate
@@ -155,7 +156,7 @@ class PallasSpecs:
             exec(kernel.source("pallas"), module)
             (offsets,) = module["run"](*arrays.values(), interpret=True)  # as plain JAX
         if not np.can_cast(offsets.dtype, np.int32):
-            offsets = offsets.clip(0, MAX_INDEX)  # the kernel clamps every offset anyway
+            offsets = offsets.clip(0, LARGEST_INDEX)  # the kernel clamps every offset anyway
         return jnp.asarray(offsets.astype(np.int32)).reshape(-1)
 
     def pallas_call(self, kernel: Callable[..., None], **options: Any) -> Callable[..., Any]:

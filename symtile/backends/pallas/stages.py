@@ -37,8 +37,7 @@ def stages_of(statements: Sequence[ir.Statement], phases: Sequence[Phase]) -> St
 
     def stage(count: int, own: Sequence[ir.Statement], results: Iterable[ir.Op]) -> Stage:
         earlier = [x for part in parts[:count] for x in part if isinstance(x, ir.Op)]
-        held: set[ir.Op] = {x for x in earlier if isinstance(x, _REDUCTIONS)}
-        held |= totals
+        held: set[ir.Op] = {*totals, *(x for x in earlier if isinstance(x, _REDUCTIONS))}
         needed = _needed([*earlier, *own], results, held)
         read = [x for x in needed if x in held and isinstance(x, ir.Op)]
         saved.extend(x for x in read if x not in totals)
@@ -73,15 +72,7 @@ def _needed(
             continue
         needed.append(statement)
         for x in () if statement in held else ir.all_statements([statement]):
-            match x:
-                case ir.Store():
-                    use([x.value])
-                case ir.ForLoop():
-                    use(
-                        op for carried in x.accumulators for op in (carried.initial, carried.update)
-                    )
-                case ir.Total():
-                    use([x.accumulator])
-                case _:
-                    use(x.operands)
+            use(ir.reads_of(x))
+            if isinstance(x, ir.ForLoop):
+                use(carried.update for carried in x.accumulators)
     return needed[::-1]

@@ -11,10 +11,10 @@ from symtile.affine import Expr, Kind, Var, as_expr, simplify
 from symtile.backends.pallas.blocks import (
     FetchedBlock,
     SlicedDigits,
-    digits_of,
     is_multiple,
     is_squeezed,
     reach_of,
+    sliced_digits,
     within,
 )
 from symtile.backends.pallas.functions import element_text, is_word
@@ -114,7 +114,7 @@ class TileTaker:
     def _cut(self, block: FetchedBlock, axis: int) -> _AxisCut:
         """As much as an index of the ref can do on one axis."""
         writer, e, size = self._writer, block.positions[axis], block.sizes[axis]
-        digits = digits_of(block.positions, axis, self._varying)
+        digits = sliced_digits(block.positions, axis, self._varying)
         start, span = reach_of(e, lambda v: v not in self._varying)
         # Only 32-bit elements can be read from any sublane, and none from any lane.
         is_leading, is_last = axis < len(block.shape) - 2, axis == len(block.shape) - 1
@@ -184,7 +184,7 @@ class TileTaker:
         reaches = [reach_of(e, lambda v: v not in inner) for e in block.positions]
         pairs = zip(block.positions, reaches, strict=True)
         positions = _substituted([e - reach.start for e, reach in pairs], shifts)
-        digits = [digits_of(positions, axis, self._varying) for axis in axes]
+        digits = [sliced_digits(positions, axis, self._varying) for axis in axes]
         if not taps or not all(x and self._writer.is_static(x.start) for x in digits):
             return None
         outer, cuts = [], []

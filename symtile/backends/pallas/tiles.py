@@ -15,13 +15,19 @@ from symtile.kernel.body import ir
 from symtile.kernel.body.axes import KernelAxis
 from symtile.kernel.body.build import Body
 from symtile.kernel.body.builder import number_of
-from symtile.kernel.writing import BodyWriter, Names, TextScope, number_text, tuple_text, wrapped
+from symtile.kernel.writing import (
+    BodyWriter,
+    Names,
+    TextScope,
+    number_text,
+    reduction_name,
+    tuple_text,
+    wrapped,
+)
 
 _MOST_UNROLLED = 64
 _WITHIN_INT8 = {"pred", "s2", "u2", "s4", "u4", "s8"}
 _PYTHON_NUMBERS = ("f32", "s32")
-_REDUCTIONS = {"add": "sum", "maximum": "max", "minimum": "min"}
-_ON_BOOLEANS = {"add": "max", "or": "max", "multiply": "min", "and": "min"}
 
 
 class JaxWriter(BodyWriter):
@@ -73,12 +79,10 @@ class JaxWriter(BodyWriter):
 
     def tile(self, op: ir.Op, lanes: ir.Lanes | None = None) -> str:
         text = super().tile(op, lanes)
-        is_index = isinstance(op, ir.Index | ir.Mask)
-        exprs = [op.expr] if isinstance(op, ir.Index) else []
-        exprs += op.predicate.exprs if isinstance(op, ir.Mask) else []
-        if is_index and (all(map(self.is_static, exprs)) or op.element not in ("s32", "pred")):
-            return f"{jax_type(op.element)}({text})"
-        return text
+        if not isinstance(op, ir.Index | ir.Mask):
+            return text
+        is_typed = op.element in ("s32", "pred") and not all(map(self.is_static, ir.exprs_of(op)))
+        return text if is_typed else f"{jax_type(op.element)}({text})"
 
     def aligned(self, text: str, own: ir.Lanes, lanes: ir.Lanes) -> str:
         return text if self._is_scalar else super().aligned(text, own, lanes)
@@ -103,15 +107,12 @@ class JaxWriter(BodyWriter):
         return function_text(op, texts)
 
     def reduce(self, op: ir.ReduceLanes) -> str:
-        lanes, main = op.lanes + op.reduced, max(op.operands, key=lambda x: len(x.lanes))
-        kept = tuple(v for v in main.lanes if v not in op.reduced)
-        lanes = main.lanes if kept == op.lanes and len(main.lanes) == len(lanes) else lanes
+        lanes = op.operand_lanes
         texts = [self.filled(x, lanes) for x in op.operands]
         if isinstance(op.combiner, ir.Combiner):
             return self._folded(op, op.combiner, texts, lanes)
         function, element = op.combiner, op.element
-        name = _ON_BOOLEANS.get(function) if element == "pred" else None
-        name = name or _REDUCTIONS.get(function)
+        name = reduction_name(function, element)
         if name is None or (element == "u32" and name != "sum"):
             pair = ir.Argument(element=element), ir.Argument(element=element)
             result = ir.Compute(element=element, operands=pair, function=function, origin=op.origin)
@@ -161,25 +162,19 @@ class JaxWriter(BodyWriter):
         self.names = Names([*self._reserved, *self.constants, *refs, *called])
         known = {key: self.names.fresh(hint) for key, hint in parameters.items()}
         heading = wrapped("def ", f"{name}({', '.join([*known.values(), *refs])})", 0, ":")
-        self.scopes, self._is_scalar, self._unrolled = (
-            [TextScope(4, known=known)],
-            True,
-            frozenset(),
-        )
+        self.scopes = [TextScope(4, known=known)]
+        self._is_scalar, self._unrolled = True, frozenset()
         yield
         self.functions[name] = "\n".join([*heading, *self.scopes[0].lines])
         self.names, self.scopes, self._is_scalar, self._unrolled = outer
 
     def dot(self, op: ir.DotLanes) -> str:
         x, y, *addend = op.operands
-        batch, rows, columns = dot_lanes(op)
+        batch, rows, columns = ir.matrix_lanes(op)
         if rows and columns and (element := matrix_element(op)):
             text = self._matrix_product(op, element, batch, rows, columns)
         else:
-            lanes = op.lanes + op.reduced
-            for side in (x, y):  # a matrix that meets a vector needs no transposing
-                if tuple(v for v in side.lanes if v not in op.reduced) == op.lanes:
-                    lanes = side.lanes
+            lanes = op.operand_lanes
             factors = (cast(self.tile(side, lanes), side.element, op.element) for side in (x, y))
             axes = map(lanes.index, op.reduced)
             text = self._reduced("sum", " * ".join(factors), op.element, axes)
@@ -258,13 +253,6 @@ class JaxWriter(BodyWriter):
         if not is_unrolled:
             arguments = ", ".join([*(limits or ["0", str(counter.extent)]), function, f"({state})"])
             self.line(f"{state} = " if carried else "", f"lax.fori_loop({arguments})")
-
-
-def dot_lanes(op: ir.DotLanes) -> tuple[ir.Lanes, ir.Lanes, ir.Lanes]:
-    """The lanes of a dot's batch, of its rows and of its columns."""
-    x, y = op.operands[:2]
-    rows, columns = (tuple(v for v in op.lanes if v not in side.lanes) for side in (y, x))
-    return tuple(v for v in op.lanes if v in x.lanes and v in y.lanes), rows, columns
 
 
 def matrix_element(op: ir.DotLanes) -> str | None:

@@ -110,27 +110,16 @@ def _backwards(
     for x in reversed(statements):
         if isinstance(x, ir.ForLoop):
             within = list(ir.all_statements(x.body))
-            read = dict.fromkeys(op for statement in within for op in _reads(statement))
+            read = dict.fromkeys(op for statement in within for op in ir.reads_of(statement))
             own = {*within, *x.accumulators}
             live.update(dict.fromkeys(op for op in read if op not in own))
             yield from _backwards(x.body, live | dict.fromkeys(y.update for y in x.accumulators))
             for accumulator in x.accumulators:
                 live.pop(accumulator, None)
-            live.update(dict.fromkeys(_reads(x)))
+            live.update(dict.fromkeys(ir.reads_of(x)))
             continue
         after = list(live)
-        live.update(dict.fromkeys(_reads(x)))
+        live.update(dict.fromkeys(ir.reads_of(x)))
         yield list(live) if isinstance(x, ir.DotLanes | ir.ReduceLanes | ir.ScanLane) else after
         if isinstance(x, ir.Op):
             live.pop(x, None)
-
-
-def _reads(statement: ir.Statement) -> Sequence[ir.Op]:
-    match statement:
-        case ir.Store():
-            return [statement.value]
-        case ir.ForLoop():
-            return [x.initial for x in statement.accumulators]
-        case ir.Total():
-            return [statement.accumulator]
-    return statement.operands

@@ -6,11 +6,16 @@ from typing import NamedTuple
 
 from symtile.affine import Bound, Expr, Interval, Kind, Var, dims_of, simplify, substitution
 from symtile.arguments import Shape
-from symtile.backends.pallas.rounding import LANES, SUBLANES, RoundedAxis, alignments, round_axis
+from symtile.backends.pallas.rounding import (
+    LANES,
+    LARGEST_INDEX,
+    SUBLANES,
+    RoundedAxis,
+    alignments,
+    round_axis,
+)
 from symtile.errors import UnsupportedError
 from symtile.kernel.blocks import Block
-
-MAX_INDEX = 2**31 - 1
 
 
 class WindowSpan(NamedTuple):
@@ -89,7 +94,7 @@ class Window:
                 fix="convert it outside the kernel",
             )
         for axis in self.axes:
-            if max(-axis.start.lower, axis.start.upper + axis.size, axis.extent) > MAX_INDEX:
+            if max(-axis.start.lower, axis.start.upper + axis.size, axis.extent) > LARGEST_INDEX:
                 raise UnsupportedError(
                     f"Pallas cannot index {value} = {value.type}",
                     cause="its index maps compute in 32 bits, and an index here passes 2^31",

@@ -10,7 +10,7 @@ from symtile.backends.refusals import refusal
 from symtile.backends.triton.addresses import AddressWriter, broadcastable, needs_64_bits
 from symtile.backends.triton.elements import container, triton_type
 from symtile.backends.triton.functions import FunctionWriter, wrapped_integer
-from symtile.backends.triton.lanes import is_matmul, matrix_lanes, padded, volume
+from symtile.backends.triton.lanes import is_matmul, padded, volume
 from symtile.backends.triton.operands import masked_loads, operand_orders
 from symtile.backends.triton.partials import with_partial_results
 from symtile.backends.triton.softmax import ScaledScores, scaled_scores, softmax_operations
@@ -19,13 +19,11 @@ from symtile.dtypes import ELEMENTS
 from symtile.graph.inline import Value
 from symtile.kernel.body import ir
 from symtile.kernel.body.build import Body
-from symtile.kernel.writing import Names, TextScope, number_text, tuple_text
+from symtile.kernel.writing import Names, TextScope, number_text, reduction_name, tuple_text
 
 MAX_TILE_ELEMENTS = 1 << 20
 
 _COMBINERS = {"multiply": "multiply", "and": "bitwise_and", "or": "bitwise_or"}
-_REDUCTIONS = {"add": "sum", "maximum": "max", "minimum": "min", "xor": "xor_sum"}
-_ON_BOOLEANS = {"add": "max", "or": "max", "multiply": "min", "and": "min"}
 
 
 class TritonWriter(AddressWriter):
@@ -181,12 +179,7 @@ class TritonWriter(AddressWriter):
         return self._functions.text(op)
 
     def reduce(self, op: ir.ReduceLanes) -> str:
-        main = max(op.operands, key=lambda x: len(x.lanes))
-        lanes = op.lanes + op.reduced
-        if tuple(v for v in main.lanes if v not in op.reduced) == op.lanes and len(
-            main.lanes
-        ) == len(lanes):
-            lanes = main.lanes
+        lanes = op.operand_lanes
         self._require_fits(op.origin, lanes)
         axes = self._places(op.reduced, lanes)
         if scores := self._scaled.get(op):  # a positive scale keeps the order
@@ -218,8 +211,7 @@ class TritonWriter(AddressWriter):
         kind, bits, _ = ELEMENTS[op.element]
         if kind == "pred":
             text = f"({text}).to(tl.int32)"
-        name = _ON_BOOLEANS.get(function) if kind == "pred" else None
-        name = name or _REDUCTIONS.get(function)
+        name = "xor_sum" if function == "xor" else reduction_name(function, op.element)
         for axis in axes:
             if name is None:
                 self.library.add(_COMBINERS[function])
@@ -259,7 +251,7 @@ class TritonWriter(AddressWriter):
         if not is_matmul(op):
             return self._multiplied_and_summed(op)
         x, y, *addend = op.operands
-        batch, rows, columns = matrix_lanes(op)
+        batch, rows, columns = ir.matrix_lanes(op)
         self._require_fits(op.origin, op.lanes)
         arguments = [
             self._matrices(x, batch, rows, op.reduced),
@@ -284,10 +276,7 @@ class TritonWriter(AddressWriter):
 
     def _multiplied_and_summed(self, op: ir.DotLanes) -> str:
         x, y, *addend = op.operands
-        lanes = op.lanes + op.reduced
-        for side in (x, y):  # a matrix that meets a vector needs no transposing
-            if tuple(v for v in side.lanes if v not in op.reduced) == op.lanes:
-                lanes = side.lanes
+        lanes = op.operand_lanes
         self._require_fits(op.origin, lanes)
         factors = [self.tile(side, lanes) for side in (x, y)]
         if container(x.element) != op.element:

@@ -31,20 +31,12 @@ def axis_order(array: ArrayType) -> tuple[int, ...]:
     return tuple(range(array.rank)) if longer == sorted(longer) else order
 
 
-def matrix_lanes(op: ir.DotLanes) -> tuple[ir.Lanes, ir.Lanes, ir.Lanes]:
-    """The lanes of a dot's batch, of its rows and of its columns."""
-    x, y = op.operands[:2]
-    batch = tuple(v for v in op.lanes if v in x.lanes and v in y.lanes)
-    rows, columns = (tuple(v for v in op.lanes if v not in side.lanes) for side in (y, x))
-    return batch, rows, columns
-
-
 def is_matmul(op: ir.Statement) -> TypeGuard[ir.DotLanes]:
     """Whether `op` is a dot that `tl.dot` takes."""
     if not isinstance(op, ir.DotLanes):
         return False
     least = LEAST_DOT_DEPTH.get(op.operands[0].element, math.inf)
-    return all(matrix_lanes(op)[1:]) and volume(op.reduced) >= least
+    return all(ir.matrix_lanes(op)[1:]) and volume(op.reduced) >= least
 
 
 def uses_tensor_cores(op: ir.DotLanes) -> bool:
@@ -60,12 +52,12 @@ def merged_lanes(body: Body, matmuls: Iterable[ir.DotLanes]) -> dict[Var, ir.Lan
     """
     statements = list(ir.all_statements(body.statements))
     dots = [x for x in statements if isinstance(x, ir.DotLanes)]
-    parts = [set(lanes) for x in dots for lanes in matrix_lanes(x)]
+    parts = [set(lanes) for x in dots for lanes in ir.matrix_lanes(x)]
     parts += [set(x.reduced) for x in statements if isinstance(x, ir.ReduceLanes | ir.DotLanes)]
     parts += [{x.lane} for x in statements if isinstance(x, ir.ScanLane)]
     merged: dict[Var, ir.Lanes] = {}
     for op in matmuls:
-        for lanes in (*matrix_lanes(op), op.reduced):
+        for lanes in (*ir.matrix_lanes(op), op.reduced):
             is_never_parted = all(x.issuperset(lanes) or x.isdisjoint(lanes) for x in parts)
             if len(lanes) > 1 and is_never_parted and merged.keys().isdisjoint(lanes):
                 merged |= dict.fromkeys(lanes, lanes)

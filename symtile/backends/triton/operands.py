@@ -4,7 +4,7 @@ import dataclasses
 from collections import Counter
 
 from symtile.affine import Kind
-from symtile.backends.triton.lanes import axis_order, is_matmul, matrix_lanes
+from symtile.backends.triton.lanes import axis_order, is_matmul
 from symtile.dtypes import ELEMENTS
 from symtile.kernel.body import ir
 from symtile.kernel.body.build import Body
@@ -26,7 +26,7 @@ def operand_orders(body: Body) -> dict[ir.Op, ir.Lanes]:
 
 def operand_lanes(dot: ir.DotLanes) -> tuple[ir.Lanes, ir.Lanes]:
     """The lanes of the two operands, in the order in which `tl.dot` takes them."""
-    batch, rows, columns = matrix_lanes(dot)
+    batch, rows, columns = ir.matrix_lanes(dot)
     return batch + rows + dot.reduced, batch + dot.reduced + columns
 
 

@@ -6,7 +6,7 @@ from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from symtile.affine import Bound, Division, Expr, Interval, Kind, Var, as_expr, simplify
+from symtile.affine import Bound, Division, Interval, Kind, Var, as_expr, simplify
 from symtile.analysis.local_maps import local_maps_of
 from symtile.analysis.outputs import Output
 from symtile.analysis.scans import scan_of
@@ -17,7 +17,7 @@ from symtile.graph.operations.tile_rules import SumOfProducts
 from symtile.kernel.body.axes import AxisTable, KernelAxis, variables_of_axes
 from symtile.kernel.body.builder import OpBuilder
 from symtile.kernel.body.dialect import Dialect
-from symtile.kernel.body.ir import DotLanes, Index, Load, Mask, Op, Statement, Store, reachable
+from symtile.kernel.body.ir import DotLanes, Statement, Store, exprs_of, reachable
 from symtile.kernel.body.lowering import AxisChooser, Lowering
 from symtile.kernel.body.schedule import schedule
 
@@ -194,7 +194,7 @@ def _finer_digits(
         for lane in op.lanes
         if all(lane in x.lanes for x in op.operands[:2])
     }
-    atoms = dict.fromkeys(atom for op in operations for e in _exprs_of(op) for atom in e.atoms())
+    atoms = dict.fromkeys(atom for op in operations for e in exprs_of(op) for atom in e.atoms())
     divisions = [atom for atom in atoms if isinstance(atom, Division)]
     finer: dict[Hashable, Shape] = {}
     for key, axis in table.axes.items():
@@ -221,14 +221,3 @@ def _row_length(lane: Var, divisions: Iterable[Division]) -> int:
             if not any(isinstance(x, Division) and low in x.inputs for x in split.atoms()):
                 return row
     return 0
-
-
-def _exprs_of(op: Op) -> Sequence[Expr]:
-    match op:
-        case Load():
-            return op.index
-        case Index():
-            return [op.expr]
-        case Mask():
-            return op.predicate.exprs
-    return ()

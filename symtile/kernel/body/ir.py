@@ -15,7 +15,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple, TypeAlias, TypeVar
 
 from symtile.affine import Bound, Expr, Interval, Var
 from symtile.dtypes import Array
@@ -153,6 +153,11 @@ class ReduceLanes(Op):
     reduced: Lanes
     combiner: str | Combiner
 
+    @property
+    def operand_lanes(self) -> Lanes:
+        """The lanes to broadcast the operands to, in an operand's own order if that will do."""
+        return _with_reduced(self.lanes, self.reduced, self.operands)
+
 
 @dataclass(eq=False, repr=False, kw_only=True)
 class Extract(Op):
@@ -183,6 +188,24 @@ class DotLanes(Op):
     """
 
     reduced: Lanes
+
+    @property
+    def operand_lanes(self) -> Lanes:
+        """The lanes of the products. A matrix that meets a vector needs no transposing."""
+        return _with_reduced(self.lanes, self.reduced, self.operands[1::-1])
+
+
+def _with_reduced(kept: Lanes, reduced: Lanes, operands: Iterable[Op]) -> Lanes:
+    whole = (x.lanes for x in operands if len(x.lanes) == len(kept + reduced))
+    return next((x for x in whole if tuple(v for v in x if v in kept) == kept), kept + reduced)
+
+
+def matrix_lanes(op: DotLanes) -> tuple[Lanes, Lanes, Lanes]:
+    """The lanes of a dot's batch, of its rows and of its columns."""
+    x, y = op.operands[:2]
+    batch = tuple(v for v in op.lanes if v in x.lanes and v in y.lanes)
+    rows, columns = (tuple(v for v in op.lanes if v not in side.lanes) for side in (y, x))
+    return batch, rows, columns
 
 
 StepRanges: TypeAlias = dict[Var, tuple[Expr, Expr]]
@@ -239,7 +262,35 @@ class ForLoop:
 
 
 Statement: TypeAlias = Op | Store | ForLoop
-"""Literals, indices and masks are never statements: they are made wherever they are used."""
+
+Inline: TypeAlias = Literal | Index | Mask
+"""The operations that are never statements: they are made wherever they are used."""
+
+_Statement = TypeVar("_Statement", bound=Statement)
+
+
+def exprs_of(op: Op) -> Sequence[Expr]:
+    """The index expressions that a load, an index or a mask is made from."""
+    match op:
+        case Load():
+            return op.index
+        case Index():
+            return [op.expr]
+        case Mask():
+            return op.predicate.exprs
+    return ()
+
+
+def reads_of(statement: Statement) -> Sequence[Op]:
+    """The tiles that a statement reads as it begins. For a loop, not those that its body does."""
+    match statement:
+        case Store():
+            return [statement.value]
+        case ForLoop():
+            return [x.initial for x in statement.accumulators]
+        case Total():
+            return [statement.accumulator]
+    return statement.operands
 
 
 def inputs_of(op: Op) -> Sequence[Op]:
@@ -269,3 +320,8 @@ def all_statements(statements: Iterable[Statement]) -> Iterator[Statement]:
         yield statement
         if isinstance(statement, ForLoop):
             yield from all_statements(statement.body)
+
+
+def all_of_type(kind: type[_Statement], statements: Iterable[Statement]) -> list[_Statement]:
+    """The statements of one kind, those within loops too."""
+    return [x for x in all_statements(statements) if isinstance(x, kind)]

@@ -17,7 +17,7 @@ from symtile.kernel.body.axes import AxisTable, KernelAxis, variables_of_axes
 from symtile.kernel.body.build import lower_outputs
 from symtile.kernel.body.builder import OpBuilder
 from symtile.kernel.body.dialect import Dialect
-from symtile.kernel.body.ir import Accumulator, ForLoop, Statement, Total, all_statements, inputs_of
+from symtile.kernel.body.ir import Accumulator, ForLoop, Total, all_of_type, inputs_of
 from symtile.kernel.body.schedule import schedule
 
 
@@ -42,8 +42,7 @@ def _join_groups(groups: dict[int, list[int]], outputs: Sequence[Output], shape:
         stores = lower_outputs(builder, _SingleSteps(table), outputs, outer)
     except (LimitError, UnsupportedError):  # there is no kernel, and so no loop to share
         return
-    statements: list[Statement] = schedule(stores, variables_of_axes(outer), [])
-    loops = [s for s in all_statements(statements) if isinstance(s, ForLoop)]
+    loops = all_of_type(ForLoop, schedule(stores, variables_of_axes(outer), []))
     nested = {
         frozenset((a, b))
         for loop in loops

@@ -12,9 +12,7 @@ from symtile.affine import Var, maximum, minimum, simplify
 from symtile.kernel.body.ir import (
     Accumulator,
     ForLoop,
-    Index,
-    Literal,
-    Mask,
+    Inline,
     Op,
     Statement,
     StepRanges,
@@ -116,7 +114,7 @@ class _Scope:
     def _make(self, roots: Sequence[Op]) -> None:
         for op in list(self._missing(roots)):
             self._made.add(op)
-            if not isinstance(op, Literal | Index | Mask):
+            if not isinstance(op, Inline):
                 self.statements.append(op)
 
     def _make_loop(self, totals: Sequence[Total]) -> None:

@@ -19,8 +19,8 @@ from symtile.graph import operations as ops
 from symtile.graph.inline import Value
 from symtile.graph.reference import along, apply, computing
 from symtile.kernel.box_run.arrays import BoxedArray, points
-from symtile.kernel.box_run.compute import Operands, Stride, compute
-from symtile.kernel.box_run.grid_digits import MAX_DIGITS, GridDigit, digits_of, with_values
+from symtile.kernel.box_run.compute import LoopSteps, Operands, compute
+from symtile.kernel.box_run.grid_digits import MAX_DIGITS, GridDigit, grid_digits, with_values
 from symtile.kernel.symbolic import SymbolicKernel, last_uses
 
 Progress: TypeAlias = Callable[[int, int], None]
@@ -45,7 +45,7 @@ class BoxRun:
     def outputs(self, progress: Progress | None) -> list[Array]:
         sizes = self.evaluator.sizes
         grid = self.kernel.analysis.grid(sizes)
-        digits = digits_of({node.access for node in self.nodes}, sizes, grid, self.kernel.rank)
+        digits = grid_digits({node.access for node in self.nodes}, sizes, grid, self.kernel.rank)
         done, total = 0, math.prod(grid[: self.kernel.rank])
         with computing():
             results = [np.empty(x.type.shape, x.type.dtype) for x in self.kernel.analysis.outputs]
@@ -209,19 +209,19 @@ class _Batch:
     def _computed(self, node: Node, arrays: list[BoxedArray | None]) -> Array:
         value, boxes, sizes = node.value, self.boxes(node), self._run.evaluator.sizes
         leading = {digit.axis: position for position, digit in enumerate(self._digits)}
-        strides = [
-            Stride(leading[axis], sizes[axis]) if axis in leading else None
+        loops = [
+            LoopSteps(leading[axis], sizes[axis]) if axis in leading else None
             for axis in self._run.kernel.analysis.axes_cutting(value)
         ]
         # The windows of even one tile can be huge, so they are taken in slabs.
         has_windows = isinstance(value.operation, ops.ReduceWindow | ops.Convolution)
         count = self._largest[node] // _BATCH_ELEMENTS if has_windows and value.type.rank else 0
         if count <= 1:
-            return compute(Operands(node, arrays, boxes, self._lead, strides))
+            return compute(Operands(node, arrays, boxes, self._lead, loops))
         longest = int(np.argmax(boxes.longest))
         axis, slabs = self._lead + longest, []
         for part in boxes.split(longest, count):
-            x = compute(Operands(node, arrays, part, self._lead, strides))
+            x = compute(Operands(node, arrays, part, self._lead, loops))
             slabs.append(x.repeat(part.longest[longest] // x.shape[axis], axis))
         return np.concatenate(slabs, axis)
 

@@ -28,7 +28,7 @@ from symtile.integers import ceil_div
 from symtile.kernel.box_run.arrays import BoxedArray, extended, points, poison, running_totals
 
 
-class Stride(NamedTuple):
+class LoopSteps(NamedTuple):
     """A range variable that leading axis `axis` steps through, `size` values at a time."""
 
     axis: int
@@ -41,16 +41,16 @@ class Operands:
     def __init__(
         self,
         node: Node,
-        blocks: Sequence[BoxedArray | None],
+        arrays: Sequence[BoxedArray | None],
         boxes: Boxes,
         lead: int,
-        strides: Sequence[Stride | None],
+        loops: Sequence[LoopSteps | None],
     ) -> None:
         self.node = node
-        self._blocks = blocks
+        self._arrays = arrays
         self._boxes = boxes
         self._lead = lead
-        self._strides = dict(enumerate(strides))
+        self._loops = dict(enumerate(loops))
         ranges = max((m.ranges for m in node.local.maps), key=len, default=())
         self.rule = node.value.tile_rule
         # A range variable that only lists the components of an offset gets no axis.
@@ -60,7 +60,7 @@ class Operands:
         self._rank = self._first_range + len(self.extents)
 
     def __len__(self) -> int:
-        return len(self._blocks)
+        return len(self._arrays)
 
     @functools.cached_property
     def dims(self) -> list[Array]:
@@ -70,10 +70,10 @@ class Operands:
     def _ranges(self) -> list[Array]:
         arrays = []
         for number, extent in enumerate(self.extents):
-            axis, stride = self._first_range + number, self._strides.get(number)
-            values = along(axis, self._rank, np.arange(stride.size if stride else extent))
-            if stride:
-                corners = along(stride.axis, self._rank, np.arange(0, extent, stride.size))
+            axis, loop = self._first_range + number, self._loops.get(number)
+            values = along(axis, self._rank, np.arange(loop.size if loop else extent))
+            if loop:
+                corners = along(loop.axis, self._rank, np.arange(0, extent, loop.size))
                 values = np.minimum(corners + values, extent - 1)
             arrays.append(values)
         return arrays
@@ -90,13 +90,13 @@ class Operands:
         return values
 
     def _take(self, number: int, m: IndexingMap) -> Array:
-        block = self._blocks[number]
-        if block is None:
+        boxed = self._arrays[number]
+        if boxed is None:
             return extended(poison(self.node.value.operands[number].type.dtype), self._rank)
-        if block.boxes is self._boxes and not block.is_whole and m.results == m.dims:
-            return extended(block.data, self._rank)
+        if boxed.boxes is self._boxes and not boxed.is_whole and m.results == m.dims:
+            return extended(boxed.data, self._rank)
         values = self._bind(m)
-        return block.take([e.evaluate(values) for e in m.results], self._rank)
+        return boxed.take([e.evaluate(values) for e in m.results], self._rank)
 
     def values(self, number: int) -> Array:
         return self._joined(self._take(number, self.node.local.maps[number]))
@@ -123,32 +123,30 @@ class Operands:
 
         If a loop cuts the row, each step has a part of it.
         """
-        block, array = self._blocks[0], self.node.value.operands[0].type
-        assert block is not None
+        boxed, array = self._arrays[0], self.node.value.operands[0].type
+        assert boxed is not None
         index, extent = list(self.dims), array.shape[axis]
-        own = points(block.boxes, self._lead, self._rank)[axis]
+        own = points(boxed.boxes, self._lead, self._rank)[axis]
         index[axis] = positions = own.swapaxes(self._lead + axis, -1)
-        values, outside = block.look_up(index, self._rank)
+        values, outside = boxed.look_up(index, self._rank)
         for where in outside:
             positions = np.where(where, extent, positions)  # a spare place after the row
         parts = list(np.broadcast_arrays(values, positions))
-        if stride := self._strides.get(0):
-            parts = [
-                np.concatenate(np.split(x, x.shape[stride.axis], stride.axis), -1) for x in parts
-            ]
+        if loop := self._loops.get(0):
+            parts = [np.concatenate(np.split(x, x.shape[loop.axis], loop.axis), -1) for x in parts]
         rows = np.full((*parts[0].shape[:-1], extent + 1), poison(array.dtype))
         np.put_along_axis(rows, parts[1], parts[0], -1)
         return rows[..., :extent]
 
     def _joined(self, x: Array) -> Array:
         """x with the steps of each tiled range variable laid end to end on its own axis."""
-        for number, stride in self._strides.items():
+        for number, loop in self._loops.items():
             axis, extent = self._first_range + number, self.extents[number]
-            if stride and (x.shape[stride.axis], x.shape[axis]) != (1, 1):
+            if loop and (x.shape[loop.axis], x.shape[axis]) != (1, 1):
                 shape = list(x.shape)
-                shape[stride.axis], shape[axis] = ceil_div(extent, stride.size), stride.size
-                x = np.moveaxis(np.broadcast_to(x, shape), stride.axis, axis - 1)
-                shape[stride.axis], shape[axis] = 1, shape[stride.axis] * stride.size
+                shape[loop.axis], shape[axis] = ceil_div(extent, loop.size), loop.size
+                x = np.moveaxis(np.broadcast_to(x, shape), loop.axis, axis - 1)
+                shape[loop.axis], shape[axis] = 1, shape[loop.axis] * loop.size
                 x = x.reshape(shape).take(np.arange(extent), axis)
         return x
 

@@ -27,7 +27,9 @@ class GridDigit(NamedTuple):
     values: Array
 
 
-def digits_of(accesses: Iterable[Access], sizes: Shape, grid: Shape, rank: int) -> list[GridDigit]:
+def grid_digits(
+    accesses: Iterable[Access], sizes: Shape, grid: Shape, rank: int
+) -> list[GridDigit]:
     """The whole grid. Its first `rank` axes are cut where the accesses repeat."""
     weights = [[1] for _ in grid]
     spare = MAX_DIGITS - sum(count > 1 for count in grid)

@@ -15,7 +15,7 @@ from symtile.graph import operations as ops
 from symtile.graph.inline import Value, ancestors
 from symtile.graph.reference import evaluate, require_evaluable
 from symtile.integers import ceil_div
-from symtile.kernel.body.ir import ForLoop, all_statements
+from symtile.kernel.body.ir import ForLoop, all_of_type
 from symtile.kernel.box_run.batches import Progress
 from symtile.kernel.interpret import interpreter_work
 from symtile.kernel.kernel import Kernel
@@ -168,9 +168,7 @@ class _Trials:
 
     def _compare_kernel(self, inputs: Mapping[Value, Array], expected: Array) -> None:
         actual = self._kernel.run(*inputs.values(), progress=self._progress)[self._number]
-        loops = (
-            x for x in all_statements(self._kernel.body().statements) if isinstance(x, ForLoop)
-        )
+        loops = all_of_type(ForLoop, self._kernel.body().statements)
         steps = max((math.prod(v.extent for v in loop.steps) for loop in loops), default=1)
         try:
             compare(actual, expected, self._sizes, perturbed_outputs(self._output, inputs, steps))

@@ -1,6 +1,6 @@
 """Writes the body of a kernel as text: the one walk that pseudocode and every emitter share."""
 
-from symtile.kernel.writing.functions import number_text, operator_text
+from symtile.kernel.writing.functions import number_text, operator_text, reduction_name
 from symtile.kernel.writing.index_writer import TextScope
 from symtile.kernel.writing.indices import PythonPrinter, digit_texts
 from symtile.kernel.writing.python import (
@@ -23,6 +23,7 @@ __all__ = [
     "digit_texts",
     "number_text",
     "operator_text",
+    "reduction_name",
     "tidy",
     "tuple_text",
     "wrapped",

@@ -1,4 +1,4 @@
-"""The numbers and operators that every language spells as Python does."""
+"""The numbers, operators and reductions that every language spells as numpy does."""
 
 import math
 from collections.abc import Sequence
@@ -33,6 +33,14 @@ def operator_text(op: Compute, operands: Sequence[str], *, is_ordered: bool = Fa
         return f"({operands[0]}) {symbol} ({operands[1]})"
     prefix = {"negate": "-", "not": "~"}.get(op.function)
     return f"{prefix}({operands[0]})" if prefix else None
+
+
+def reduction_name(function: str, element: str) -> str | None:
+    """`sum`, `max` or `min`, if one of them reduces by `function`. Booleans count as 0 and 1."""
+    names = {"add": "sum", "maximum": "max", "minimum": "min"}
+    if element == "pred":
+        names |= {"add": "max", "or": "max", "multiply": "min", "and": "min"}
+    return names.get(function)
 
 
 def number_text(op: Literal) -> str:

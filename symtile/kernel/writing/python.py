@@ -2,7 +2,6 @@
 
 import ast
 import builtins
-import itertools
 import keyword
 import re
 import textwrap
@@ -21,6 +20,7 @@ class Names:
     def __init__(self, reserved: Iterable[str] = ()) -> None:
         self._reserved = {*reserved, *keyword.kwlist, *vars(builtins), *_AMBIGUOUS}
         self._taken = set(self._reserved)
+        self._numbers: dict[str, int] = {}  # for each stem, the last that was tried
         self._freed: set[str] = set()
         self._globals: set[str] = set()
 
@@ -36,10 +36,10 @@ class Names:
         words = re.findall(r"[A-Za-z0-9]+", re.sub(r"(\.\d+)+(?=#|$)", "", hint))
         stem = "_".join(words)[:_LONGEST_NAME].rstrip("_") or "v"
         stem = f"v{stem}" if stem[0].isdigit() else stem
-        first = f"{stem}_" if stem in self._reserved else stem
-        numbered = (f"{stem}_{number}" for number in itertools.count(2))
-        taken = self._taken | self._freed if is_global else self._taken
-        name = next(x for x in itertools.chain([first], numbered) if x not in taken)
+        name = f"{stem}_" if stem in self._reserved else stem
+        while name in self._taken or (is_global and name in self._freed):
+            self._numbers[stem] = number = self._numbers.get(stem, 1) + 1
+            name = f"{stem}_{number}"
         self._taken.add(name)
         if is_global:
             self._globals.add(name)
@@ -48,8 +48,9 @@ class Names:
     @contextmanager
     def local(self, kept: Iterable[str]) -> Iterator[None]:
         """Frees the names that are given out meanwhile, but for those in `kept` at the end."""
-        before = set(self._taken)
+        before, numbers = set(self._taken), dict(self._numbers)
         yield
+        self._numbers = numbers
         self._freed |= self._taken
         self._taken = before.union(kept, self._globals)
 

@@ -25,10 +25,9 @@ class BodyWriter(IndexWriter):
 
     def __init__(self, body: Body, names: Names, indent: int = INDENT) -> None:
         super().__init__(body, names, indent)
-        statements = list(ir.all_statements(body.statements))
-        extracts = (x for x in statements if isinstance(x, ir.Extract))
+        extracts = ir.all_of_type(ir.Extract, body.statements)
         self._extracted = {(x.operands[0].origin, x.number) for x in extracts}
-        self._stored_values = {x.value for x in statements if isinstance(x, ir.Store)}
+        self._stored_values = {x.value for x in ir.all_of_type(ir.Store, body.statements)}
 
     # What a language gives
 

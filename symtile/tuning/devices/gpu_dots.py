@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from symtile.backends.triton.lanes import LEAST_DOT_DEPTH, matrix_lanes
+from symtile.backends.triton.lanes import LEAST_DOT_DEPTH
 from symtile.backends.triton.operands import elementwise_sources
 from symtile.kernel.body import ir
 from symtile.tuning.devices.family import Figures, KernelFamily
@@ -37,7 +37,7 @@ class DotWarps(NamedTuple):
 
 
 def dot_shape(family: KernelFamily, op: ir.DotLanes) -> DotShape:
-    batch, rows, columns = map(family.volume, matrix_lanes(op))
+    batch, rows, columns = map(family.volume, ir.matrix_lanes(op))
     depth = family.volume(op.reduced)
     least = LEAST_DOT_DEPTH.get(op.operands[0].element, np.inf)
     return DotShape(batch, rows, columns, depth, (rows > 1) & (columns > 1) & (depth >= least))

@@ -11,7 +11,6 @@ from typing import NamedTuple
 import numpy as np
 
 from symtile.affine import Var
-from symtile.backends.triton.lanes import matrix_lanes
 from symtile.kernel.body import ir
 from symtile.tuning.devices.family import VECTOR_BYTES, Figures, KernelFamily
 from symtile.tuning.devices.gpu_dots import DotWarps
@@ -82,7 +81,7 @@ class TileLayouts:
 
     def of_tensor_cores(self, op: ir.DotLanes, warps: DotWarps) -> ThreadBits:
         """That of the result of a dot."""
-        batch, rows, columns = matrix_lanes(op)
+        batch, rows, columns = ir.matrix_lanes(op)
         down, across = (warps.down - 1) * warps.height, (warps.across - 1) * warps.width
         # A thread has two columns in a row. A quad has eight, and a warp's quads lie downwards.
         in_rows: list[Figures] = [0, 7, down, 0]
@@ -107,7 +106,7 @@ class TileLayouts:
 
     def of_operand(self, op: ir.DotLanes, side: int, result: ThreadBits, run: int) -> ThreadBits:
         """Threads that share a row of the result take `run` elements each along the depth."""
-        batch, *sides = matrix_lanes(op)
+        batch, *sides = ir.matrix_lanes(op)
         own = self.bits(batch + sides[side])
         if side == 0:
             sharing = [count_of(x & ~own) for x in result[:2]]
@@ -124,7 +123,7 @@ class TileLayouts:
 
     def of_multiply_adds(self, op: ir.DotLanes) -> ThreadBits:
         """Without tensor cores, each thread takes squares of up to 4 by 4 results."""
-        batch, rows, columns = matrix_lanes(op)
+        batch, rows, columns = ir.matrix_lanes(op)
         width = self._gpu.threads_per_warp
         each = self._family.volume(op.lanes) / (self._warps * width)
         side = np.where(each >= 16, 4, np.where(each >= 4, 2, 1))

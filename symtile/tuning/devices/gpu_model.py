@@ -8,7 +8,6 @@ import numpy as np
 from symtile.backends.refusals import require_expressible
 from symtile.backends.triton.body import MAX_TILE_ELEMENTS
 from symtile.backends.triton.elements import holds
-from symtile.backends.triton.lanes import matrix_lanes
 from symtile.backends.triton.module import DIALECT
 from symtile.errors import ArgumentError
 from symtile.kernel.body import ir
@@ -75,7 +74,7 @@ class GpuModel(DeviceModel):
         self, templates: Templates, op: ir.DotLanes, *, is_nested: bool
     ) -> Iterator[VolumeRange]:
         """Keeps a dot to shapes that suit tensor cores, where its own shape allows any."""
-        groups = map(templates.first.tuned_axes, (*matrix_lanes(op), op.reduced))
+        groups = map(templates.first.tuned_axes, (*ir.matrix_lanes(op), op.reduced))
         batch, rows, columns, depth = groups
 
         def length(axes: frozenset[int]) -> int:
@@ -129,7 +128,7 @@ def _stage_choices(family: KernelFamily, stages: int | None) -> Figures:
     if stages is not None and stages > MOST_STAGES:
         raise ArgumentError(f"num_stages must be at most {MOST_STAGES}, not {stages}")
     looped = (op for scope in family.scopes[1:] for op in scope.statements)
-    has_dot = any(isinstance(op, ir.DotLanes) and all(matrix_lanes(op)[1:]) for op in looped)
+    has_dot = any(isinstance(op, ir.DotLanes) and all(ir.matrix_lanes(op)[1:]) for op in looped)
     return np.array([stages] if stages else _STAGES if has_dot else [1])
 
 
@@ -138,7 +137,7 @@ def _lacks_lanes_of_a_dot(family: KernelFamily) -> Figures:
     lacks: Figures = False
     for op in family.template.statements:
         if isinstance(op, ir.DotLanes):
-            for lanes in (*matrix_lanes(op), op.reduced):
+            for lanes in (*ir.matrix_lanes(op), op.reduced):
                 for lane in lanes:
                     lacks = lacks | ((family.lane_size(lane) == 1) & (family.volume(lanes) > 1))
     return lacks

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from symtile.backends.triton.elements import width_of
-from symtile.backends.triton.lanes import matrix_lanes, uses_tensor_cores
+from symtile.backends.triton.lanes import uses_tensor_cores
 from symtile.backends.triton.operands import elementwise_sources, is_reordered, operand_lanes
 from symtile.kernel.body import ir
 from symtile.tuning.devices.family import Figures, KernelFamily, element_bytes
@@ -323,7 +323,7 @@ class Placement:
 
     def product_layout(self, op: ir.DotLanes) -> ThreadBits:
         """That of the tile of all products, for a dot that is a product and a sum."""
-        _, rows, columns = map(self.family.volume, matrix_lanes(op))
+        _, rows, columns = map(self.family.volume, ir.matrix_lanes(op))
         plain = self.layouts.blocked(op.lanes + op.reduced, 1)
         left, right = (self.layout.get(x, plain) for x in self.timeline.sources(op)[:2])
         return chosen(columns == 1, left, chosen(rows == 1, right, plain))

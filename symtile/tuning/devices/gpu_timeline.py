@@ -9,7 +9,7 @@ from weakref import WeakKeyDictionary
 import numpy as np
 
 from symtile.affine import Var
-from symtile.backends.triton.lanes import matrix_lanes, merged_lanes
+from symtile.backends.triton.lanes import merged_lanes
 from symtile.backends.triton.operands import masked_loads
 from symtile.backends.triton.partials import with_partial_results
 from symtile.kernel.body import ir
@@ -45,7 +45,7 @@ class Timeline:
         loads = {n for x, n in self.number.items() if isinstance(x, ir.Load)}
         self.walls = [n for n in self.stops if n not in loads]
         """Of those, the ones that the assembler moves no arithmetic past."""
-        dots = [x for x in self.number if isinstance(x, ir.DotLanes) and all(matrix_lanes(x)[1:])]
+        dots = [x for x in self.number if isinstance(x, ir.DotLanes) and all(ir.matrix_lanes(x)[1:])]
         self.merged = merged_lanes(template.body, dots)
         """The lanes that share an axis of every tile."""
         self.memory_order: dict[ir.Statement, ir.Lanes] = {

@@ -9,7 +9,7 @@ import numpy as np
 
 from symtile.backends.pallas.rounding import LANES, SUBLANES
 from symtile.backends.pallas.takes import TakeCost
-from symtile.backends.pallas.tiles import dot_lanes, matrix_element
+from symtile.backends.pallas.tiles import matrix_element
 from symtile.integers import round_up
 from symtile.kernel.body import ir
 from symtile.tuning.devices.family import Figures
@@ -104,7 +104,7 @@ class WorkCounter:
 
         Loading a square takes as long as streaming one, so fewer rows than that gain nothing.
         """
-        batch, rows, columns = map(self._family.volume, dot_lanes(op))
+        batch, rows, columns = map(self._family.volume, ir.matrix_lanes(op))
         depth, side, element = self._family.volume(op.reduced), self._mxu_size, matrix_element(op)
         padded = batch * np.maximum(round_up(rows, SUBLANES), side)
         padded = padded * round_up(columns, side) * round_up(depth, side)
@@ -122,7 +122,7 @@ class WorkCounter:
 
     def _relaid(self, op: ir.DotLanes) -> Figures:
         """The registers that are shuffled to make matrices of a dot's operands, and back."""
-        (x, y), (batch, rows, columns) = op.operands[:2], dot_lanes(op)
+        (x, y), (batch, rows, columns) = op.operands[:2], ir.matrix_lanes(op)
         reduced = tuple(v for v in x.lanes if v in op.reduced)
         right = (columns, reduced) if y.lanes[-1] in reduced else (reduced, columns)
         total = 0

@@ -1,4 +1,4 @@
-"""Writes a kernel's grid, block specs and masks as Python. Users' names go only in comments."""
+"""Writes `PallasSpecs` as Python: a grid, specs and masks. Users' names go only in comments."""
 
 from __future__ import annotations
 
