@@ -25,7 +25,7 @@ from symtile.kernel.body import ir
 from symtile.kernel.body.build import Body
 from symtile.kernel.body.pointwise import compute_on_arrays
 from symtile.kernel.box_run.arrays import poison, running_totals
-from symtile.kernel.box_run.batches import Progress
+from symtile.kernel.progress import Progress
 
 _BATCH_ELEMENTS = 1 << 22
 _WORK_OF_A_CALL = 20_000

@@ -8,15 +8,16 @@ import numpy as np
 
 from symtile.arguments import Ints, Shape
 from symtile.dtypes import Array
-from symtile.errors import ArgumentError, ArgumentTypeError, LimitError
+from symtile.errors import ArgumentError, LimitError
 from symtile.graph.inline import Value
 from symtile.graph.reference import evaluate, require_evaluable
 from symtile.kernel.blocks import Block
 from symtile.kernel.body import ir
 from symtile.kernel.body.build import Body, KernelPlan, LoopSizes, build_body
 from symtile.kernel.body.dialect import Dialect
-from symtile.kernel.box_run.batches import BoxRun, Progress
+from symtile.kernel.box_run.batches import BoxRun
 from symtile.kernel.interpret import interpret, interpreter_work
+from symtile.kernel.progress import Progress, require_progress
 from symtile.kernel.pseudocode import pseudocode
 from symtile.kernel.symbolic import SymbolicKernel
 
@@ -29,11 +30,6 @@ def require_language(language: str) -> None:
         raise ArgumentError(
             f"there is no emitter for {language!r:.60}", fix="use 'triton' or 'pallas'"
         )
-
-
-def _require_callable(progress: Progress | None) -> None:
-    if not (progress is None or callable(progress)):
-        raise ArgumentTypeError(f"progress must be a function, not {progress!r:.60}")
 
 
 class KernelOptions(NamedTuple):
@@ -100,7 +96,7 @@ class Kernel:
 
         `progress(done, total)` is told the number of finished programs now and then.
         """
-        _require_callable(progress)
+        require_progress(progress)
         inputs, body = self.analysis.bind(args), self.body()
         require_evaluable(self.outputs)
         if interpreter_work(body) > MAX_RUN_WORK:
@@ -143,7 +139,7 @@ class Kernel:
 
     def run_on_boxes(self, inputs: Mapping[Value, Array], progress: Progress | None) -> list[Array]:
         """The outputs, with each value of each tile computed on its box and nowhere else."""
-        _require_callable(progress)
+        require_progress(progress)
         require_evaluable([*self.outputs, *(node.value for node in self.analysis.nodes)])
         if not self.symbolic.blocks:
             return [np.empty(output.type.shape, output.type.dtype) for output in self.outputs]

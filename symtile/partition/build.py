@@ -13,6 +13,7 @@ from symtile.graph.graph import Computation, Instruction, Operation
 from symtile.graph.inline import FlatGraph, Value, ancestors, flatten
 from symtile.graph.reducers import commutative_function
 from symtile.graph.regions import values_named
+from symtile.kernel.progress import require_progress
 from symtile.kernel.writing import Names
 from symtile.partition.dataflow import Dataflow, Vertex
 from symtile.partition.floors import floor_seconds, least_bytes, written_in_place
@@ -26,7 +27,6 @@ from symtile.partition.reasons import Explainer
 from symtile.partition.regions import Region
 from symtile.partition.search import PartitionSearch
 from symtile.partition.steps import Buffer, KernelStep, LibraryStep, PartitionStep
-from symtile.program.analysis import require_progress
 from symtile.program.program import listed_names
 from symtile.tuning import Device
 

@@ -17,9 +17,10 @@ from symtile.graph.inputs import bind
 from symtile.graph.reference import computing, evaluate
 from symtile.graph.reference.control import MAX_LOOP_STEPS
 from symtile.kernel.kernel import require_language
+from symtile.kernel.progress import require_progress
 from symtile.kernel.verification import Comparison
 from symtile.partition.steps import Buffer, Cut, KernelStep, PartitionStep
-from symtile.program.analysis import Analysis, require_progress
+from symtile.program.analysis import Analysis
 from symtile.text import bytes_text, columns, counted, point_text, seconds_text
 from symtile.tuning import Device
 

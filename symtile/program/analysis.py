@@ -15,8 +15,8 @@ from symtile.graph.inputs import bind, flattened, with_weights
 from symtile.graph.reference import evaluate
 from symtile.graph.regions import with_inputs
 from symtile.kernel.body.loops import shared_loops
-from symtile.kernel.box_run.batches import Progress
 from symtile.kernel.kernel import Kernel
+from symtile.kernel.progress import Progress
 from symtile.kernel.symbolic import SymbolicKernel
 from symtile.kernel.verification import Comparison, verify
 from symtile.program.fused import fused_plan
@@ -182,11 +182,6 @@ class Analysis(TileAnalysis):
 
     def __repr__(self) -> str:
         return f"<Analysis of {', '.join(f'{x}: {x.type}' for x in self.outputs)}>"
-
-
-def require_progress(progress: object) -> None:
-    if not (progress is None or callable(progress)):
-        raise ArgumentTypeError(f"progress must be a function, not {progress!r:.60}")
 
 
 def _chosen_loops(

@@ -5,8 +5,8 @@ of the grid, of size 1 where its tiles are all alike, so what tiles share is com
 """
 
 import math
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from typing import Any, NamedTuple, TypeAlias
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -21,9 +21,8 @@ from symtile.graph.reference import along, apply, computing
 from symtile.kernel.box_run.arrays import BoxedArray, points
 from symtile.kernel.box_run.compute import LoopSteps, Operands, compute
 from symtile.kernel.box_run.grid_digits import MAX_DIGITS, GridDigit, grid_digits, with_values
+from symtile.kernel.progress import Progress
 from symtile.kernel.symbolic import SymbolicKernel, last_uses
-
-Progress: TypeAlias = Callable[[int, int], None]
 
 _BATCH_ELEMENTS = 1 << 21
 _BATCH_TILES = 1 << 18

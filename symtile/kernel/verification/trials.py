@@ -16,9 +16,9 @@ from symtile.graph.inline import Value, ancestors
 from symtile.graph.reference import evaluate, require_evaluable
 from symtile.integers import ceil_div
 from symtile.kernel.body.ir import ForLoop, all_of_type
-from symtile.kernel.box_run.batches import Progress
 from symtile.kernel.interpret import interpreter_work
 from symtile.kernel.kernel import Kernel
+from symtile.kernel.progress import Progress
 from symtile.kernel.verification.comparison import compare
 from symtile.kernel.verification.evidence import Evidence
 from symtile.kernel.verification.random_inputs import Distribution, distributions, random_array

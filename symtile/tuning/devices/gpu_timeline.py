@@ -45,7 +45,9 @@ class Timeline:
         loads = {n for x, n in self.number.items() if isinstance(x, ir.Load)}
         self.walls = [n for n in self.stops if n not in loads]
         """Of those, the ones that the assembler moves no arithmetic past."""
-        dots = [x for x in self.number if isinstance(x, ir.DotLanes) and all(ir.matrix_lanes(x)[1:])]
+        dots = [
+            x for x in self.number if isinstance(x, ir.DotLanes) and all(ir.matrix_lanes(x)[1:])
+        ]
         self.merged = merged_lanes(template.body, dots)
         """The lanes that share an axis of every tile."""
         self.memory_order: dict[ir.Statement, ir.Lanes] = {
