@@ -14,7 +14,6 @@ from symtile.errors import ArgumentError
 from symtile.integers import ceil_div
 from symtile.jit import (
     CompiledKernel,
-    KernelSpec,
     Machine,
     NativeJob,
     address,
@@ -23,7 +22,12 @@ from symtile.jit import (
 )
 from symtile.runtime import fallback
 from symtile.runtime.fallback import ArraySide
-from symtile.runtime.gather_kernel import GatherParameters, kernel_of, with_long_last_axis
+from symtile.runtime.gather_kernel import (
+    GatherKernel,
+    GatherParameters,
+    kernel_of,
+    with_long_last_axis,
+)
 from symtile.runtime.retile import Retiling, find_retiling
 from symtile.runtime.steps import Gather
 from symtile.runtime.task import Engine, Starts, Task
@@ -33,21 +37,22 @@ _INT64_LIMIT = 1 << 61
 
 
 class GatherTask(Task):
-    """A gather. No read leaves the source: each position is checked as it is computed."""
+    """A gather. No read leaves the source: unless their bounds show that, positions are checked."""
 
     def __init__(self, step: Gather, machine: Machine, threads: int, engine: Engine) -> None:
         # An element costs more than in a copy, and packed ones share their bytes.
         threads = threads if step.bits >= 8 else 1
         super().__init__(step.loops, max(step.bits, 64), machine, threads, engine)
-        self.kernel: CompiledKernel | None = None
+        self._kernels: dict[bool, CompiledKernel] = {}
+        """The kernels that have run, by whether they check their reads."""
         self.step, self.unit = step, 8 if step.bits >= 8 else 1
         self._unmerged = kernel_of(step, self.unit)
         self.gather = with_long_last_axis(self._unmerged)
         self.largest = self.gather.largest
         self.fits_int64 = self.largest < _INT64_LIMIT
 
-    def spec(self) -> KernelSpec:
-        return replace(self.gather, vector=self.machine.cpu.vector)
+    def spec(self) -> GatherKernel:
+        return replace(self.gather, vector=self.machine.cpu.vector, checks_reads=False)
 
     @functools.cached_property
     def _retiling(self) -> Retiling | None:
@@ -92,7 +97,12 @@ class GatherTask(Task):
         if retiling and least <= retiling.least and retiling.greatest <= greatest:
             retiling.run(source, target, fill, self.threads)
             return
-        kernel = self.kernel = self.kernel or compiler.kernel_for(self.spec(), self.machine.cpu)
+        lower, upper = self.gather.position.bounds
+        checks_reads = lower < least or upper > greatest
+        if checks_reads not in self._kernels:
+            spec = replace(self.spec(), checks_reads=checks_reads)
+            self._kernels[checks_reads] = compiler.kernel_for(spec, self.machine.cpu)
+        kernel = self._kernels[checks_reads]
         # Clamp the limits so that they fit the kernel's integers. No position is beyond this.
         limit = self.largest + 1
         least, greatest = (min(max(bound, -limit), limit) for bound in (least, greatest))

@@ -13,6 +13,8 @@ from symtile.affine import (
     FloorDiv,
     IndexingMap,
     Interval,
+    Max,
+    Min,
     Var,
     as_expr,
     dims_of,
@@ -21,6 +23,7 @@ from symtile.affine import (
 )
 from symtile.integers import ceil_div
 from symtile.jit import (
+    LINE,
     Function,
     IntLike,
     IrType,
@@ -29,13 +32,17 @@ from symtile.jit import (
     claimed_items,
     floor_power_of_two,
 )
-from symtile.runtime.copy.micro.bits import cover, load_field, move_bytes, store_field
+from symtile.runtime.copy.micro.bits import cover, join, load_field, move_bytes, store_field
 from symtile.runtime.copy.micro.network import LANE
 from symtile.runtime.steps import Gather
 
 _BLOCK = 4096
 """About how many elements a block has."""
 _UNROLLED = 16
+_SHORT_SPAN = 1 << 17
+"""So many bytes of the source stay in the level 2 cache from one row to the next."""
+_TARGET_AHEAD = 4096
+"""How many bytes ahead to prefetch the target."""
 _SHORT_AXIS = 64
 """A last axis of fewer points is merged with the one before, so that it fills vectors."""
 
@@ -77,6 +84,8 @@ class GatherKernel:
     target_offset: int
     vector: int = LANE
     """The bytes of the processor's vectors."""
+    checks_reads: bool = True
+    """False if the bounds of `position` are known to lie within the source."""
 
     @property
     def cut(self) -> tuple[int, int]:
@@ -115,6 +124,13 @@ class GatherKernel:
         """The width of index arithmetic, with room for the sum of two numbers."""
         return 32 if self.largest < 1 << 30 else 64
 
+    @property
+    def _first_step(self) -> int:
+        """The distance between the first two positions along the last axis."""
+        origin = dict.fromkeys([*(axis.variable for axis in self.axes), *self.runtime], 0)
+        second = self.position.evaluate(origin | {self.axes[-1].variable: 1})
+        return int(abs(second - self.position.evaluate(origin)))
+
     def render(self) -> str:
         """The kernel as LLVM IR. It takes a vector of points along the last axis at a time."""
         function = Function("parameters", "source", "target", "slot", "scratch")
@@ -133,21 +149,22 @@ class GatherKernel:
                 first[axis.variable] = index
                 written += index * axis.target_stride
             if self.bits >= 8 and self.blocks > 1:
-                self._prefetch(source, first)
+                self._prefetch_source(source, first, count)
+                self._prefetch_target(written, count)
             points = _PointVector(first, last.variable, steps)
-            inside = steps.like(1)
+            inside = function.constant(1, IrType("i1", count))
             for expr, (lower, upper) in self.conditions:
-                value = points.evaluate(expr)
-                inside &= (value >= lower) & (value <= upper)
-            positions = points.evaluate(self.position)
-            safe = inside & (positions >= p.least) & (positions <= p.greatest)
+                inside &= _is_between(points.evaluate(expr), lower, upper)
+            positions, safe = points.evaluate(self.position), inside
+            if self.checks_reads:
+                safe &= _is_between(positions, p.least, p.greatest)
             with function.if_else(safe.all()) as (all_safe, otherwise):
                 with all_safe:
                     self._copy(source * scale, positions, steps, written)
                 with otherwise:
-                    is_within_source = (inside <= safe).all()
-                    faulted.store(faulted.load() | (is_within_source ^ 1))
-                    self._copy_masked(source * scale, positions, safe, p.fill * scale, written)
+                    faulted.store(faulted.load() | (inside ^ safe).any())
+                    mask = safe.resize(self.index_bits)
+                    self._copy_masked(source * scale, positions, mask, p.fill * scale, written)
         return function.finish(faulted.load())
 
     def _indices(
@@ -170,15 +187,34 @@ class GatherKernel:
             indices.append((axis, index.at_most(axis.extent - step)))
         return indices
 
-    def _prefetch(self, source: IrValue, point: dict[Any, Any]) -> None:
-        """Asks for what the next block reads at the place where this one has `point`."""
-        number, size = self.cut
+    def _prefetch_source(self, source: IrValue, point: dict[Any, Any], count: int) -> None:
+        """Asks for what a later block reads at the place where this one has `point`.
+
+        If the last axis reads within a short span, in whatever order, that is asked for in order.
+        """
+        (number, size), last, position = self.cut, self.axes[-1], self.position
+        along = weighted_sum([x for x in position.terms if last.variable in x[0].inputs])
+        span, lines = along.upper - along.lower, 1
+        if len(self.axes) > 1 and span <= min(_SHORT_SPAN, 2 * last.extent * self.bits // 8):
+            position += along.lower + last.variable * span // last.extent - along
+            lines = ceil_div(span * count, last.extent * LINE)
+            if self.axes[number] is last:
+                number, size = number - 1, 1
+        elif self._first_step > LINE:  # One line for a whole vector would be of no use.
+            return
         variable = self.axes[number].variable
         later = point | {variable: point[variable] + size}
-        for atom in self.position.atoms():
+        for atom in position.atoms():
             if isinstance(atom, Division):
                 later[atom] = _divide(atom, atom.dividend.evaluate(later))
-        (source + self.position.evaluate(later)).prefetch()
+        for line in range(lines):
+            (source + position.evaluate(later) + line * LINE).prefetch()
+
+    def _prefetch_target(self, target: IrValue, count: int) -> None:
+        """A store must first read its line, and few of those can wait at once."""
+        if self.axes[-1].target_stride == self.bits // 8 <= LANE:
+            for offset in range(0, count * self.bits // 8, LINE):
+                (target + (_TARGET_AHEAD + offset)).prefetch()
 
     def _copy(self, source: IrValue, positions: IrValue, steps: IrValue, target: IrValue) -> None:
         """Moves a vector of elements: as one piece where they are consecutive on both sides."""
@@ -186,20 +222,30 @@ class GatherKernel:
         first = positions.element(0)
         is_piece = source.function.constant(0)
         if self.bits >= 8 and stride == size <= LANE:
-            is_piece = positions.equals(steps * size + steps.like(first)).all()
+            is_piece = positions.compare("eq", steps * size + steps.like(first)).all()
         with source.function.if_else(is_piece) as (consecutive, otherwise):
             with consecutive:
                 self._move(source + first, target, count * self.bits)
             with otherwise:
-                # Loading each position again is faster than taking it out of the vector.
-                listed, width = source.function.stack(positions.size), positions.size // count
-                listed.store(positions)
-                with source.function.loop(0, count, _UNROLLED) as start:
-                    entries, written = listed + start * width, target + start * stride
-                    for i in range(min(count, _UNROLLED)):
-                        position = (entries + i * width).load_as(IrType(positions.type.scalar))
-                        read = source + position.cast("sext", "i64")
-                        self._move(read, written + i * stride, self.bits)
+                self._copy_each(source, positions, target)
+
+    def _copy_each(self, source: IrValue, positions: IrValue, target: IrValue) -> None:
+        function, count, stride = source.function, positions.count, self.axes[-1].target_stride
+        # Loading each position again is faster than taking it out of the vector.
+        listed, scalar = function.stack(positions.size), IrType(positions.type.scalar)
+        listed.store(positions)
+        with function.loop(0, count, _UNROLLED) as start:
+            entries = [
+                listed + (start + i) * (scalar.bits // 8) for i in range(min(count, _UNROLLED))
+            ]
+            reads = (source + entry.load_as(scalar).cast("sext", "i64") for entry in entries)
+            if self.bits == 8 * stride in (32, 64):
+                # With fewer stores waiting, more loads can be under way.
+                elements = [read.load_as(IrType(f"i{self.bits}", 1)) for read in reads]
+                (target + start * stride).store(join(elements))
+            else:
+                for i, read in enumerate(reads):
+                    self._move(read, target + (start + i) * stride, self.bits)
 
     def _copy_masked(
         self, source: IrValue, positions: IrValue, mask: IrValue, fill: IrValue, target: IrValue
@@ -230,7 +276,7 @@ class GatherKernel:
 class _PointVector:
     """Generates expressions at consecutive values of `variable`, from a `first` point of scalars.
 
-    `Expr.evaluate` does so through operators. Divisions are worked out here beforehand.
+    `Expr.evaluate` does so through operators. What they would do badly is worked out here first.
     """
 
     def __init__(self, first: dict[Any, Any], variable: Var, steps: IrValue) -> None:
@@ -240,9 +286,16 @@ class _PointVector:
 
     def evaluate(self, expr: Expr) -> IrValue:
         for atom in expr.atoms():
-            if isinstance(atom, Division) and atom not in self.vectors:
+            if atom in self.vectors:
+                continue
+            if isinstance(atom, Division):
                 self.scalars[atom] = _divide(atom, atom.dividend.evaluate(self.scalars))
                 self.vectors[atom] = self._divide(atom)
+            elif isinstance(atom, Min | Max):
+                a, b = (self.steps.like(x.evaluate(self.vectors)) for x in atom.operands)
+                self.vectors[atom] = a.compare("slt" if isinstance(atom, Min) else "sgt", b).choose(
+                    a, b
+                )
         return self.steps.like(expr.evaluate(self.vectors))
 
     def _divide(self, atom: Division) -> IrValue:
@@ -262,6 +315,10 @@ class _PointVector:
             return carries.choose(remainders - n, remainders)
         quotients = literal([move // n for move in moves]) + self.scalars[atom]
         return carries.choose(quotients + 1, quotients)
+
+
+def _is_between(values: IrValue, lower: IntLike, upper: IntLike) -> IrValue:
+    return values.compare("sge", lower) & values.compare("sle", upper)
 
 
 def _divide(atom: Division, dividend: IrValue) -> IrValue:
