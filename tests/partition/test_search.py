@@ -118,7 +118,7 @@ def test_verify_checks_each_distinct_kernel(monkeypatch):
     partition = symtile.load_hlo(CHAIN.replace("512", "40")).partition("h100", materialize="b")
     assert [x.elements for x in partition.verify().values()] == [1600, 1600]
     run = Kernel.run
-    monkeypatch.setattr(Kernel, "run", lambda *args: tuple(x + 1 for x in run(*args)))
+    monkeypatch.setattr(Kernel, "run", lambda *args, **_: tuple(x + 1 for x in run(*args)))
     with pytest.raises(symtile.MismatchError, match=f"in {partition.kernels[0].name}, "):
         partition.verify()
     with pytest.raises(symtile.UndecidedError, match="0 of 1 distinct kernel match"):
