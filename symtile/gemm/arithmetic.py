@@ -93,9 +93,11 @@ class VectorArithmetic:
 
     def store_normal(self, pointer: IrValue, stored: DType, x: IrValue) -> None:
         """`store` for sums of `PAIR`s. They are never subnormal, so one instruction rounds them."""
-        if stored.name == "bfloat16" and x.count >= 8:
-            name = f"llvm.x86.avx512bf16.cvtneps2bf16.{32 * x.count}"
-            pointer.store(self.function.intrinsic(name, IrType("bfloat", x.count), x))
+        if stored.name == "bfloat16":
+            wide = _repeated(x, least=8)
+            name = f"llvm.x86.avx512bf16.cvtneps2bf16.{32 * wide.count}"
+            rounded = self.function.intrinsic(name, IrType("bfloat", wide.count), wide)
+            pointer.store(rounded.cast("bitcast", "i16").pick(range(x.count)))
         else:
             self.store(pointer, stored, x)
 
@@ -108,10 +110,9 @@ class VectorArithmetic:
 
     def add_pair_products(self, total: IrValue, x: IrValue, y: IrValue) -> IrValue:
         """`total` plus both products of each `PAIR`. Subnormal numbers count as zero."""
-        count = max(4, total.count)
-        wide = [value.pick([n % total.count for n in range(count)]) for value in (total, x, y)]
+        wide = [_repeated(value, least=4) for value in (total, x, y)]
         factors = [value.view(16).cast("bitcast", "bfloat") for value in wide[1:]]
-        name = f"llvm.x86.avx512bf16.dpbf16ps.{32 * count}"
+        name = f"llvm.x86.avx512bf16.dpbf16ps.{32 * wide[0].count}"
         return self.function.intrinsic(name, wide[0].type, wide[0], *factors).pick(
             range(total.count)
         )
@@ -126,6 +127,11 @@ class VectorArithmetic:
         """`x` with its first `count` lanes cleared."""
         lanes = self.function.literal([n // self.parts for n in range(x.count)], f"i{self.bits}")
         return lanes.compare("uge", count).choose(x, 0)
+
+
+def _repeated(x: IrValue, least: int) -> IrValue:
+    """`x`, repeated until it has the `least` lanes that an instruction takes."""
+    return x.pick([n % x.count for n in range(max(least, x.count))])
 
 
 def _scalar(stored: DType) -> str:

@@ -25,6 +25,8 @@ from symtile.runtime import Cast, Copy, Loop, native_job
 
 _LONG_SUM = 256
 """With this many terms, streams within one sum are pages apart."""
+_BUFFER_READS = 8
+"""Copying a buffer again, to a panel, pays if more tiles than this read each element."""
 _pack_call = struct.Struct(f"{len(BlockArguments.indices)}q").pack
 
 
@@ -228,9 +230,10 @@ class GemmBlock:
         _, rows, _, depth = map(len, self._tables)
         right_bytes = depth * self._length * strategy.dtype.itemsize
         is_compact = right_bytes <= settings.machine.cache_bytes(1) // 2
-        is_ready = right.nbytes > 0 and right.tensor.dtype in (strategy.dtype, PAIR) and is_compact
-        is_reused = rows > settings.right_reads * self._tile.rows
-        return strategy.copies_panels and is_reused and not is_ready
+        is_ready = right.nbytes > 0 and right.tensor.dtype in (strategy.dtype, PAIR)
+        reads = _BUFFER_READS if is_ready else settings.right_reads
+        is_reused = rows > reads * self._tile.rows
+        return strategy.copies_panels and is_reused and not (is_ready and is_compact)
 
     def _prepare_kernel(self) -> None:
         """Sizes the chunks, in strips of one tile's columns, and compiles the kernel."""

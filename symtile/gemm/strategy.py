@@ -192,8 +192,10 @@ class GemmStrategy:
     def _choose_converted(self) -> tuple[bool, ...]:
         """Which arrays change their dtype in a buffer, and not as the kernel loads or stores."""
         product, settings = self.product, self.settings
-        # A kernel can round the result only if it adds up each sum at once.
-        terms_at_once = STREAMS if self.is_untiled else 3 * settings.max_depth
+        # A kernel can round the result only if it adds up each sum at once. A small result costs
+        # little in a buffer, and then the operands' buffers need not hold whole sums.
+        chunks = 1 if 16 * product.out.nbytes < product.nbytes else 3
+        terms_at_once = STREAMS if self.is_untiled else chunks * settings.max_depth
         buffer_pays = (self.reuses_left, False, product.count(product.depth) > terms_at_once)
         left, right, out = (
             x.dtype != self.dtype and (pays or not converts(x.dtype, self.dtype, settings.machine))
@@ -328,7 +330,9 @@ class GemmStrategy:
             if self.product.count(self.vector_labels) % (tile.columns * tile.lanes):
                 step += 0.25  # A tile that straddles two runs writes twice as many streams.
         tiles = ceil_div(counts.rows, tile.rows) * ceil_div(counts.columns, tile.columns)
-        storing = sums * (4 if is_dot else 1) + loads + 2 * tile.rows
+        # A dot adds up the lanes of each sum, and may round that one number.
+        each = (4 if self.product.out.dtype == self.dtype else 8) if is_dot else 1
+        storing = sums * each + loads + 2 * tile.rows
         return counts.batch * tiles * (counts.depth * step + (2 * chunks - 1) * storing)
 
 

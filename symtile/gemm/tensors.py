@@ -176,6 +176,8 @@ class GemmProblem:
 
     @property
     def nbytes(self) -> int:
+        if self.paired:  # An element of an operand stands for two, whichever dtype it has here.
+            return 4 * (self.left.size + self.right.size) + self.out.nbytes
         return self.left.nbytes + self.right.nbytes + self.out.nbytes
 
     def count(self, labels: Iterable[str]) -> int:
