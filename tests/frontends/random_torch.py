@@ -10,7 +10,7 @@ DTYPES = [torch.float32] * 4 + [torch.int64, torch.int32, torch.float64, torch.b
 DTYPES += [torch.float16, torch.int8, torch.uint8, torch.bool]
 EXTENTS = (1, 2, 3, 4, 5, 6, 8, 12)
 MOST_ELEMENTS = 2000
-LARGEST = 200
+LARGEST = 256
 """Every type of float holds the whole numbers up to this."""
 
 
@@ -66,7 +66,7 @@ class _Chain:
 
     def input(self, shape, dtype, low=-3, high=3):
         """The number of a new argument."""
-        low = max(low, 0) if dtype in (torch.uint8, torch.bool) else low
+        low = max(low, 0) if dtype == torch.bool else low
         x = torch.randint(low, high + 1, tuple(shape), generator=self.generator)
         self.args.append(x.to(dtype))
         return len(self.args) - 1
@@ -190,7 +190,7 @@ class _Chain:
 
     def convert(self, x):
         dtype = self.rng.choice(DTYPES)
-        return lambda x, a: (x.abs() if dtype == torch.uint8 else x).to(dtype)
+        return lambda x, a: x.to(dtype)
 
     # Arithmetic
 
@@ -202,6 +202,7 @@ class _Chain:
             lambda x, y: torch.where(x > 0, x, y),
             lambda x, y: torch.div(x, y, rounding_mode="trunc"),
             lambda x, y: x.clamp(min=y),
+            lambda x, y: x >> abs(y),
             lambda x, y: torch.add(x, y, alpha=2),
         )
         return self.one_of(lambda x, a: function(x, a[other]), lambda x, a: function(x, n))

@@ -151,7 +151,25 @@ def arithmetic(x, index):
 
 def shifts(x, index):
     signed, byte = index - 3, (index * 51).to(torch.uint8)
-    return (byte >> 4) & 15, byte << 3, signed >> 1, signed << index * 20, signed >> index * 20
+    return byte >> 4, byte << 3, signed >> 1, signed << index * 20, signed >> index * 20
+
+
+def casts(x, index):
+    large = x * 500
+    narrow = [large.to(dtype) for dtype in (torch.uint8, torch.int8, torch.float8_e4m3fn)]
+    return *(y.float() for y in narrow), x.view(torch.int16), x.view(torch.float64).view(x.dtype)
+
+
+def rare_forms(x, index):
+    with torch.no_grad():
+        rolled = x.roll(4)
+    y = x.clone()
+    y.unfold(1, 3, 3)[:, 1].zero_()
+    return (
+        *(rolled, y, x**3, x.fmax(x.log()), index.abs().trunc(), torch._safe_softmax(x, 1)),
+        *(x.scatter_add(1, index[None], x), F.avg_pool2d(x[None], 2)),
+        *(torch.addmm(x[:, :3].log(), x, x.T, beta=0), torch.addmm(x[:, :3], x, x.T, alpha=2)),
+    )
 
 
 def windows(x, index):
@@ -164,10 +182,18 @@ def windows(x, index):
     )
 
 
-@pytest.mark.parametrize("function", [updates, gathers, reductions, arithmetic, shifts, windows])
+@pytest.mark.parametrize(
+    "function", [updates, gathers, reductions, arithmetic, shifts, casts, rare_forms, windows]
+)
 def test_operators(function):
     args = randn(3, 6), torch.tensor([5, 0, 2, 0])
     assert_runs_like(from_torch(function, *args), function, *args)
+
+
+@pytest.mark.parametrize(("size", "step"), [(2, 3), (4, 4)])
+def test_an_update_through_uneven_windows_is_refused(size, step):
+    with pytest.raises(UnsupportedError, match="leave gaps"):
+        from_torch(lambda x: (x.unfold(0, size, step).zero_(), x)[1], randn(6))
 
 
 def steps_that_rounding_moves(x, y):

@@ -2,11 +2,14 @@
 
 from typing import Any
 
+from symtile.dtypes import ELEMENTS
 from symtile.graph import operations as ops
 from symtile.graph.array_builder import ArrayBuilder
 from symtile.graph.builder import GraphBuilder
 from symtile.graph.graph import Instruction, Source
 from symtile.graph.types import TupleType
+
+_LARGEST_E4M3 = 448
 
 
 class NoRule(Exception):
@@ -33,6 +36,15 @@ class TensorBuilder(ArrayBuilder):
         step = super().add(operation, *operands)
         step.name += f".{len(self.graph.instructions) - 1 - self._first}"
         return step
+
+    def convert(self, x: Instruction, element: str) -> Instruction:
+        """torch and XLA differ on values that the new type cannot hold."""
+        kind, bits, _ = ELEMENTS[element]
+        if element == "f8e4m3fn" and x.result.element != element:  # torch saturates, with no NaN
+            x = self.apply("clamp", -_LARGEST_E4M3, self.convert(x, "f32"), _LARGEST_E4M3)
+        elif x.result.kind == "float" and kind in ("signed", "unsigned") and bits < 32:
+            x = self.convert(x, "s32")  # torch wraps, where XLA saturates
+        return super().convert(x, element)
 
     def name_result(self, result: Any) -> None:
         """Gives the operator's own name to the step that makes its result, or its first one."""

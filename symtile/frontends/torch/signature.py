@@ -10,7 +10,7 @@ from torch.utils import _pytree as pytree
 
 from symtile.arrays import as_array
 from symtile.dtypes import element_of
-from symtile.errors import ArgumentError
+from symtile.errors import ArgumentError, UnsupportedError
 from symtile.frontends.torch.builder import TensorBuilder
 from symtile.frontends.torch.decompositions import Decompositions, has_mutation, nodes_within
 from symtile.frontends.torch.reader import FxReader, type_of
@@ -23,6 +23,7 @@ from symtile.program.program import Module
 _MAX_CONSTANT_ELEMENTS = 4096
 """A tensor that is no attribute of the module is a constant up to this size, and then a weight."""
 
+_FOLD = torch.ops.aten.unfold_backward.default
 _UPDATES = (
     OutputKind.USER_INPUT_MUTATION,
     OutputKind.BUFFER_MUTATION,
@@ -64,11 +65,24 @@ def _made_explicit(exported: Any) -> Any:
         return exported
     try:
         with warnings.catch_warnings(action="ignore", category=FutureWarning):
-            return exported.run_decompositions({})
+            rewritten = exported.run_decompositions({})
     except Exception as error:
         raise ArgumentError(
             "torch cannot rewrite the program's updates and casts", cause=f"{error!s:.1000}"
         ) from error
+    if _count_uneven_folds(rewritten.graph_module) > _count_uneven_folds(module):
+        raise UnsupportedError(
+            "the program updates windows from unfold that leave gaps",
+            cause="torch would rewrite that into a program that gives other values",
+            fix="write through slices, or compute a new tensor",
+        )
+    return rewritten
+
+
+def _count_uneven_folds(module: Any) -> int:
+    """torch puts updated windows back by summing them, which zeroes the elements in none."""
+    folds = (x.args for x in nodes_within(module) if x.target is _FOLD)
+    return sum(size != step or shape[axis] % size > 0 for _, shape, axis, size, step in folds)
 
 
 def _turns_autocast_on(node: Any) -> bool:

@@ -32,7 +32,6 @@ _FUNCTIONS = {name: name for name in _SAME_NAME.split()} | {
     "neg": "negate",
     "round": "round-nearest-even",
     "shift_left": "shift-left",
-    "shift_right_arithmetic": "shift-right-arithmetic",
     "sin": "sine",
     "sub": "subtract",
 }
@@ -72,6 +71,13 @@ def _ignoring_nan(function: str, b: TensorBuilder, out: ArrayType, x: Any, y: An
 
 rule("prims.fmax")(functools.partial(_ignoring_nan, "maximum"))
 rule("prims.fmin")(functools.partial(_ignoring_nan, "minimum"))
+
+
+@rule("prims.shift_right_arithmetic")
+def _shift_right(b: TensorBuilder, out: ArrayType, x: Operand, count: Operand) -> Operand:
+    """XLA's arithmetic shift would copy the top bit of an unsigned number too."""
+    function = "shift-right-arithmetic" if out.kind == "signed" else "shift-right-logical"
+    return _function(function, b, out, x, count)
 
 
 @rule("prims.where")
