@@ -61,7 +61,7 @@ def _verify_partition(source: Input, options: Namespace) -> Outcome:
             fix="leave out --target, or else --tile, --output, --reductions and --inputs",
         )
     partition = partition_of(inputs.load_program(source, options), device, options)
-    with ProgressLine("distinct kernels") as progress:
+    with ProgressLine("verifying", counts=False) as progress:
         results = partition.verify(seed=options.seed, progress=progress)
     heading = f"{partition.name} on the {device.name}: {counted(len(results), 'distinct kernel')}"
     lines = columns([(name, str(result)) for name, result in results.items()])

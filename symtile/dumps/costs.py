@@ -1,6 +1,6 @@
 """Estimates each distinct step of a compiled module, at XLA's tile sizes and at the best."""
 
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 
 from symtile.backends.triton.lanes import is_matmul
@@ -13,6 +13,7 @@ from symtile.graph.builder import isolated
 from symtile.graph.graph import Computation, Instruction
 from symtile.graph.inline import Value, ancestors, flatten
 from symtile.kernel.body import ir
+from symtile.kernel.progress import Progress
 from symtile.partition.floors import floor_seconds, written_in_place
 from symtile.partition.forms import Forms
 from symtile.program import Analysis
@@ -63,7 +64,7 @@ class StepCost:
 
 
 def step_costs(
-    entry: Computation, device: Device, progress: Callable[[int, int], None] | None = None
+    entry: Computation, device: Device, progress: Progress | None = None
 ) -> list[StepCost]:
     """The steps that `entry` runs, in loops and branches too, the costliest first.
 

@@ -2,7 +2,7 @@
 
 import functools
 import gc
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import TypeAlias
 
@@ -13,7 +13,7 @@ from symtile.graph.graph import Computation, Instruction, Operation
 from symtile.graph.inline import FlatGraph, Value, ancestors, flatten
 from symtile.graph.reducers import commutative_function
 from symtile.graph.regions import values_named
-from symtile.kernel.progress import require_progress
+from symtile.kernel.progress import Progress, require_progress
 from symtile.kernel.writing import Names
 from symtile.partition.dataflow import Dataflow, Vertex
 from symtile.partition.floors import floor_seconds, least_bytes, written_in_place
@@ -43,7 +43,7 @@ def partition(
     materialize: InstructionNames,
     fuse: InstructionNames,
     donate: InstructionNames,
-    progress: Callable[[int, int], object] | None,
+    progress: Progress | None,
 ) -> Partition:
     """See `Program.partition`."""
     require_progress(progress)
@@ -108,7 +108,7 @@ class _Partitioner:
         sizes: Mapping[Computation, int],
         forced: Mapping[Computation, list[Value]],
         fused: Mapping[Computation, list[Value]],
-        progress: Callable[[int, int], object],
+        progress: Progress,
     ) -> None:
         self._forms, self._prices = Forms(), Prices(device)
         self._sizes, self._forced, self._fused, self._progress = sizes, forced, fused, progress

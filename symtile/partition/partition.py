@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -17,7 +17,7 @@ from symtile.graph.inputs import bind
 from symtile.graph.reference import computing, evaluate
 from symtile.graph.reference.control import MAX_LOOP_STEPS
 from symtile.kernel.kernel import require_language
-from symtile.kernel.progress import require_progress
+from symtile.kernel.progress import Progress, require_progress
 from symtile.kernel.verification import Comparison
 from symtile.partition.steps import Buffer, Cut, KernelStep, PartitionStep
 from symtile.program.analysis import Analysis
@@ -123,29 +123,32 @@ class Partition:
         with computing():
             return tuple(np.array(arrays[buffer], order="C") for buffer in self.outputs)
 
-    def verify(
-        self, *, seed: int = 0, progress: Callable[[int, int], object] | None = None
-    ) -> dict[str, Comparison]:
+    def verify(self, *, seed: int = 0, progress: Progress | None = None) -> dict[str, Comparison]:
         """Checks each distinct kernel at its tile sizes, as `Analysis.verify` does, by its name.
 
         Raises `MismatchError` for the first that differs. If none does, but some could not be
-        checked, raises `UndecidedError`. `progress(done, total)` is told the number of kernels.
+        checked, raises `UndecidedError`.
         """
         require_progress(progress)
         tilings = {step.name: step.tiling for step in self.kernels}
         passed, unchecked = {}, []
-        for done, (name, tiling) in enumerate(tilings.items(), 1):
+
+        def report(number: int, done: int, total: int) -> None:
+            if progress:
+                progress(100 * number + 100 * done // total, 100 * len(tilings))
+
+        for number, (name, tiling) in enumerate(tilings.items()):
             analysis = tiling.tilings.analysis
             assert isinstance(analysis, Analysis)
             try:
-                passed[name] = analysis.verify(tiling.sizes, seed=seed)
+                passed[name] = analysis.verify(
+                    tiling.sizes, seed=seed, progress=partial(report, number)
+                )
             except MismatchError as error:
                 error.message = f"in {name}, {error.message}"
                 raise
             except (UndecidedError, LimitError) as error:
                 unchecked.append(f"{name}: {error.message}")
-            if progress:
-                progress(done, len(tilings))
         if unchecked:
             raise UndecidedError(
                 f"{len(passed)} of {counted(len(tilings), 'distinct kernel')} match, "

@@ -1,4 +1,9 @@
-"""`Analysis`: what users hold for one output of a program."""
+"""`Analysis`: what users hold for one output of a program.
+
+A method imports the stage that it needs when it is called, so that reading a program loads none.
+"""
+
+from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 from functools import cached_property
@@ -14,16 +19,14 @@ from symtile.graph.inline import FlatGraph, Value
 from symtile.graph.inputs import bind, flattened, with_weights
 from symtile.graph.reference import evaluate
 from symtile.graph.regions import with_inputs
-from symtile.kernel.body.loops import shared_loops
-from symtile.kernel.kernel import Kernel
-from symtile.kernel.progress import Progress
-from symtile.kernel.symbolic import SymbolicKernel
-from symtile.kernel.verification import Comparison, verify
-from symtile.program.fused import fused_plan
 from symtile.tiling import Requirement
 
 if TYPE_CHECKING:
     from symtile.backends.pallas import PallasSpecs
+    from symtile.kernel.kernel import Kernel
+    from symtile.kernel.progress import Progress
+    from symtile.kernel.symbolic import SymbolicKernel
+    from symtile.kernel.verification import Comparison
     from symtile.plan import Plan
     from symtile.render.report import Report
     from symtile.tuning import DeviceOrTargets, DeviceTilings, Memory, Tilings
@@ -56,7 +59,11 @@ class Analysis(TileAnalysis):
         if materialized:
             inputs, outputs = map(tuple, with_inputs(inputs, outputs, materialized))
         placed, shape = placed_outputs(outputs), largest_of(outputs).type.shape
-        self._loops = None if reductions is False else shared_loops(placed, shape)
+        self._loops = None
+        if reductions is not False:
+            from symtile.kernel.body.loops import shared_loops
+
+            self._loops = shared_loops(placed, shape)
         super().__init__(inputs, placed, _chosen_loops(self._loops or [], reductions, outputs[0]))
 
     def bind(self, args: Sequence[Any]) -> dict[Value, Array]:
@@ -69,13 +76,15 @@ class Analysis(TileAnalysis):
 
     @cached_property
     def _symbolic_kernel(self) -> SymbolicKernel:
+        from symtile.kernel.symbolic import SymbolicKernel
+
         return SymbolicKernel(self, self._loops)
 
     def check(
         self,
         sizes: Ints,
-        target: "DeviceOrTargets" = None,
-        memory: "Memory" = None,
+        target: DeviceOrTargets = None,
+        memory: Memory = None,
         *,
         require: Requirement = None,
         num_warps: int | None = None,
@@ -103,6 +112,8 @@ class Analysis(TileAnalysis):
 
     def kernel(self, sizes: Ints) -> Kernel:
         """The program at these tile sizes, which need not be valid."""
+        from symtile.kernel.kernel import Kernel
+
         return Kernel(self._symbolic_kernel, sizes)
 
     def run(self, sizes: Ints, *args: Any, progress: Progress | None = None) -> Any:
@@ -122,25 +133,29 @@ class Analysis(TileAnalysis):
         It takes `args`, or else seeded inputs. Raises `MismatchError`, which names the first wrong
         tile, or `UndecidedError` if no seeded inputs tell the elements of an output apart.
         """
+        from symtile.kernel.verification import verify
+
         return verify(self.kernel(sizes), self.bind(args) if args else None, seed, progress)
 
-    def plan(self, sizes: Ints | None = None, *, threads: int | None = None) -> "Plan":
+    def plan(self, sizes: Ints | None = None, *, threads: int | None = None) -> Plan:
         """One fused plan, if the output only moves the elements of one input through one map.
 
         Call it on that input, with any offsets as `runtime`, already clamped. Raises
         `UnsupportedError`, which says what else the output does.
         """
+        from symtile.program.fused import fused_plan
+
         if len(self.outputs) > 1:
             raise UnsupportedError("a plan has one output", fix="analyse them one at a time")
         return fused_plan(self.output, self.nodes, sizes, threads)
 
     def tilings(
         self,
-        target: "DeviceOrTargets" = None,
-        memory: "Memory" = None,
+        target: DeviceOrTargets = None,
+        memory: Memory = None,
         *,
         require: Requirement = None,
-    ) -> "Tilings | DeviceTilings":
+    ) -> Tilings | DeviceTilings:
         """A lazy iterator over tilings, best first.
 
         For a device, such as `"h100"`, it gives those worth trying, by their estimated time. For
@@ -155,7 +170,7 @@ class Analysis(TileAnalysis):
             return DeviceTilings(kernel, device, targets, memory, require)
         return Tilings(kernel, targets, memory, require)
 
-    def to_pallas(self, sizes: Ints) -> "PallasSpecs":
+    def to_pallas(self, sizes: Ints) -> PallasSpecs:
         """The grid, block specs and masks of a Pallas kernel for a TPU, as objects and source."""
         from symtile.backends.pallas import PallasSpecs
 
@@ -164,13 +179,13 @@ class Analysis(TileAnalysis):
     def report(
         self,
         sizes: Ints | None = None,
-        target: "DeviceOrTargets" = None,
-        memory: "Memory" = None,
+        target: DeviceOrTargets = None,
+        memory: Memory = None,
         *,
         require: Requirement = None,
         num_warps: int | None = None,
         num_stages: int | None = None,
-    ) -> "Report":
+    ) -> Report:
         """The page that `symtile report` writes, for `sizes` or else for the best tiling."""
         from symtile.render.report import Report
 

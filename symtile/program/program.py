@@ -2,7 +2,7 @@
 
 import difflib
 from collections import Counter
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
@@ -25,6 +25,7 @@ from symtile.graph.types import UNBOUNDED, ArrayType
 from symtile.program.analysis import Analysis
 
 if TYPE_CHECKING:
+    from symtile.kernel.progress import Progress
     from symtile.partition import Partition
     from symtile.tuning import Device
 
@@ -103,7 +104,7 @@ class Program:
         materialize: str | Iterable[str] = (),
         fuse: str | Iterable[str] = (),
         donate: str | Iterable[str] = (),
-        progress: Callable[[int, int], object] | None = None,
+        progress: "Progress | None" = None,
     ) -> "Partition":
         """The program cut into kernels for a device, such as `"h100"`, by their estimated time.
 
