@@ -45,7 +45,7 @@ class _Original(NamedTuple):
 class Prospect:
     """The prices of a change. It holds for as long as the `old` kernels last.
 
-    A variant of a kernel has all of its reductions, or for lack of any, its first output.
+    A variant of a kernel does all of its main work.
     """
 
     def __init__(self, change: Change) -> None:
@@ -59,7 +59,7 @@ class Prospect:
                 originals = [
                     _Original(price, x.outputs[0] in kept, _share(kept, x.computed))
                     for x, price in old
-                    if price.failure or kept.issuperset(x.reductions or x.outputs[:1])
+                    if price.failure or kept.issuperset(x.main_work)
                 ]
                 self._new.append((group.price, originals))
 

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from symtile.graph import operations as ops
 from symtile.partition.forms import Form
-from symtile.tuning import Device, Gpu
+from symtile.tuning import Device, Gpu, Tpu
 
 _QUICK = {
     *("abs", "add", "and", "clamp", "convert", "fma", "is-finite", "maximum", "minimum"),
@@ -19,7 +19,9 @@ _SHARE_OF_PEAK = 0.8
 _FIRST_LOAD_SECONDS = 1.5e-6
 _L2_SPEEDUP = 3
 _GPU_TILE, _TPU_TILE = 128 * 256, 1024 * 2048
-_MATRIX_OVER_VECTOR_ON_A_TPU = 32
+_TPU_VECTOR_ELEMENTS = 8 * 128
+_SHARE_OF_VECTOR_SLOTS = 0.4
+"""What arithmetic gets of them, beside the moves, casts and masks that are not counted."""
 
 
 class Rates(NamedTuple):
@@ -47,7 +49,9 @@ class Rates(NamedTuple):
             lanes = device.cores * device.vector_lanes * device.clock_hertz
             wide = lanes * _SHARE_OF_PEAK
             return cls(*shared, bandwidth * _L2_SPEEDUP, lanes, products, wide, _GPU_TILE)
-        lanes = products / _MATRIX_OVER_VECTOR_ON_A_TPU
+        assert isinstance(device, Tpu)
+        slots = device.cores * device.clock_hertz * device.constants.vector_slots
+        lanes = slots * _SHARE_OF_VECTOR_SLOTS * _TPU_VECTOR_ELEMENTS
         return cls(*shared, bandwidth, lanes, products, products / 6, _TPU_TILE)
 
     def seconds_of(self, form: Form) -> float:

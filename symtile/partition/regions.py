@@ -39,6 +39,11 @@ class Region:
     def reductions(self) -> list[Vertex]:
         return [vertex for vertex in self.computed if vertex.form.is_reduction]
 
+    @cached_property
+    def main_work(self) -> Sequence[Vertex]:
+        """Its products, or else its reductions, or else its first output."""
+        return [x for x in self.reductions if x.form.flops] or self.reductions or self.outputs[:1]
+
     @property
     def bytes_moved(self) -> int:
         """Its inputs and outputs. An input that it only looks into counts for what it takes."""

@@ -190,6 +190,7 @@ class PartitionSearch:
             if self._gain(move) is not None:
                 self._prices.tune(group.price, group.region)
         gains = self._gain(move) is not None
-        if move.store and self._doubt and not gains and (price := change.old[0].price):
-            price.futile_cuts += 1
+        if move.store and self._doubt and not gains:
+            for price in filter(None, (group.price for group in change.old)):
+                price.futile_cuts += 1
         return gains
