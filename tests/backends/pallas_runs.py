@@ -1,7 +1,7 @@
 """Runs emitted Pallas modules under the TPU interpreter, and exports them for a TPU.
 
 `python -m tests.backends.pallas_runs KIND FIRST COUNT` checks more programs than the tests do.
-KIND is corpus, attention, jax, outputs, random or small_tiling.
+KIND is corpus, attention, jax, outputs, random, random_jax or small_tiling.
 """
 
 import functools
@@ -22,6 +22,7 @@ from symtile.backends.pallas import blocks, loads, rounding, tiles
 from symtile.errors import UnsupportedError
 from tests.backends.emitted import showing
 from tests.kernel import attention
+from tests.kernel.random_jax import random_function
 from tests.program import jax_programs
 from tests.program.checks import CORPUS, CORPUS_FILES, assert_close, stored_arrays
 from tests.program.random_programs import RandomProgram
@@ -133,6 +134,16 @@ def check_random(_, seed):
     return list(check_program(symtile.load_hlo(drawn.text), drawn.args, [drawn.result], 0, seed))
 
 
+def check_random_jax(_, seed):
+    """In types that a TPU has."""
+    dtype = random.Random(seed).choice(["float32", "float32", "bfloat16", "int32", "int8"])
+    with jax.enable_x64(True):
+        function, args = random_function(seed, dtype)
+    args = list(map(jax.numpy.asarray, args))
+    expected, tolerance = jax.jit(function)(*args), 5e-2 if dtype == "bfloat16" else 2e-4
+    return list(check_program(symtile.from_jax(function, *args), args, expected, tolerance, seed))
+
+
 def check_small_tiling(_, seed):
     """As if a TPU had registers of 2 by 4, and little memory, so that small arrays have blocks."""
     drawn = RandomProgram(seed, RandomProgram.ALL, 1 + seed % 5)
@@ -155,6 +166,7 @@ KINDS = {
     "jax": (check_jax, jax_programs.PROGRAMS),
     "outputs": (check_outputs, [""]),
     "random": (check_random, [""]),
+    "random_jax": (check_random_jax, [""]),
     "small_tiling": (check_small_tiling, [""]),
 }
 

@@ -38,6 +38,7 @@ class _Chain:
 
     def __init__(self, seed, dtype, args, is_first):
         self.rng, self.values = random.Random(seed), np.random.default_rng(seed)
+        self.variants = random.Random(f"variants {seed}")  # for choices that keep a step's shape
         self.args, self.is_first = args, is_first
         self.dtype = jnp.dtype(dtype or self.rng.choice(DTYPES))
         self.is_float = jnp.issubdtype(self.dtype, jnp.floating)
@@ -140,7 +141,11 @@ class _Chain:
         return jnp.roll(x, self.rng.randint(-4, 4), self.axis(x))
 
     def repeat(self, x):
-        return jnp.repeat(x, self.rng.randint(2, 3), self.axis(x))
+        count, axis = self.rng.randint(2, 3), self.axis(x)
+        if self.variants.random() < 0.5:
+            return jnp.repeat(x, count, axis)
+        interleaved = jnp.stack([x + self.number(n) for n in range(count)], axis + 1)
+        return interleaved.reshape(*x.shape[:axis], -1, *x.shape[axis + 1 :])
 
     # Arithmetic
 
@@ -151,10 +156,16 @@ class _Chain:
         if self.is_exact and self.rng.random() < 0.5:
             return jnp.prod(jnp.where(x > 1, -1, 1).astype(x.dtype), self.axes(x))
 
+        def either(a, b):
+            return a + b - a * b
+
         def both(a, b):
             return a[0] + b[0], jnp.maximum(a[1], b[1])
 
-        total, largest = lax.reduce((x, abs(x)), (self.number(0),) * 2, both, self.axes(x))
+        axes = self.axes(x)
+        if self.is_exact and self.variants.random() < 0.4:
+            return lax.reduce((x > 0).astype(x.dtype), self.number(0), either, axes)
+        total, largest = lax.reduce((x, abs(x)), (self.number(0),) * 2, both, axes)
         return total - largest
 
     def geometry(self, extents):
@@ -185,7 +196,8 @@ class _Chain:
         axis = self.axis(x)
         sizes = [n if number == axis else 1 for number, n in enumerate(x.shape)]
         padding = [(n - 1, 0)[:: self.rng.choice((1, -1))] for n in sizes]
-        return lax.reduce_window(x, self.number(0), lax.add, sizes, [1] * x.ndim, padding)
+        function = self.variants.choice([lax.add, lax.add, lax.max, lax.min])
+        return lax.reduce_window(x, self.number(0), function, sizes, [1] * x.ndim, padding)
 
     def convolve(self, x):
         x = x.reshape((1,) * (3 - x.ndim) + x.shape)
