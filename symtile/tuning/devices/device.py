@@ -51,7 +51,7 @@ class Device:
 
 def _check_figure(name: str, kind: Any, value: Any) -> None:
     """A number is positive and finite, and so is each of a record of constants."""
-    accepted = {int: numbers.Integral, float: numbers.Real}.get(kind, kind)
+    accepted: Any = {int: numbers.Integral, float: numbers.Real}.get(kind, kind)
     if not isinstance(value, accepted) or isinstance(value, bool):
         raise ArgumentTypeError(f"a device's {name} must be {kind.__name__}, not {value!r:.60}")
     if kind in (int, float) and not 0 < value < _LARGEST_FIGURE:
