@@ -103,7 +103,7 @@ class NativeJob:
         scratch_bytes: int,
         is_brief: bool,
         constant: Array | None = None,
-        tables: Sequence[Array] = (),
+        tables: Sequence[object] = (),
     ) -> None:
         """`is_brief` means that the job would be over before a sleeping thread could join it.
 

@@ -45,6 +45,7 @@ class GatherTask(Task):
         super().__init__(step.loops, max(step.bits, 64), machine, threads, engine)
         self._kernels: dict[bool, CompiledKernel] = {}
         """The kernels that have run, by whether they check their reads."""
+        self._retiled: NativeJob | None = None
         self.step, self.unit = step, 8 if step.bits >= 8 else 1
         self._unmerged = kernel_of(step, self.unit)
         self.gather = with_long_last_axis(self._unmerged)
@@ -95,7 +96,8 @@ class GatherTask(Task):
         least, greatest = self._limits(source)
         retiling = self._retiling
         if retiling and least <= retiling.least and retiling.greatest <= greatest:
-            retiling.run(source, target, fill, self.threads)
+            self._retiled = self._retiled or retiling.compile(fill, self.threads)
+            self._retiled.run(source.address(), target.address())
             return
         lower, upper = self.gather.position.bounds
         checks_reads = lower < least or upper > greatest

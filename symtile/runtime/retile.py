@@ -5,11 +5,9 @@ takes whole tiles of the source to a plain array, and a second takes that to who
 target. The plain array is a buffer, which holds one block and stays in the cache.
 """
 
-import functools
 import itertools
 import math
-import threading
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -19,15 +17,25 @@ from symtile.affine import Bound, Expr, independent_groups, weighted_sum
 from symtile.arrays import row_major
 from symtile.dtypes import Array
 from symtile.integers import ceil_div, round_up
-from symtile.jit import Machine, NativeJob, address, parallel
+from symtile.jit import (
+    LINE,
+    Function,
+    IrValue,
+    Machine,
+    NativeJob,
+    Struct,
+    address,
+    claimed_items,
+    compiler,
+    run_alone,
+)
 from symtile.runtime.copy.task import native_job
-from symtile.runtime.fallback import ArraySide
 from symtile.runtime.gather_kernel import GatherAxis, GatherKernel
 from symtile.runtime.steps import Copy, Loop, extent_of
 
 _LONGEST_AXIS = 1 << 20
 _MOST_BUFFER_BYTES = 3 << 18
-_WIDTH = 64
+_WIDTH = 4
 """How much longer a block is on its last axis, along which the source has its longest runs."""
 
 
@@ -74,15 +82,39 @@ class _Span(NamedTuple):
     """Where the padding starts in the buffer, which may be past its end."""
 
 
-class _RetiledBlock(NamedTuple):
-    """Two copies, with the bytes at which they start, and the padding to store between them."""
+class _Parameters(Struct):
+    blocks: IrValue
+    ends: IrValue
+    """A table of where each block's calls start, and where the last one's end."""
+    fill: IrValue
+    buffer_bytes: IrValue
+    """The buffer starts a thread's scratch memory, and the copies have the rest."""
 
-    untile: NativeJob
-    source_start: int
-    padding: list[tuple[slice, ...]]
-    tile: NativeJob
-    buffer_start: int
-    target_start: int
+
+class _Call(Struct):
+    """One copy. A block's first reads the source, and its last the buffer. Any others pad that."""
+
+    job: IrValue
+    read: IrValue
+    written: IrValue
+
+
+@dataclass(frozen=True)
+class _DriverKernel:
+    """Makes the calls. From Python, the threads would wait for each other's hold on the GIL."""
+
+    def render(self) -> str:
+        function = Function("parameters", "source", "target", "slot", "scratch")
+        table, source, target, slot, buffer = function.arguments
+        p = _Parameters.load(table)
+        with claimed_items(slot, 1, p.blocks) as block:
+            first, stop = p.ends.item(block), p.ends.item(block + 1)
+            with function.loop(first, stop, _Call.nbytes) as entry:
+                call, is_last = _Call.load(entry), (entry + _Call.nbytes).equals(stop)
+                read = is_last.choose(buffer, entry.equals(first).choose(source, p.fill))
+                written = is_last.choose(target, buffer) + call.written
+                run_alone(call.job, read + call.read, written, buffer + p.buffer_bytes)
+        return function.finish()
 
 
 class Retiling:
@@ -106,47 +138,58 @@ class Retiling:
     def __str__(self) -> str:
         return f"two copies through a buffer of {'x'.join(map(str, self._shape))}"
 
-    def run(self, source: ArraySide, target: ArraySide, fill: Array, threads: int) -> None:
-        blocks, read, written = self._blocks, source.address(), target.address()
-        buffers: dict[int, Array] = {}
-
-        def run_block(number: int) -> None:
-            block, thread = blocks[number], threading.get_ident()
-            if thread not in buffers:
-                buffers[thread] = np.empty(self._shape, fill.dtype)
-            buffer = buffers[thread]
-            block.untile.run(read + block.source_start, address(buffer))
-            for part in block.padding:
-                buffer[part] = fill
-            block.tile.run(address(buffer) + block.buffer_start, written + block.target_start)
-
-        parallel(run_block, len(blocks), threads)
-
-    @functools.cached_property
-    def _blocks(self) -> list[_RetiledBlock]:
-        bits, job = (
-            self._gather.bits,
-            functools.cache(functools.partial(native_job, machine=self._machine)),
-        )
+    def compile(self, fill: Array, threads: int) -> NativeJob:
+        """The job that runs all blocks, and pads with the one element of `fill`."""
+        bits, machine = self._gather.bits, self._machine
         size = math.prod(axis.extent for axis in self._axes) * bits // 8
-        is_large = size >= self._machine.last_cache // 3
-        strides, blocks = row_major(self._shape, bits // 8), []
+        is_large = size >= machine.last_cache // 3
+        jobs: dict[tuple[tuple[Loop, ...], bool, bool], NativeJob] = {}
+        calls, counts = [], [0]
         for spans in itertools.product(*map(_PlainAxis.spans, self._axes, self._tiles)):
-            untile, tile, padding = list[Loop](), list[Loop](), []
-            read, buffered, written = self._origin, 0, self._gather.target_offset
-            for n, (axis, span, stride) in enumerate(zip(self._axes, spans, strides, strict=True)):
-                untile += _untiling(axis.source, len(span.source), stride)
-                for loop in _untiling(axis.target, len(span.target), stride):
-                    tile.append(Loop(loop.extent, loop.target_stride, loop.source_stride))
-                read += span.source.start * axis.source[-1].stride
-                written += span.target.start * axis.target[-1].stride
-                buffered += span.start * stride
-                if span.padding < self._shape[n]:
-                    padding.append((*[slice(None)] * n, slice(span.padding, None)))
-            first = job(Copy(tuple(untile), bits), prefetches=is_large)
-            second = job(Copy(tuple(tile), bits), streams=is_large)
-            blocks.append(_RetiledBlock(first, read, padding, second, buffered, written))
-        return blocks
+            copies = list(self._copies(spans))
+            for number, (loops, read, written) in enumerate(copies, 1):
+                far_source = is_large and number == 1
+                far_target = is_large and number == len(copies)
+                if (key := (loops, far_source, far_target)) not in jobs:
+                    step = Copy(loops, bits)
+                    jobs[key] = native_job(step, machine, prefetches=far_source, streams=far_target)
+                calls.append(_Call.pack(job=jobs[key].address, read=read, written=written))
+            counts.append(len(calls))
+        table, blocks = np.concatenate(calls), len(counts) - 1
+        ends = address(table) + _Call.nbytes * np.array(counts, np.int64)
+        buffer_bytes = round_up(math.prod(self._shape) * bits // 8, LINE)
+        return NativeJob(
+            compiler.kernel_for(_DriverKernel()),
+            _Parameters.pack(
+                blocks=blocks, ends=address(ends), fill=address(fill), buffer_bytes=buffer_bytes
+            ),
+            min(threads, blocks),
+            buffer_bytes + max(job.scratch_bytes for job in jobs.values()),
+            is_brief=False,
+            tables=(table, ends, fill, jobs),
+        )
+
+    def _copies(self, spans: Sequence[_Span]) -> Iterator[tuple[tuple[Loop, ...], int, int]]:
+        """The loops of each of a block's copies, and the bytes at which it reads and writes."""
+        strides = row_major(self._shape, self._gather.bits // 8)
+        untile, tile, padding = list[Loop](), list[Loop](), []
+        read, buffered, written = self._origin, 0, self._gather.target_offset
+        whole = [
+            Loop(extent, 0, 8 * stride) for extent, stride in zip(self._shape, strides, strict=True)
+        ]
+        for n, (axis, span, stride) in enumerate(zip(self._axes, spans, strides, strict=True)):
+            untile += _untiling(axis.source, len(span.source), stride)
+            for loop in _untiling(axis.target, len(span.target), stride):
+                tile.append(Loop(loop.extent, loop.target_stride, loop.source_stride))
+            read += span.source.start * axis.source[-1].stride
+            written += span.target.start * axis.target[-1].stride
+            buffered += span.start * stride
+            if (added := span.start + len(span.target) * _tile(axis.target) - span.padding) > 0:
+                loops = (*whole[:n], Loop(added, 0, 8 * stride), *whole[n + 1 :])
+                padding.append((loops, 0, span.padding * stride))
+        yield tuple(untile), read, 0
+        yield from padding
+        yield tuple(tile), buffered, written
 
 
 def find_retiling(gather: GatherKernel, machine: Machine) -> Retiling | None:
@@ -205,11 +248,14 @@ def _digits(positions: Array) -> tuple[_Digit, ...] | None:
 
 
 def _block_tiles(axes: Sequence[_PlainAxis], room: int) -> list[int] | None:
-    """How many tiles of the target a block has on each axis. The shortest doubles first."""
+    """How many tiles of the target a block has on each axis, if one fits in `room` elements.
+
+    It grows to half of that, so that the source fits the cache too. The shortest doubles first.
+    """
     tiles, growing = [1] * len(axes), set(range(len(axes)))
 
-    def fits() -> bool:
-        return math.prod(map(_PlainAxis.room, axes, tiles)) <= room
+    def size() -> int:
+        return math.prod(map(_PlainAxis.room, axes, tiles))
 
     while growing:
         n = min(
@@ -217,10 +263,10 @@ def _block_tiles(axes: Sequence[_PlainAxis], room: int) -> list[int] | None:
             key=lambda n: tiles[n] * _tile(axes[n].target) / (_WIDTH if n == len(axes) - 1 else 1),
         )
         before, tiles[n] = tiles[n], min(2 * tiles[n], axes[n].target[-1].extent)
-        if tiles[n] == before or not fits():
+        if tiles[n] == before or size() > room // 2:
             tiles[n] = before
             growing.remove(n)
-    return tiles if fits() else None
+    return tiles if size() <= room else None
 
 
 def _tile(digits: Sequence[_Digit]) -> int:

@@ -148,7 +148,7 @@ def native_job(
     if streams:
         machine = replace(machine, caches=(machine.cache_bytes(1), machine.cache_bytes(2), 0))
     task = CopyTask(normalize(step), machine, threads=1, engine="native")
-    if prefetches:
-        task._launch = replace(task.plan(), kernel=replace(task.plan().kernel, prefetch=True))
+    if prefetches or streams:
+        task._launch = replace(task.plan(), kernel=replace(task.plan().kernel, prefetch=prefetches))
     (job,) = task._compile()
     return job
