@@ -76,6 +76,8 @@ class Placement:
         self.layout: dict[ir.Statement, ThreadBits] = dict(self._access_layouts())
         self.conversions: list[LayoutChange] = []
         self._on_tensor_cores: set[ir.Statement] = set()
+        stored = {timeline.memory_order[x] for x in self.vectors if isinstance(x, ir.Store)}
+        self._as_stored = {x for x, order in timeline.memory_order.items() if order in stored}
         self._lay_out()
 
     def uses_tensor_cores(self, dot: ir.DotLanes) -> bool:
@@ -245,10 +247,13 @@ class Placement:
 
     def _lay_out(self) -> None:
         statements = [x for x in self.timeline.number if not isinstance(x, ir.Load | ir.ForLoop)]
+        for load in (x for x in self.vectors if isinstance(x, ir.Load)):
+            for offset in load.operands:  # those of a gather lie as the tile that it loads
+                self.layout[offset] = self.layouts.within(self.layout[load], offset.lanes)
         for x in statements:
             if isinstance(x, ir.DotLanes):
                 self._lay_out_dot(x)
-            elif isinstance(x, ir.Op):
+            elif isinstance(x, ir.Op) and x not in self.layout:
                 self._inherit(x, self.timeline.sources(x))
         # What no load or dot lays out, such as a product of a row and a column, follows its user.
         for x in reversed(statements):
@@ -263,11 +268,13 @@ class Placement:
         """`op` takes the layout of a dot's result if it can, and else of its largest operand."""
         known = [x for x in operands if x in self.layout and set(x.lanes) >= set(op.lanes)]
         if known:
-            main = max(known, key=self._on_tensor_cores.__contains__)
+            main = max(known, key=lambda x: (x in self._on_tensor_cores, x in self._as_stored))
             layout, is_reduced = self.layout[main], len(main.lanes) > len(op.lanes)
             self.layout[op] = self.layouts.within(layout, op.lanes) if is_reduced else layout
             if main in self._on_tensor_cores:
                 self._on_tensor_cores.add(op)
+            if main in self._as_stored:
+                self._as_stored.add(op)
 
     def _convert(self, user: ir.Op | ir.Store, tile: ir.Op) -> None:
         target = self.layout[user]
@@ -298,11 +305,7 @@ class Placement:
         # Beside a dot, a broadcast tile and another dot's result cross in one round.
         if is_beside_a_dot and (len(tile.lanes) < len(user.lanes) or tile in self._on_tensor_cores):
             scratch = np.where(self.has_matmul & (scratch > 0), self.tile_bytes(tile), scratch)
-        is_row = len(tile.lanes) == 1 and len(user.lanes) > 1
-        sources = elementwise_sources(tile) if is_row else [tile]
-        if isinstance(tile, ir.Load) or (
-            is_row and all(isinstance(x, ir.Load | ir.Compute | ir.Literal) for x in sources)
-        ):
+        if tile in self.timeline.made_from_loads:
             # A small tile is loaded or computed again, and a pipelined one is read again.
             is_large = self.family.volume(tile.lanes) >= self.threads
             moves = moves & is_large & ~self.is_loaded_ahead(tile)

@@ -36,6 +36,8 @@ class Timeline:
         self.readers: dict[ir.Statement, list[ir.Statement]] = defaultdict(list)
         self.loads_before_dots: dict[ir.Load, ir.DotLanes] = {}
         """The loads of an innermost loop that lead to one of its dots."""
+        self.made_from_loads: set[ir.Statement] = set()
+        """Loads, and what elementwise functions make from those alone."""
         self._masked = masked_loads(template.body)
         self._totals: dict[ir.Accumulator, ir.Op] = {}
         self._add(template.body.statements, ())
@@ -68,6 +70,11 @@ class Timeline:
                 self.number[x], self.loops_around[x] = self.length, loops
                 for source in self.sources(x):
                     self.readers[source].append(x)
+                tiles = (y for y in self.sources(x) if y.lanes)
+                if isinstance(x, ir.Load) or (
+                    isinstance(x, ir.Compute) and self.made_from_loads.issuperset(tiles)
+                ):
+                    self.made_from_loads.add(x)
 
     def _add_loop(self, loop: ir.ForLoop, outer: tuple[ir.ForLoop, ...]) -> None:
         dots = [x for x in ir.all_statements(loop.body) if isinstance(x, ir.DotLanes)]
