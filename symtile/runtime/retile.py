@@ -82,7 +82,7 @@ class _Span(NamedTuple):
     """Where the padding starts in the buffer, which may be past its end."""
 
 
-class _Parameters(Struct):
+class _RetilingParameters(Struct):
     blocks: IrValue
     ends: IrValue
     """A table of where each block's calls start, and where the last one's end."""
@@ -91,7 +91,7 @@ class _Parameters(Struct):
     """The buffer starts a thread's scratch memory, and the copies have the rest."""
 
 
-class _Call(Struct):
+class _BlockCopy(Struct):
     """One copy. A block's first reads the source, and its last the buffer. Any others pad that."""
 
     job: IrValue
@@ -100,17 +100,17 @@ class _Call(Struct):
 
 
 @dataclass(frozen=True)
-class _DriverKernel:
+class _RetilingKernel:
     """Makes the calls. From Python, the threads would wait for each other's hold on the GIL."""
 
     def render(self) -> str:
         function = Function("parameters", "source", "target", "slot", "scratch")
         table, source, target, slot, buffer = function.arguments
-        p = _Parameters.load(table)
+        p = _RetilingParameters.load(table)
         with claimed_items(slot, 1, p.blocks) as block:
             first, stop = p.ends.item(block), p.ends.item(block + 1)
-            with function.loop(first, stop, _Call.nbytes) as entry:
-                call, is_last = _Call.load(entry), (entry + _Call.nbytes).equals(stop)
+            with function.loop(first, stop, _BlockCopy.nbytes) as entry:
+                call, is_last = _BlockCopy.load(entry), (entry + _BlockCopy.nbytes).equals(stop)
                 read = is_last.choose(buffer, entry.equals(first).choose(source, p.fill))
                 written = is_last.choose(target, buffer) + call.written
                 run_alone(call.job, read + call.read, written, buffer + p.buffer_bytes)
@@ -153,14 +153,14 @@ class Retiling:
                 if (key := (loops, far_source, far_target)) not in jobs:
                     step = Copy(loops, bits)
                     jobs[key] = native_job(step, machine, prefetches=far_source, streams=far_target)
-                calls.append(_Call.pack(job=jobs[key].address, read=read, written=written))
+                calls.append(_BlockCopy.pack(job=jobs[key].address, read=read, written=written))
             counts.append(len(calls))
         table, blocks = np.concatenate(calls), len(counts) - 1
-        ends = address(table) + _Call.nbytes * np.array(counts, np.int64)
+        ends = address(table) + _BlockCopy.nbytes * np.array(counts, np.int64)
         buffer_bytes = round_up(math.prod(self._shape) * bits // 8, LINE)
         return NativeJob(
-            compiler.kernel_for(_DriverKernel()),
-            _Parameters.pack(
+            compiler.kernel_for(_RetilingKernel()),
+            _RetilingParameters.pack(
                 blocks=blocks, ends=address(ends), fill=address(fill), buffer_bytes=buffer_bytes
             ),
             min(threads, blocks),
