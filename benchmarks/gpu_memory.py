@@ -1,7 +1,8 @@
 """The model of a GPU's memory against Triton's compiler, on seeded programs. It needs no GPU.
 
 Each program is compiled at configs that are drawn with no regard to the model, and at its first
-choice. The model was made and fitted on seeds 1 to 3, so any other seed is held out.
+choice. The model was made and fitted on seeds up to 30, and on the kernels of
+`benchmarks.partitions`, so any later seed is held out.
 """
 
 import argparse
@@ -28,6 +29,8 @@ from symtile.tuning.devices.ranking import DeviceTiling
 
 TOLERANCE = 16 * 1024
 """For the shared memory of a kernel with no `tl.dot`."""
+BOUNDS = {"tile": (1, 1), "epilogue": (0, 0.33)}
+"""With more for an epilogue, the usual 128x128 tile with a gelu is refused, which mostly fits."""
 
 
 class Measured(NamedTuple):
@@ -162,6 +165,10 @@ def fitted_weights(found: list[Trial]) -> dict[str, float]:
     limits = np.array([x.tiling.memory[1].capacity for x in found])
     actual = np.array([x.measured.registers for x in found])
     fits = np.array([x.fits for x in found])
+    spilled = np.array([x.measured.spilled_bytes for x in found])
+    # A few spilled words matter less than many, and any matter more in a first choice.
+    harm = np.where(fits, 1, np.clip(np.log2(spilled / 16 + 1) / 2, 0.3, 3))
+    harm *= [1.5 if x.is_first_choice else 1 for x in found]
     start = np.array(list(gpu_registers.WEIGHTS.values()))
 
     def loss(weights: np.ndarray) -> float:
@@ -169,16 +176,18 @@ def fitted_weights(found: list[Trial]) -> dict[str, float]:
         past = np.log(estimates * gpu_registers.HEADROOM / limits) / 0.05
         error = np.log(np.minimum(estimates, limits) / actual)
         refusal = (1 + np.tanh(past / 2)) / 2 + 0.05 * np.logaddexp(0, past)
-        each = np.where(fits, refusal + np.hypot(error, 0.1) / 2, 1.5 * np.logaddexp(0, 0.5 - past))
-        return each.sum() + (((weights - start) / np.maximum(start, 1)) ** 2).sum()
+        miss = 6 * np.log1p(np.logaddexp(0, 0.5 - past) / 4)
+        each = np.where(fits, refusal + np.hypot(error, 0.1), miss)
+        return each @ harm + (((weights - start) / np.maximum(start, 1)) ** 2).sum()
 
-    best = minimize(loss, start, bounds=[(1, 1)] + [(0, None)] * (len(start) - 1)).x
+    bounds = [BOUNDS.get(kind, (0, None)) for kind in gpu_registers.WEIGHTS]
+    best = minimize(loss, start, bounds=bounds).x
     return dict(zip(gpu_registers.WEIGHTS, best.round(2).tolist(), strict=True))
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--seed", type=int, default=9)
+    parser.add_argument("--seed", type=int, default=31)
     parser.add_argument("--programs", type=int, default=102)
     parser.add_argument("--configs", type=int, default=2, help="for each program and device")
     parser.add_argument("--devices", nargs="+", default=["a100", "h100"])

@@ -104,7 +104,9 @@ class TileLayouts:
         in_rows = [3, 28 - 16 * is_short, np.where(is_short, 48, 96 + 128 * has_eight), 0]
         return [*in_rows, 0, is_short * (columns - half) / 2, half, 1]
 
-    def of_operand(self, op: ir.DotLanes, side: int, result: ThreadBits, run: int) -> ThreadBits:
+    def of_operand(
+        self, op: ir.DotLanes, side: int, result: ThreadBits, run: Figures
+    ) -> ThreadBits:
         """Threads that share a row of the result take `run` elements each along the depth."""
         batch, *sides = ir.matrix_lanes(op)
         own = self.bits(batch + sides[side])
@@ -138,6 +140,16 @@ class TileLayouts:
         """`layout` for a tile that has only these of its lanes."""
         bits = self.bits(lanes)
         return ThreadBits(*(mask & bits for mask in layout))
+
+    def moved(self, layout: ThreadBits, kept: ir.Lanes, old: Var, new: Var) -> ThreadBits:
+        """The same arrangement of threads, on a tile that has the lane `new` in place of `old`."""
+        along = ((mask & self.bits([old])) // self._places[old] for mask in layout)
+        bits = self._spread([new], *along)
+        return ThreadBits(*(x | y for x, y in zip(self.within(layout, kept), bits, strict=True)))
+
+    def holds_both_halves(self, layout: ThreadBits, lane: Var) -> Figures:
+        """Whether a thread that holds an element also holds the one half of `lane` away."""
+        return layout.threads & (self._sizes[lane] // 2 * self._places[lane]) == 0
 
     def held(self, layout: ThreadBits, lanes: Iterable[Var]) -> Figures:
         """How many elements of a tile each thread holds."""

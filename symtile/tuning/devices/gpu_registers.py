@@ -6,6 +6,7 @@ other statements. Moment `2 * n` is just before statement `n`, and `2 * n + 1` i
 
 import bisect
 from collections.abc import Iterator
+from operator import itemgetter
 from typing import NamedTuple
 
 import numpy as np
@@ -14,27 +15,33 @@ from symtile.backends.triton.elements import width_of
 from symtile.graph.inline import Value
 from symtile.kernel.body import ir
 from symtile.tuning.devices.family import Figures
-from symtile.tuning.devices.gpu_placement import DotOperand, Placement
-from symtile.tuning.devices.gpu_timeline import Lifetime, peak_use
+from symtile.tuning.devices.gpu_pipeline import DotOperand
+from symtile.tuning.devices.gpu_placement import Placement
+from symtile.tuning.devices.gpu_timeline import Lifetime, Timeline, peak_use
 from symtile.tuning.devices.model import MemoryItem, MemoryUse
 
 # The registers for one of each thing that a thread holds. `python -m benchmarks.gpu_memory --fit`
 # fits all but the first to compiled kernels.
 WEIGHTS = {
     "tile": 1.0,  # a word of a tile that is kept past a reduction, a dot or a step, or is stored
-    "passing tile": 0.56,  # a word of one that a reduction uses up as it is made
-    "scores": 1.47,  # a word of a dot's result that a step of a loop makes and works on
-    "program": 15.4,  # indices and temporaries
+    "passing tile": 0.46,  # a word of one that a reduction uses up as it is made
+    "scores": 1.45,  # a word of a dot's result that a step of a loop makes and works on
+    "broadcast row": 0.58,  # an element of a row, of which each thread needs a copy
+    "epilogue": 0.33,  # an element of a special function after a dot, as many run side by side
+    "choice": 0.65,  # an element of a select in a loop with a dot
+    "angle": 2.44,  # an element of a sine or a cosine, each of which branches
+    "program": 14.1,  # indices and temporaries
     "program with a dot": 8.6,  # more of those, for shared memory
-    "pointer": 1.03,  # for one row of a tile that a loop loads or stores
-    "mask": 0.17,  # for one load or store instruction
-    "staged operand": 0.58,  # a word on its way from memory to shared memory
-    "operand": 0.1,  # a word of a loaded operand, of which tensor cores take a slice at a time
-    "operand slice": 0.71,  # a word of that slice
-    "computed operand": 0.43,  # a word of an operand that arithmetic makes
-    "operand of bytes": 1.8,  # a word of an 8-bit operand that is read a byte at a time
-    "factor": 2.03,  # without tensor cores, a row or a column of a thread's results
-    "factors ahead": 1.53,  # the same, for each 16 along the depth
+    "pointer": 0.73,  # for one row of a tile that a loop loads or stores
+    "mask": 0.48,  # for one load or store instruction
+    "staged operand": 0.84,  # a word on its way from memory to shared memory
+    "operand": 0.17,  # a word of a loaded operand, of which tensor cores take a slice at a time
+    "operand slice": 0.24,  # a word of that slice
+    "computed operand": 0.29,  # a word of an operand that arithmetic makes
+    "source": 0.4,  # a word of a tile that such arithmetic reads in the dot's layout
+    "operand of bytes": 1.87,  # a word of an 8-bit operand that is read a byte at a time
+    "factors": 3.11,  # without tensor cores, 16 along the depth for a row or a column of results
+    "pipelined factors": 5.03,  # the same, where the assembler can read them further ahead
 }
 HEADROOM = 1.18
 """A kernel is taken to spill if this many times its estimate is past the limit."""
@@ -42,6 +49,19 @@ HEADROOM = 1.18
 _MOST_POINTERS = 32
 _WORDS_FOR_AN_ANGLE = 24  # a large one is reduced in many words of precision
 _OPERAND = "an operand of a dot"
+_PERIODIC = ("sine", "cosine", "tan")
+_SPECIAL = (
+    "divide",
+    "erf",
+    "exp2",
+    "exponential",
+    "log",
+    "logistic",
+    "power",
+    "rsqrt",
+    "sqrt",
+    "tanh",
+)
 
 
 class RegisterCount(NamedTuple):
@@ -77,9 +97,10 @@ def register_counts(placement: Placement) -> Iterator[RegisterCount]:
     what, has_matmul = "addresses in shared memory", placement.has_matmul
     yield RegisterCount("program with a dot", None, what, has_matmul, 0, 2 * timeline.length)
     computed = (x for x in timeline.number if isinstance(x, ir.Compute))
-    if periodic := [x for x in computed if x.function in ("sine", "cosine", "tan")]:
+    if periodic := [x for x in computed if x.function in _PERIODIC]:
         value, what = periodic[0].origin, "reducing an angle"
         yield RegisterCount("tile", value, what, _WORDS_FOR_AN_ANGLE, 0, 2 * timeline.length)
+    meetings = _meetings(placement)
     for x in timeline.number:
         if isinstance(x, ir.ForLoop):
             yield from _accumulators(placement, x)
@@ -91,6 +112,10 @@ def register_counts(placement: Placement) -> Iterator[RegisterCount]:
             yield RegisterCount("passing tile", x.origin, "products", held, moment, moment)
         if isinstance(x, ir.Op) and x.lanes:
             yield from _tile(placement, x)
+            yield from _during_meetings(placement, x, meetings)
+            yield from _broadcast_row(placement, x)
+        if isinstance(x, ir.Compute) and x.lanes:
+            yield from _temporaries(placement, x)
     for operand in placement.operands:
         yield from _operand(placement, operand)
 
@@ -104,26 +129,48 @@ def _accumulators(placement: Placement, loop: ir.ForLoop) -> Iterator[RegisterCo
         yield RegisterCount("tile", x.origin, "an accumulator", words, first, last)
 
 
+def _span(timeline: Timeline, op: ir.Op) -> tuple[int, int]:
+    """The first and the last moment at which a tile is whole. For many, there is none between."""
+    number = timeline.number[op]
+    stop = timeline.stops[bisect.bisect_left(timeline.stops, number)]
+    return 2 * stop + (stop == number), 2 * timeline.last_use(op, timeline.loops_around[op])
+
+
+def _meetings(placement: Placement) -> list[tuple[int, Figures]]:
+    """The moments at which threads may meet to change a layout, in order, and whether they do."""
+    meets: dict[int, Figures] = {}
+    for user, _, scratch in placement.conversions:
+        moment = 2 * placement.timeline.number[user]
+        meets[moment] = meets.get(moment, False) | (scratch > 0)
+    return sorted(meets.items())
+
+
+def _during_meetings(
+    placement: Placement, op: ir.Op, meetings: list[tuple[int, Figures]]
+) -> Iterator[RegisterCount]:
+    """All that is made before threads meet has to be held, unless it can be widened afterwards."""
+    if not meetings or (isinstance(op, ir.Compute) and width_of(op.operands[0]) < width_of(op)):
+        return
+    first, last = _span(placement.timeline, op)
+    start = bisect.bisect_right(meetings, 2 * placement.timeline.number[op], key=itemgetter(0))
+    stop = bisect.bisect_left(meetings, min(first, last + 1), key=itemgetter(0))
+    for moment, meets in meetings[start:stop]:
+        words = _words(placement, op) * meets
+        yield RegisterCount("tile", op.origin, "a tile", words, moment, moment)
+
+
 def _tile(placement: Placement, op: ir.Op) -> Iterator[RegisterCount]:
     timeline = placement.timeline
     number, loops = timeline.number[op], timeline.loops_around[op]
-    stop = timeline.stops[bisect.bisect_left(timeline.stops, number)]
-    first, last = 2 * stop + (stop == number), 2 * timeline.last_use(op, loops)
-    is_widened = isinstance(op, ir.Compute) and width_of(op.operands[0]) < width_of(op)
-    for user, _, scratch in () if is_widened else placement.conversions:
-        # Threads meet to change a layout, so all that is made by then has to be held.
-        if 2 * number < (moment := 2 * timeline.number[user]) < min(first, last + 1):
-            words = _words(placement, op) * (scratch > 0)
-            yield RegisterCount("tile", op.origin, "a tile", words, moment, moment)
+    first, last = _span(timeline, op)
     if first > last:
         return
     words, readers = _words(placement, op), timeline.readers[op]
     if operand := placement.operand_of.get(op):
         is_direct = operand.is_direct & placement.shapes[operand.dot].is_matmul
         if isinstance(op, ir.Load) and loops == timeline.loops_around[operand.dot]:
-            # On NVIDIA, a pipelined tile passes no register, and one read in place only briefly.
-            is_brief = placement.is_loaded_ahead(op) | operand.is_in_place
-            staged = words * (is_direct & ~(is_brief & placement.is_nvidia))
+            # On NVIDIA, a pipelined tile passes no register.
+            staged = words * (is_direct & ~(placement.is_loaded_ahead(op) & placement.is_nvidia))
             until = 2 * timeline.number[operand.dot] + (-1 if placement.is_nvidia else 1)
             yield RegisterCount("staged operand", op.origin, _OPERAND, staged, first, until)
         words = words * ~is_direct
@@ -140,9 +187,52 @@ def _tile(placement: Placement, op: ir.Op) -> Iterator[RegisterCount]:
     yield RegisterCount(kind, op.origin, what, words, first, last)
 
 
+def _broadcast_row(placement: Placement, row: ir.Op) -> Iterator[RegisterCount]:
+    """A thread holds each element of a row that meets its part of a tile, until that is used."""
+    timeline = placement.timeline
+    readers = (x for x in timeline.readers[row] if isinstance(x, ir.Compute))
+    user = next((x for x in readers if len(x.lanes) > len(row.lanes)), None)
+    if user and timeline.loops_around[user] == timeline.loops_around[row]:
+        copies = np.maximum(_held_for(placement, user, row.lanes) - _words(placement, row), 0)
+        number = timeline.number[user]
+        wall = timeline.walls[bisect.bisect_right(timeline.walls, number)]
+        last = 2 * wall + (wall not in timeline.stores)
+        yield RegisterCount("broadcast row", row.origin, "a broadcast", copies, 2 * number, last)
+
+
+def _temporaries(placement: Placement, op: ir.Compute) -> Iterator[RegisterCount]:
+    """For some functions, the assembler starts on many elements before it finishes any."""
+    timeline = placement.timeline
+    if op.function in _PERIODIC:
+        kind = "angle"
+    elif placement.dots and timeline.loops_around[op] and op.function == "select":
+        kind = "choice"
+    elif placement.dots and not timeline.loops_around[op] and op.function in _SPECIAL:
+        kind = "epilogue"
+    else:
+        return
+    moment = 2 * timeline.walls[bisect.bisect_left(timeline.walls, timeline.number[op])]
+    held, last = _held_for(placement, op, op.lanes), moment + (op in placement.operand_of)
+    yield RegisterCount(kind, op.origin, "temporaries", held, moment, last)
+
+
+def _held_for(placement: Placement, op: ir.Compute, lanes: ir.Lanes) -> Figures:
+    """How many elements along `lanes` a thread has, in the layout in which it computes `op`."""
+    held = placement.layouts.held(placement.layout[op], lanes)
+    operand = placement.operand_of.get(op)
+    if not operand or not placement.uses_tensor_cores(operand.dot):
+        return held
+    as_operand = placement.layouts.held(placement.operand_layout(operand), lanes)
+    return np.where(operand.is_direct & placement.shapes[operand.dot].is_matmul, as_operand, held)
+
+
 def _words(placement: Placement, op: ir.Op) -> Figures:
     """The words of 32 bits in a thread's part of a tile. The narrowest load fills a whole one."""
     held = placement.layouts.held(placement.layout[op], op.lanes)
+    if not placement.timeline.merged.keys().isdisjoint(op.lanes):
+        # It is repeated along the other lanes of its axes.
+        lanes = [lane for axis in placement.timeline.axes(op.lanes) for lane in axis]
+        held = np.maximum(held, placement.family.volume(lanes) / placement.threads)
     if not placement.shapes:  # registers that hold only padding are folded away
         held = held * placement.unpadded_share(op.lanes)
     if isinstance(op, ir.Load):
@@ -172,7 +262,11 @@ def _operand(placement: Placement, operand: DotOperand) -> Iterator[RegisterCoun
     words = placement.layouts.held(placement.operand_layout(operand), tile.lanes)
     words = words * (shape.is_matmul & ~operand.is_in_place) * (width_of(tile) / 4)
     if not placement.uses_tensor_cores(dot):
-        counts = {"factor": words / shape.depth, "factors ahead": words / 16}
+        is_pipelined = placement.stages > 1
+        counts = {
+            "factors": words / 16 * ~is_pipelined,
+            "pipelined factors": words / 16 * is_pipelined,
+        }
         if isinstance(tile, ir.Compute):  # the assembler then reads far ahead
             counts["computed operand"] = words
     else:
@@ -184,6 +278,9 @@ def _operand(placement: Placement, operand: DotOperand) -> Iterator[RegisterCoun
             words = words * stays
         kind = "operand" if isinstance(tile, ir.Load) else "computed operand"
         counts = {kind: words, "operand slice": words * (32 / width_of(tile)) / shape.depth}
+        if isinstance(tile, ir.Compute) and timeline.loops_around.get(tile) == loops:
+            read = sum(width_of(x) for x in operand.loads if x.lanes == tile.lanes) / width_of(tile)
+            counts["source"] = words * read * operand.is_direct
         if placement.is_across_bytes(operand):
             counts["operand of bytes"] = words
     first = last = 2 * timeline.number[dot] + 1

@@ -7,7 +7,8 @@ import numpy as np
 from symtile.backends.triton.elements import width_of
 from symtile.kernel.body import ir
 from symtile.tuning.devices.family import Figures
-from symtile.tuning.devices.gpu_placement import DotOperand, Placement, is_transposed
+from symtile.tuning.devices.gpu_pipeline import LEAST_COPY_BYTES, DotOperand
+from symtile.tuning.devices.gpu_placement import Placement
 from symtile.tuning.devices.gpu_timeline import Lifetime, peak_use
 from symtile.tuning.devices.model import MemoryItem, MemoryUse
 
@@ -90,6 +91,11 @@ def _operand_buffers(placement: Placement, operand: DotOperand) -> Iterator[Life
     if placement.gpu.architecture == "sm_100" and loops:  # the last step's dot still reads one
         size = size * (1 + (is_in_place & (placement.stages > 1)))
     first, read = _until_read(placement, operand)
+    if loops and tile.element == "s8" and _is_transposed_in_registers(placement, operand):
+        # With nothing to widen and no pipeline, it changes layout as soon as it is loaded.
+        at_once = size * ~(placement.is_pipelined(loops[-1]) | is_in_place)
+        yield Lifetime(MemoryItem(tile.origin, _OPERAND, at_once), *[timeline.number[tile]] * 2)
+        size = size - at_once
     yield Lifetime(MemoryItem(tile.origin, _OPERAND, size), first, read)
     kept = MemoryItem(tile.origin, _OPERAND, size * is_in_place)
     if timeline.loops_around[dot] != loops:
@@ -128,14 +134,18 @@ def _loaded_bytes(placement: Placement, operand: DotOperand, load: ir.Load) -> F
     """
     whole = placement.tile_bytes(load) * ~placement.is_loaded_ahead(load)
     is_in_registers = _is_transposed_in_registers(placement, operand)
-    if not is_in_registers and (operand.side == 0 or not is_transposed(operand, load)):
-        return whole
+    if load.element.startswith("f8") and not is_in_registers:
+        whole = whole * (1 + (placement.ahead_in_registers.get(load, 0) > 0))
     layouts = placement.layout[load], placement.operand_layout(operand)
     scratch = placement.layouts.conversion_bytes(*layouts, load.lanes, width_of(load))
+    if not is_in_registers and (operand.side == 0 or not placement.is_transposed(operand, load)):
+        can_stay_in_warp = placement.uses_tensor_cores(operand.dot) and len(load.lanes) > 1
+        return whole * ((scratch > 0) | operand.is_in_place | (not can_stay_in_warp))
     scratch = np.minimum(scratch, whole)
     for loop in placement.timeline.loops_around[load][-1:] if is_in_registers else ():
         widened = whole * (2 if load.element.startswith("f8") else 1)
-        scratch = np.where(placement.is_pipelined(loop), widened, scratch)
+        is_ahead = placement.is_pipelined(loop) & (placement.vectors[load] >= LEAST_COPY_BYTES)
+        scratch = np.where(is_ahead, widened, scratch)
     return np.where(operand.is_in_place, whole, scratch)
 
 
@@ -144,13 +154,15 @@ def _finished_bytes(placement: Placement, operand: DotOperand) -> Figures:
     tile = operand.tile
     if not placement.uses_tensor_cores(operand.dot):
         return placement.tile_bytes(tile)
-    layouts = placement.layout[tile], placement.operand_layout(operand)
+    layouts = placement.finished_layout(operand), placement.operand_layout(operand)
     scratch = placement.layouts.conversion_bytes(*layouts, tile.lanes, width_of(tile))
     is_small = not placement.is_nvidia and placement.shapes[operand.dot].rows < 16  # no MFMA
     whole = ((scratch > 0) | operand.is_in_place | is_small) * placement.tile_bytes(tile)
     if placement.gpu.architecture == "sm_100" and operand.side == 0:  # it goes to tensor memory
         return np.where(placement.dots[operand.dot].is_group, scratch, whole)
-    return np.where(placement.is_halved(operand), scratch, whole)
+    # Halves that threads can part without a change of layout then each take a buffer.
+    parts_freely = placement.layouts.holds_both_halves(layouts[0], operand.dot.reduced[0])
+    return np.where(placement.is_halved(operand) & ~parts_freely, scratch, whole)
 
 
 def _reduction_bytes(placement: Placement, op: ir.ReduceLanes | ir.DotLanes) -> Figures:

@@ -2,7 +2,7 @@
 
 import bisect
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary
 
@@ -53,7 +53,7 @@ class Timeline:
         self.merged = merged_lanes(template.body, dots)
         """The lanes that share an axis of every tile."""
         self.memory_order: dict[ir.Statement, ir.Lanes] = {
-            x: _memory_order(template, x, self.merged) for x in template.accesses
+            x: self._memory_order(template, x) for x in template.accesses
         }
         """The lanes of each load and store, with those that threads go along first at the end."""
         self.stores = {n for x, n in self.number.items() if isinstance(x, ir.Store)}
@@ -61,6 +61,17 @@ class Timeline:
     @property
     def length(self) -> int:
         return len(self.number) + len(self.end)
+
+    def axes(self, lanes: Sequence[Var]) -> list[ir.Lanes]:
+        """The axes of a tile with these lanes, each with all the lanes that share it."""
+        return list(dict.fromkeys(self.merged.get(lane, (lane,)) for lane in lanes))
+
+    def _memory_order(self, template: Template, access: ir.Load | ir.Store) -> ir.Lanes:
+        """Lanes that share an axis stay together. An axis that ends in a contiguous one is last."""
+        strides = template.patterns[access].strides
+        contiguous = [v for x in strides[:1] if x.elements == 1 for v in x.axis.lanes[-1:]]
+        ordered = sorted(self.axes(access.lanes), key=lambda lanes: lanes[-1] in contiguous)
+        return tuple(lane for lanes in ordered for lane in lanes if lane in access.lanes)
 
     def _add(self, statements: Sequence[ir.Statement], loops: tuple[ir.ForLoop, ...]) -> None:
         for x in statements:
@@ -122,17 +133,6 @@ class Timeline:
             outermost = [*self.loops_around[reader][len(loops) :], reader][0]
             last = max(last, self.end.get(outermost, self.number[outermost]))
         return last
-
-
-def _memory_order(
-    template: Template, access: ir.Load | ir.Store, merged: Mapping[Var, ir.Lanes]
-) -> ir.Lanes:
-    """Lanes that share an axis stay together, and an axis that ends in a contiguous one is last."""
-    strides = template.patterns[access].strides
-    contiguous = [v for x in strides[:1] if x.elements == 1 for v in x.axis.lanes[-1:]]
-    axes = dict.fromkeys(merged.get(lane, (lane,)) for lane in access.lanes)
-    ordered = sorted(axes, key=lambda lanes: lanes[-1] in contiguous)
-    return tuple(lane for lanes in ordered for lane in lanes if lane in access.lanes)
 
 
 def _is_interleaved(x: ir.Statement) -> bool:

@@ -18,7 +18,8 @@ from symtile.tuning.devices.family import (
     element_bytes,
 )
 from symtile.tuning.devices.gpu_layouts import ThreadBits, count_of
-from symtile.tuning.devices.gpu_placement import DotOperand, Placement
+from symtile.tuning.devices.gpu_pipeline import DotOperand
+from symtile.tuning.devices.gpu_placement import Placement
 from symtile.tuning.devices.gpu_traffic import memory_traffic
 from symtile.tuning.devices.gpus import Gpu
 from symtile.tuning.devices.model import MemoryUse
@@ -27,6 +28,7 @@ from symtile.tuning.memory import LINE_BYTES
 _MOST_PROGRAMS_PER_CORE = 32
 _RESERVED_SHARED_BYTES = 1024  # for each program, on NVIDIA
 _REGISTER_GRANULE = 8
+_SAFE_SHARE, _SPILL_CHANCE = 2 / 3, 0.25  # of the registers; for each one beyond that share
 _BARRIER_CYCLES, _SHUFFLE_CYCLES, _TENSOR_CYCLES = 20, 25, 100  # their latencies
 _INSTRUCTIONS_OF_A_STEP = 24  # for each thread, to count the step and to move its pointers
 
@@ -80,12 +82,24 @@ class GpuWork(NamedTuple):
 
 def gpu_work(placement: Placement, memory: Sequence[MemoryUse]) -> GpuWork:
     gpu, family, (shared, registers, *_) = placement.gpu, placement.family, memory
-    spilled = np.maximum(registers.amount - registers.capacity, 0)
+    spilled = _expected_spills(placement, registers)
     steps = [_StepCounter(placement, scope).work(spilled) for scope in family.scopes]
     resident = _programs_per_core(gpu, placement.warps, shared.amount, registers.amount)
     moved, runs = memory_traffic(gpu, family, np.minimum(resident * gpu.cores, family.programs))
     warps, has_matmul = placement.warps, placement.has_matmul
     return GpuWork(family.programs, resident, warps, has_matmul, family.flops, moved, runs, steps)
+
+
+def _expected_spills(placement: Placement, registers: MemoryUse) -> Figures:
+    """The estimate is rough, so a kernel that is near the limit may be past it.
+
+    Tensor cores do best with all the registers that a thread can have, and are not charged there.
+    """
+    spilled = np.maximum(registers.amount - registers.capacity, 0)
+    doubtful = np.maximum(registers.amount - _SAFE_SHARE * registers.capacity, 0)
+    if any(map(placement.uses_tensor_cores, placement.dots)):
+        doubtful = doubtful * (registers.capacity < placement.gpu.registers)
+    return np.maximum(spilled, _SPILL_CHANCE * doubtful)
 
 
 def _programs_per_core(gpu: Gpu, warps: Figures, shared: Figures, registers: Figures) -> Figures:

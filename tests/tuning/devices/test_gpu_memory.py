@@ -58,6 +58,37 @@ def test_shared_memory_is_the_compilers(program, device, sizes, warps, stages, s
     assert 0.4 < tiling.registers / measured.registers < 1.6
 
 
+RARE_CONFIGS = {
+    "a norm's row lays the operand out": (15, 15, "h100", (256, 64, 128, 8), 4, 3),
+    "and has it cross in rounds": (13, 32, "h100", (64, 512, 64, 256), 8, 3),
+    "unless its tile is small": (10, 83, "h100", (32, 128, 128, 4), 8, 3),
+    "scores cross to a bias": (9, 99, "a100", (1, 128, 1, 16, 16, 16), 4, 1),
+    "scales are too narrow to copy": (10, 90, "a100", (32, 16, 32), 16, 3),
+    "only the scales are loaded ahead": (10, 39, "a100", (32, 16, 64), 16, 2),
+    "an operand stays in its warp": (11, 92, "h100", (2, 32, 8, 1, 1, 1, 16), 4, 1),
+    "rows of bytes are held in registers": (18, 59, "h100", (16, 64, 64), 2, 2),
+    "bytes are transposed at once": (16, 34, "a100", (16, 64, 64), 8, 1),
+    "merged lanes need no transpose": (21, 75, "h100", (1, 32, 32, 4, 3, 1, 8), 4, 4),
+}
+
+
+@pytest.mark.parametrize("case", RARE_CONFIGS)
+def test_shared_memory_on_rare_ways_to_a_dot(case, tmp_path):
+    seed, number, device, sizes, warps, stages = RARE_CONFIGS[case]
+    tilings = sample_program(seed, number)[1].tilings(device)
+    tiling = tilings.at(tilings.templates.given_sizes(sizes), num_warps=warps, num_stages=stages)
+    assert tiling.shared_bytes == measure(tiling, tmp_path).shared_bytes
+
+
+def test_a_long_epilogue_keeps_the_first_choice_small(tmp_path):
+    def layer(x, w, bias):
+        return jax.nn.gelu(x @ w + bias, approximate=False)
+
+    tilings = tilings_of(layer, of(BF16, (12608, 768), (768, 3072), (3072,)), "a100")
+    assert not tilings.at((128, 128, 64), num_warps=4, num_stages=3).fits  # it spills 10 KB
+    assert not measure(tilings.best(1)[0], tmp_path).spilled_bytes
+
+
 def test_a_dot_of_column_major_arrays(tmp_path):
     program = symtile.load_hlo("""
         x = bf16[1023,512]{0,1} parameter(0)
