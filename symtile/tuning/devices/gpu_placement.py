@@ -104,8 +104,16 @@ class Placement(GpuPipeline):
             self.layout[op] = self.layouts.within(layout, op.lanes) if is_reduced else layout
             if main in self._on_tensor_cores:
                 self._on_tensor_cores.add(op)
+                self._follow_a_bias(op, known)
             if main in self._as_stored:
                 self._as_stored.add(op)
+
+    def _follow_a_bias(self, op: ir.Op, operands: Sequence[ir.Op]) -> None:
+        """Without tensor cores, a dot's result takes the layout of a tile that a step loads."""
+        if self.timeline.loops_around[op] and not any(map(self.uses_tensor_cores, self.dots)):
+            for load in (x for x in operands if isinstance(x, ir.Load)):
+                keeps = self.is_loaded_ahead(load) | self._is_small(load)
+                self.layout[op] = chosen(keeps, self.layout[op], self.layout[load])
 
     def _convert(self, user: ir.Op | ir.Store, tile: ir.Op) -> None:
         target = self.layout[user]

@@ -261,6 +261,14 @@ def _operand(placement: Placement, operand: DotOperand) -> Iterator[RegisterCoun
     shape = placement.shapes[dot]
     words = placement.layouts.held(placement.operand_layout(operand), tile.lanes)
     words = words * (shape.is_matmul & ~operand.is_in_place) * (width_of(tile) / 4)
+    loops = timeline.loops_around[dot]
+    for loop in loops[len(timeline.loops_around.get(tile, loops)) :][:1]:
+        stays = placement.stays_in_shared_memory(operand)
+        # A last step of its own reads the operand before the loop, even if the loop reads it again.
+        is_held = ~stays | placement.has_last_step_apart[loop]
+        span = 2 * timeline.number[loop], 2 * timeline.end[loop]
+        yield RegisterCount("tile", tile.origin, "an operand that stays", words * is_held, *span)
+        words = words * stays
     if not placement.uses_tensor_cores(dot):
         is_pipelined = placement.stages > 1
         counts = {
@@ -270,12 +278,6 @@ def _operand(placement: Placement, operand: DotOperand) -> Iterator[RegisterCoun
         if isinstance(tile, ir.Compute):  # the assembler then reads far ahead
             counts["computed operand"] = words
     else:
-        loops = timeline.loops_around[dot]
-        for loop in loops[len(timeline.loops_around.get(tile, loops)) :][:1]:
-            stays = placement.stays_in_shared_memory(operand)
-            span = 2 * timeline.number[loop], 2 * timeline.end[loop]
-            yield RegisterCount("tile", tile.origin, "an operand that stays", words * ~stays, *span)
-            words = words * stays
         kind = "operand" if isinstance(tile, ir.Load) else "computed operand"
         counts = {kind: words, "operand slice": words * (32 / width_of(tile)) / shape.depth}
         if isinstance(tile, ir.Compute) and timeline.loops_around.get(tile) == loops:

@@ -28,7 +28,7 @@ from symtile.tuning.memory import LINE_BYTES
 _MOST_PROGRAMS_PER_CORE = 32
 _RESERVED_SHARED_BYTES = 1024  # for each program, on NVIDIA
 _REGISTER_GRANULE = 8
-_SAFE_SHARE, _SPILL_CHANCE = 2 / 3, 0.25  # of the registers; for each one beyond that share
+_SAFE_SHARE, _SAFE_WITH_TENSOR_CORES = 2 / 3, 0.78  # of the registers
 _BARRIER_CYCLES, _SHUFFLE_CYCLES, _TENSOR_CYCLES = 20, 25, 100  # their latencies
 _INSTRUCTIONS_OF_A_STEP = 24  # for each thread, to count the step and to move its pointers
 
@@ -82,7 +82,7 @@ class GpuWork(NamedTuple):
 
 def gpu_work(placement: Placement, memory: Sequence[MemoryUse]) -> GpuWork:
     gpu, family, (shared, registers, *_) = placement.gpu, placement.family, memory
-    spilled = _expected_spills(placement, registers)
+    spilled = _doubtful_registers(placement, registers)
     steps = [_StepCounter(placement, scope).work(spilled) for scope in family.scopes]
     resident = _programs_per_core(gpu, placement.warps, shared.amount, registers.amount)
     moved, runs = memory_traffic(gpu, family, np.minimum(resident * gpu.cores, family.programs))
@@ -90,16 +90,17 @@ def gpu_work(placement: Placement, memory: Sequence[MemoryUse]) -> GpuWork:
     return GpuWork(family.programs, resident, warps, has_matmul, family.flops, moved, runs, steps)
 
 
-def _expected_spills(placement: Placement, registers: MemoryUse) -> Figures:
-    """The estimate is rough, so a kernel that is near the limit may be past it.
+def _doubtful_registers(placement: Placement, registers: MemoryUse) -> Figures:
+    """The estimate is rough, so registers that are near the limit are priced as spilled.
 
-    Tensor cores do best with all the registers that a thread can have, and are not charged there.
+    Tensor cores do best with most of the registers that a thread can have, so they may go further.
     """
-    spilled = np.maximum(registers.amount - registers.capacity, 0)
-    doubtful = np.maximum(registers.amount - _SAFE_SHARE * registers.capacity, 0)
+    share: Figures = _SAFE_SHARE
     if any(map(placement.uses_tensor_cores, placement.dots)):
-        doubtful = doubtful * (registers.capacity < placement.gpu.registers)
-    return np.maximum(spilled, _SPILL_CHANCE * doubtful)
+        share = np.where(
+            registers.capacity < placement.gpu.registers, share, _SAFE_WITH_TENSOR_CORES
+        )
+    return np.maximum(registers.amount - share * registers.capacity, 0)
 
 
 def _programs_per_core(gpu: Gpu, warps: Figures, shared: Figures, registers: Figures) -> Figures:
