@@ -81,6 +81,10 @@ class Machine:
         """The bytes of the last cache that one copy can count on."""
         return min(self.cache_bytes(3), _LARGEST_SHARE)
 
+    def outgrows_cache(self, size: int) -> bool:
+        """Whether a source and a target of `size` bytes each cannot stay in the last cache."""
+        return size >= self.last_cache * 2 // 5
+
     def usable_threads(self, limit: int | None = None) -> int:
         """The threads to use within a user's `limit`. More than the CPUs would only wait."""
         count = self.cpu_count or default_threads()

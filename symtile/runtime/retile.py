@@ -141,8 +141,7 @@ class Retiling:
     def compile(self, fill: Array, threads: int) -> NativeJob:
         """The job that runs all blocks, and pads with the one element of `fill`."""
         bits, machine = self._gather.bits, self._machine
-        size = math.prod(axis.extent for axis in self._axes) * bits // 8
-        is_large = size >= machine.last_cache // 3
+        is_large = machine.outgrows_cache(math.prod(x.extent for x in self._axes) * bits // 8)
         jobs: dict[tuple[tuple[Loop, ...], bool, bool], NativeJob] = {}
         calls, counts = [], [0]
         for spans in itertools.product(*map(_PlainAxis.spans, self._axes, self._tiles)):

@@ -64,6 +64,7 @@ CASES = {
     "narrow matrices": (transposition(8, (250, 37, 15), (0, 2, 1)), "shuffle 16x15"),
     "runs of 200 bytes": (transposition(8, (17, 9, 200), (1, 0, 2)), "move 1x1"),
     "huge elements": (transposition(80_008, (3, 2), (1, 0)), "shuffle 64x1"),
+    "runs a page apart": (transposition(16, (2048, 70), (1, 0)), "buffered shuffle 16x4"),
     "nibbles": (transposition(4, (1400, 130), (1, 0)), "buffered shuffle 64x8"),
     "odd bits": (transposition(1, (3501, 531), (1, 0)), "buffered shuffle 256x16"),
     "odd crumbs": (transposition(2, (3, 777, 81), (0, 2, 1)), "buffered shuffle 128x8"),

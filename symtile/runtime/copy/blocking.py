@@ -139,6 +139,8 @@ def _strip(view: MatrixView, rows: int, columns: int) -> int:
 
 
 def _goal(view: MatrixView, kernel: CopyKernel) -> _BlockGoal:
+    if not kernel.streaming and view.run_conflicts >= 32:  # Long runs spread over more sets.
+        return _BlockGoal(run=32 * LINE, span=LINE)
     if not kernel.streaming:
         return _BlockGoal(run=8 * LINE, span=4 * LINE)
     if view.rows_crowd_level_2:

@@ -291,7 +291,10 @@ def _needs_buffer(view: MatrixView) -> bool:
     # Rows that compete for the cache evict each other's lines before those are used up.
     if view.is_large:
         return (form.slot <= 2 and view.is_wide) or view.row_conflicts >= 8
-    return view.row_conflicts >= 16
+    # So do runs. Wider elements get by with tall blocks, and 64-byte vectors use up a row's line.
+    if form.slot <= 4 and view.run_conflicts >= (32 if form.slot <= 2 else 64):
+        return True
+    return view.row_conflicts >= 16 and (form.slot <= 2 or view.machine.cpu.vector < LINE)
 
 
 def _without(loops: Sequence[Loop], removed: Sequence[Loop]) -> list[Loop]:

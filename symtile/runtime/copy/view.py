@@ -88,7 +88,7 @@ class MatrixView:
     @property
     def is_large(self) -> bool:
         """Whether the source and the target are too large to stay in the cache together."""
-        return self.target_bytes >= self.machine.last_cache // 3
+        return self.machine.outgrows_cache(self.target_bytes)
 
     @property
     def stretch_bits(self) -> int:
@@ -149,6 +149,11 @@ class MatrixView:
         strides = [loop.target_stride for loop in self.columns]
         crowd = _crowding(self.columns, strides, max(4, self.micro.columns))
         return crowd > max(1, self.micro.columns // 8)
+
+    @functools.cached_property
+    def run_conflicts(self) -> int:
+        """Of a run for each set of the cache, the most that start in one set."""
+        return _crowding(self.columns, [loop.target_stride for loop in self.columns], _WAY_LINES)
 
     @property
     def rows_crowd_level_2(self) -> bool:
