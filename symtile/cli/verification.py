@@ -36,7 +36,7 @@ def verify_input(source: Input, options: Namespace) -> Outcome:
     args = []
     if options.inputs:
         args = inputs.read_arrays(options.inputs, analysis.inputs, len(program.inputs))
-    with ProgressLine("tiles") as progress:
+    with ProgressLine("verifying", counts=False) as progress:
         result = analysis.verify(sizes, *args, seed=options.seed, progress=progress)
     data = {"verified": True, **result._asdict()}
     if not verdict:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import cached_property, partial
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -17,7 +17,7 @@ from symtile.graph.inputs import bind
 from symtile.graph.reference import computing, evaluate
 from symtile.graph.reference.control import MAX_LOOP_STEPS
 from symtile.kernel.kernel import require_language
-from symtile.kernel.progress import Progress, require_progress
+from symtile.kernel.progress import Progress, part_of, require_progress
 from symtile.kernel.verification import Comparison
 from symtile.partition.steps import Buffer, Cut, KernelStep, PartitionStep
 from symtile.program.analysis import Analysis
@@ -132,18 +132,12 @@ class Partition:
         require_progress(progress)
         tilings = {step.name: step.tiling for step in self.kernels}
         passed, unchecked = {}, []
-
-        def report(number: int, done: int, total: int) -> None:
-            if progress:
-                progress(100 * number + 100 * done // total, 100 * len(tilings))
-
         for number, (name, tiling) in enumerate(tilings.items()):
             analysis = tiling.tilings.analysis
             assert isinstance(analysis, Analysis)
+            own = part_of(progress, number / len(tilings), (number + 1) / len(tilings))
             try:
-                passed[name] = analysis.verify(
-                    tiling.sizes, seed=seed, progress=partial(report, number)
-                )
+                passed[name] = analysis.verify(tiling.sizes, seed=seed, progress=own)
             except MismatchError as error:
                 error.message = f"in {name}, {error.message}"
                 raise

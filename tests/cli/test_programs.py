@@ -92,7 +92,7 @@ def test_verify_reports_progress_and_the_first_wrong_tile(symtile, monkeypatch):
     monkeypatch.setattr(progress, "_SECONDS_BETWEEN_REPORTS", 0)
     status, text, _ = symtile("verify", "softmax.hlo", "--tile", "1,4,37")
     assert status == 1
-    assert "12 of 12 tiles" in text
+    assert "verifying (50%)" in text
     assert "tile (0, 2, 0) is the first" in text
 
 

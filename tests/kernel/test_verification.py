@@ -193,7 +193,7 @@ def test_noise_is_judged_by_the_scale_of_its_own_row():
 def test_both_runs_report_progress():
     calls = []
     analysis_of(jnp.exp, ("float32", 6, 8)).verify((2, 4), progress=lambda *x: calls.append(x))
-    assert calls == [(6, 6), (6, 6)]
+    assert [done / total for done, total in calls] == [0.5, 0.75, 1]
 
 
 def test_the_search_for_better_inputs_ends(monkeypatch):

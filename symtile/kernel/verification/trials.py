@@ -18,7 +18,7 @@ from symtile.integers import ceil_div
 from symtile.kernel.body.ir import ForLoop, all_of_type
 from symtile.kernel.interpret import interpreter_work
 from symtile.kernel.kernel import Kernel
-from symtile.kernel.progress import Progress
+from symtile.kernel.progress import WHOLE, Progress, part_of
 from symtile.kernel.verification.comparison import compare
 from symtile.kernel.verification.evidence import Evidence
 from symtile.kernel.verification.random_inputs import Distribution, distributions, random_array
@@ -83,11 +83,13 @@ def verify(
             fix="verify one fusion, or the same program on smaller shapes",
         )
     rng = np.random.default_rng(as_int(seed, "seed", minimum=0))
-    results = [
-        _Trials(kernel, number, progress).verify(given, rng)
-        for number, output in enumerate(kernel.outputs)
-        if output.type.size
-    ]
+    results, count = [], len(kernel.outputs)
+    for number, output in enumerate(kernel.outputs):
+        if output.type.size:
+            own = part_of(progress, number / count, (number + 1) / count)
+            results.append(_Trials(kernel, number, own).verify(given, rng))
+    if progress:
+        progress(WHOLE, WHOLE)
     return Comparison(
         math.prod(kernel.grid[: kernel.symbolic.rank]),
         sum(result.elements for result in results),
@@ -104,7 +106,7 @@ class _Trials:
 
     def __init__(self, kernel: Kernel, number: int, progress: Progress | None) -> None:
         self._kernel, self._number, self._progress = kernel, number, progress
-        self._inputs = kernel.inputs
+        self._inputs, self._share_left = kernel.inputs, 1.0
         self._output, placement = kernel.analysis.placed_outputs[number]
         self._sizes = tuple(1 if axis is None else kernel.sizes[axis] for axis in placement)
         self._nodes = kernel.analysis.nodes
@@ -162,12 +164,17 @@ class _Trials:
                 self._compare_kernel(inputs, expected)
         return tells_more
 
+    def _next_progress(self) -> Progress | None:
+        """Nobody knows how many runs there will be, so each counts as half of what is left."""
+        self._share_left /= 2
+        return part_of(self._progress, 1 - 2 * self._share_left, 1 - self._share_left)
+
     def _compare_boxes(self, inputs: Mapping[Value, Array], expected: Array) -> float:
-        actual = self._kernel.run_on_boxes(inputs, self._progress)[self._number]
+        actual = self._kernel.run_on_boxes(inputs, self._next_progress())[self._number]
         return compare(actual, expected, self._sizes, perturbed_outputs(self._output, inputs))
 
     def _compare_kernel(self, inputs: Mapping[Value, Array], expected: Array) -> None:
-        actual = self._kernel.run(*inputs.values(), progress=self._progress)[self._number]
+        actual = self._kernel.run(*inputs.values(), progress=self._next_progress())[self._number]
         loops = all_of_type(ForLoop, self._kernel.body().statements)
         steps = max((math.prod(v.extent for v in loop.steps) for loop in loops), default=1)
         try:
