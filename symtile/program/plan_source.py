@@ -67,10 +67,11 @@ def plan_source(plan: Plan, language: str, sizes: Ints | None) -> str:
             kernel = analysis.kernel(_on_buffer(given, plan.output_storage, analysis.shape))
         module = kernel.source(language)
     except UnsupportedError as error:  # its message and fix are about instructions
+        smaller = "" if sizes is None else "give smaller sizes if the tiles are too large, or else "
         raise UnsupportedError(
             f"{language.title()} cannot express {plan!r}",
             cause=error.cause,
-            fix="give smaller sizes if the tiles are too large, or else run the plan on the CPU",
+            fix=f"{smaller}run the plan on the CPU",
         ) from None
     module = re.sub(r"^def run\(", "def move_words(", module, flags=re.MULTILINE)
     return f"{module}\n\n{_run(plan, kernel, library)}\n"

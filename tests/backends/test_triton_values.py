@@ -22,7 +22,7 @@ from tests.program.checks import CORPUS_FILES
 
 SEEDS = {
     "random_jax": range(104, 114),
-    "random_bfloat16": range(4, 12),
+    "random_bfloat16": (*range(4, 12), 7016),
     "random_hlo": range(10),
     "corpus": range(0, len(CORPUS_FILES), 5),
     "named_programs": (2, 7, 12, 20),

@@ -238,6 +238,7 @@ class TritonWriter(AddressWriter):
             sides = itertools.product(("left", "right"), range(half))
             parameters = [self.names.fresh(f"{side}{n}") for side, n in sides]
             self.scopes[0].known.update(zip(combiner.arguments, parameters, strict=True))
+            self.scopes[0].known["result", combiner.results[-1]] = name
             steps = [x for x in ir.reachable(combiner.results) if isinstance(x, ir.Compute)]
             self.write(steps, combiner.results)
             self.line("return ", ", ".join(self._functions.typed(x, ()) for x in combiner.results))

@@ -113,8 +113,8 @@ class BodyWriter(IndexWriter):
                 text = tidy(self._expression(op))
                 deserves_name = isinstance(op, ir.DotLanes) or op.role == "rescale"
                 is_short = len(text) <= _LONGEST_INLINED and not deserves_name
-                is_update = ("update", op) in known
-                is_inlined = self.scopes[-1].uses[op] == 1 and (is_short or is_update)
+                is_last = ("update", op) in known or ("result", op) in known
+                is_inlined = self.scopes[-1].uses[op] == 1 and (is_short or is_last)
                 is_inlined |= text.isidentifier()
                 known[op] = f"({text})" if is_inlined else self.assign(hint, text)
 
