@@ -21,7 +21,9 @@ TOLERANCES = {"bfloat16": 4e-2, "float16": 2e-2}
 def assert_like(actual, expected):
     for found, wanted in zip(actual, expected, strict=True):
         tolerance = TOLERANCES.get(wanted.dtype.name, 2e-4)
-        assert_close(found, wanted, tolerance)
+        # A small element of a sum, or of an FFT, has the rounding of the largest.
+        sizes = abs(np.asarray(wanted).astype(complex))
+        assert_close(found, wanted, tolerance, 1e-7 * sizes[np.isfinite(sizes)].max(initial=0))
 
 
 def opaque_steps():

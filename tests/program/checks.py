@@ -17,14 +17,14 @@ def stored_arrays(file):
         return [[saved[key] for key in saved if key.startswith(kind)] for kind in ("arg", "out")]
 
 
-def assert_close(actual, expected, tolerance):
+def assert_close(actual, expected, tolerance, noise=0):
     expected = np.asarray(expected)
     assert (actual.shape, actual.dtype) == (expected.shape, expected.dtype)
     if expected.dtype.kind in "biu":
         np.testing.assert_array_equal(actual, expected)
     else:
         wide = [x.astype(complex) for x in (actual, expected)]
-        np.testing.assert_allclose(*wide, rtol=tolerance, atol=tolerance)
+        np.testing.assert_allclose(*wide, rtol=tolerance, atol=tolerance + noise)
 
 
 def sizes_to_try(analysis, seed=0):

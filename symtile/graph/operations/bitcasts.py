@@ -25,6 +25,8 @@ class Bitcast(Movement):
         Tiles count only if the two buffers then have the same size, padding included.
         """
         result = self.type
+        if "token" in (x.kind, result.kind):
+            raise ArgumentError(f"{x} cannot be read as {result}, as a token has no memory")
         layout, out_layout = x.physical_layout, result.physical_layout
         if (layout.tiles or out_layout.tiles) and x.buffer_bits == result.buffer_bits:
             return layout, out_layout

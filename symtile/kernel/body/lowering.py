@@ -125,7 +125,7 @@ class Lowering:
             ):
                 return (yield from self._scanned(reader, scan, index, lane))
             case rules.Combine() | rules.SumOfProducts():
-                return (yield from self._reduced(reader, rule))
+                return b.rounded((yield from self._reduced(reader, rule)), element)
         operands = []
         for number in range(len(value.operands)):
             operands.append((yield reader.operand(number)))
@@ -211,8 +211,10 @@ class Lowering:
         )
         initial = []
         for number in () if is_product else range(count, 2 * count):
-            element = value.instruction.type.leaves[number - count].element
-            initial.append(b.convert((yield reader.operand(number)), element))
+            # A result may be declared in another precision, which need not hold the initial value.
+            types = value.operands[number].type, value.instruction.type.leaves[number - count]
+            widest = max(types, key=lambda x: x.bits).element
+            initial.append(b.convert((yield reader.operand(number)), widest))
         maps = [reader.local.maps[number] for group in groups for number in group]
         if any(m.is_known_empty for m in maps):
             return b.literal(0, value.type.element) if is_product else initial[value.leaf]

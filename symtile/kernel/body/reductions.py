@@ -305,6 +305,8 @@ def _product_types(operands: Sequence[str], result: str) -> tuple[str, str]:
         total = result if ELEMENTS[result].bits >= 32 else "s32"
     # As in XLA, integers that meet a float take its type.
     floats = {x for x in operands if ELEMENTS[x].kind == "float"}
+    if "f8e8m0fnu" in floats:  # it has no zero to mask with
+        return total, total
     if len(floats) == 1 and is_narrow_float(only := floats.pop()) and total == "f32":
         return (only if set(operands) == {only} or only == result else total), total
     is_byte = set(operands) == {"s8"} and total == "s32"

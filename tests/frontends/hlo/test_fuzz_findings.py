@@ -34,7 +34,25 @@ def test_padding_of_a_convolution_in_a_type_without_zero():
     program = load_hlo("""
         y = f32[1,1,3] convolution(f8e8m0fnu[1,1,2] parameter(0), f8e8m0fnu[1,1,2] parameter(1)),
           window={size=2 pad=1_1}, dim_labels=bf0_oi0->bf0""")
-    assert program.analyze().run([1, 1, 2], [[[1, 2]]], [[[4, 8]]]).tolist() == [[[8, 20, 8]]]
+    analysis, args = program.analyze(), ([[[1, 2]]], [[[4, 8]]])
+    assert analysis.run([1, 1, 2], *args).tolist() == [[[8, 20, 8]]]
+    assert analysis.kernel([1, 1, 2]).run(*args)[0].tolist() == [[[8, 20, 8]]]
+
+
+@pytest.mark.parametrize("result", ["f8e4m3fn", "f8e8m0fnu", "f16"])
+def test_a_reduction_to_a_type_that_lacks_its_initial_value(result):
+    program = load_hlo(f"""
+        larger {{ a = f32[] parameter(0) b = f32[] parameter(1) c = maximum(a, b) }}
+        main {{
+          y = {result}[] reduce(f32[3] parameter(0), f32[] constant(-inf)),
+            dimensions={{0}}, to_apply=larger
+        }}""")
+    assert program.analyze(reductions=True).kernel([2]).run([1, 4, 2])[0] == 4
+
+
+def test_a_token_has_no_bits_to_cast():
+    with pytest.raises(ParseError, match="a token has no memory"):
+        load_hlo("y = token[] bitcast(token[] parameter(0))")
 
 
 def test_a_bitcast_that_shows_the_padding_of_a_tile():

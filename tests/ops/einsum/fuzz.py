@@ -7,6 +7,7 @@ An input is an equation, then `|`, then bytes that pick the shapes.
 
 import itertools
 import math
+import string
 import sys
 
 import numpy as np
@@ -50,8 +51,15 @@ def exercise(data):
         ours = None
     if len(set(equation.output)) < len(equation.output):
         return
+    labels = dict.fromkeys(x for term in equation.inputs for x in term if x != "...")
+    if len(labels) > len(string.ascii_letters):
+        return
+    letters = dict(zip(labels, string.ascii_letters, strict=False))  # numpy takes no others
+    *inputs, output = (
+        "".join(letters.get(x, x) for x in term) for term in (*equation.inputs, equation.output)
+    )
     try:
-        theirs = np.einsum(str(equation), *operands)
+        theirs = np.einsum(f"{','.join(inputs)}->{output}", *operands)
     except ValueError:
         assert ours is None
         return
