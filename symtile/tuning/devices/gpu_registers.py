@@ -28,7 +28,7 @@ WEIGHTS = {
     "scores": 1.45,  # a word of a dot's result that a step of a loop makes and works on
     "broadcast row": 0.58,  # an element of a row, of which each thread needs a copy
     "epilogue": 0.33,  # an element of a special function after a dot, as many run side by side
-    "choice": 0.65,  # an element of a select in a loop with a dot
+    "choice": 0.65,  # an element of a select by a tile, in a loop with a dot
     "angle": 2.44,  # an element of a sine or a cosine, each of which branches
     "program": 14.1,  # indices and temporaries
     "program with a dot": 8.6,  # more of those, for shared memory
@@ -203,9 +203,10 @@ def _broadcast_row(placement: Placement, row: ir.Op) -> Iterator[RegisterCount]:
 def _temporaries(placement: Placement, op: ir.Compute) -> Iterator[RegisterCount]:
     """For some functions, the assembler starts on many elements before it finishes any."""
     timeline = placement.timeline
+    is_choice = op.function == "select" and op.operands[0].lanes
     if op.function in _PERIODIC:
         kind = "angle"
-    elif placement.dots and timeline.loops_around[op] and op.function == "select":
+    elif placement.dots and timeline.loops_around[op] and is_choice:
         kind = "choice"
     elif placement.dots and not timeline.loops_around[op] and op.function in _SPECIAL:
         kind = "epilogue"

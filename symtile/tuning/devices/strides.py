@@ -21,13 +21,15 @@ class AxisStride(NamedTuple):
     """Every `unit` positions along `axis`, the address moves by `elements`, `count` times in a row.
 
     A reshape gives an axis several: `x[i // 80, j, i % 80]` has one of unit 1 and one of unit 80.
-    `elements` is infinite where a table of offsets decides the address.
+    `elements` is infinite where a table of offsets decides the address. After a roll, the first
+    move comes early, at the position `phase`.
     """
 
     axis: KernelAxis
     unit: int
     count: int  # type: ignore[assignment]  # it hides the tuple's own method
     elements: float
+    phase: int = 0
 
 
 class AddressPattern(NamedTuple):
@@ -78,13 +80,15 @@ def strides_along(address: Expr, axis: KernelAxis) -> Iterator[AxisStride]:
     if fastest and part == axis.position * (step := part.coefficient(fastest)):
         yield AxisStride(axis, 1, axis.extent, abs(step))
         return
-    unit = 1
+    unit, phase = 1, 0
     while unit < axis.extent:
         positions = np.arange(min(ceil_div(axis.extent, unit), _MOST_PROBES)) * unit
         values: dict[Any, Any] = {v: v.lower for v in part.variables}
         values |= _variables_at(axis, positions.astype(safe_dtype([part])))
-        step, count = _regular_step(np.diff(part.evaluate(values)))
-        yield AxisStride(axis, unit, count, abs(step))
+        steps = np.diff(part.evaluate(values))
+        step, count = _regular_step(steps)
+        yield AxisStride(axis, unit, count, abs(step), phase)
+        phase = unit * (int(np.argmax(steps != step)) + 1)
         unit *= count
 
 

@@ -6,6 +6,7 @@ attention. Sizes that agree in those share a *template*: the body at the least s
 only the lengths of lanes and loops stand for others.
 """
 
+import math
 from collections.abc import Callable, Iterator
 from functools import cached_property, partial
 from typing import Any, NamedTuple
@@ -122,8 +123,8 @@ class Templates:
         lengths: list[set[int]] = [set() for _ in self.axes]
         for pattern in self.first.patterns.values():
             for axis in {x.axis for x in pattern.strides} & self.first.numbers.keys():
-                unit = min(x.unit for x in pattern.strides if x.axis is axis)
-                lengths[self.first.numbers[axis]] |= {unit} - {1}
+                unit, phase = min((x.unit, x.phase) for x in pattern.strides if x.axis is axis)
+                lengths[self.first.numbers[axis]] |= {unit, math.gcd(unit, phase)} - {1}
         return list(map(sorted, lengths))
 
     def members(self, sizes: np.ndarray[Any, Any]) -> dict[Shape, list[int]]:

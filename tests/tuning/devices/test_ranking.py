@@ -54,6 +54,17 @@ def test_a_large_matmul_gets_the_tiles_that_libraries_use(device):
     assert analysis.check((128, 128, 64), device, num_warps=4, num_stages=3)
 
 
+def test_a_tile_across_rolled_groups_has_a_template_of_its_own():
+    program = symtile.load_hlo("""
+        x = f32[16,64] parameter(0)
+        b = f32[16,4,64] broadcast(x), dimensions={0,2}
+        r = f32[64,64] reshape(b)
+        y = f32[60,64] slice(r), slice={[2:62], [0:64]}""")
+    templates = program.analyze().tilings("h100").templates
+    within, across = templates.template_sizes(np.array([[2, 64], [4, 64]]))[:, 0]
+    assert (within, across) == (2, 4)  # the groups of 4 start at 2, so a tile of 4 reads two rows
+
+
 def test_a_few_rows_fill_the_device_and_wait_for_memory():
     (best,) = matmul(m=16, n=8192, k=8192).tilings("h100").best(1)
     assert best.programs >= 128 and best.bound == "memory bandwidth"
