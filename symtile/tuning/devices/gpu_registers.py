@@ -17,7 +17,7 @@ from symtile.kernel.body import ir
 from symtile.tuning.devices.family import Figures
 from symtile.tuning.devices.gpu_pipeline import DotOperand
 from symtile.tuning.devices.gpu_placement import Placement
-from symtile.tuning.devices.gpu_timeline import Lifetime, Timeline, peak_use
+from symtile.tuning.devices.gpu_timeline import PERIODIC, Lifetime, Timeline, peak_use
 from symtile.tuning.devices.model import MemoryItem, MemoryUse
 
 # The registers for one of each thing that a thread holds. `python -m benchmarks.gpu_memory --fit`
@@ -49,18 +49,9 @@ HEADROOM = 1.18
 _MOST_POINTERS = 32
 _WORDS_FOR_AN_ANGLE = 24  # a large one is reduced in many words of precision
 _OPERAND = "an operand of a dot"
-_PERIODIC = ("sine", "cosine", "tan")
 _SPECIAL = (
-    "divide",
-    "erf",
-    "exp2",
-    "exponential",
-    "log",
-    "logistic",
-    "power",
-    "rsqrt",
-    "sqrt",
-    "tanh",
+    *("divide", "erf", "exp2", "exponential", "log"),
+    *("logistic", "power", "rsqrt", "sqrt", "tanh"),
 )
 
 
@@ -97,7 +88,7 @@ def register_counts(placement: Placement) -> Iterator[RegisterCount]:
     what, has_matmul = "addresses in shared memory", placement.has_matmul
     yield RegisterCount("program with a dot", None, what, has_matmul, 0, 2 * timeline.length)
     computed = (x for x in timeline.number if isinstance(x, ir.Compute))
-    if periodic := [x for x in computed if x.function in _PERIODIC]:
+    if periodic := [x for x in computed if x.function in PERIODIC]:
         value, what = periodic[0].origin, "reducing an angle"
         yield RegisterCount("tile", value, what, _WORDS_FOR_AN_ANGLE, 0, 2 * timeline.length)
     meetings = _meetings(placement)
@@ -204,7 +195,7 @@ def _temporaries(placement: Placement, op: ir.Compute) -> Iterator[RegisterCount
     """For some functions, the assembler starts on many elements before it finishes any."""
     timeline = placement.timeline
     is_choice = op.function == "select" and op.operands[0].lanes
-    if op.function in _PERIODIC:
+    if op.function in PERIODIC:
         kind = "angle"
     elif placement.dots and timeline.loops_around[op] and is_choice:
         kind = "choice"

@@ -17,6 +17,8 @@ from symtile.tuning.devices.family import Figures
 from symtile.tuning.devices.model import MemoryItem, MemoryUse
 from symtile.tuning.devices.templates import Template
 
+PERIODIC = ("sine", "cosine", "tan")
+
 
 class Lifetime(NamedTuple):
     """`item` is held during the statements from number `first` to `last`."""
@@ -138,7 +140,7 @@ class Timeline:
 def _is_interleaved(x: ir.Statement) -> bool:
     """Whether it is elementwise, and has no branch for each element, as a sine has."""
     if isinstance(x, ir.Compute):
-        return x.function not in ("sine", "cosine", "tan", "remainder")
+        return x.function not in (*PERIODIC, "remainder")
     return isinstance(x, ir.Total | ir.Offset | ir.Extract)
 
 
