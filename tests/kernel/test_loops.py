@@ -151,3 +151,17 @@ def test_pseudocode():
         "        acc = acc + dot(x, w, over=k)",
         "    store(OUT[i, j], bf16(maximum(acc, 0.0)))",
     ]
+
+
+def test_loops_that_nest_without_end_are_refused(monkeypatch):
+    """Each layer's loops compute all the layers before it again."""
+
+    def layers(x):
+        for _ in range(4):
+            x = x + jax.nn.softmax(x @ x.T) @ x
+        return x
+
+    monkeypatch.setattr("symtile.kernel.body.schedule.MAX_VISITS", 500)
+    analysis = from_jax(layers, *arguments([(200, 40)])).analyze()
+    with pytest.raises(LimitError, match="loops within loops"):
+        analysis.kernel((2, 2)).body()

@@ -40,9 +40,9 @@ def _join_groups(groups: dict[int, list[int]], outputs: Sequence[Output], shape:
     outer = table.output_axes(shape, (1,) * len(shape))
     try:
         stores = lower_outputs(builder, _SingleSteps(table), outputs, outer)
+        loops = all_of_type(ForLoop, schedule(stores, variables_of_axes(outer), []))
     except (LimitError, UnsupportedError):  # there is no kernel, and so no loop to share
         return
-    loops = all_of_type(ForLoop, schedule(stores, variables_of_axes(outer), []))
     nested = {
         frozenset((a, b))
         for loop in loops

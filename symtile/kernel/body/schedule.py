@@ -6,9 +6,11 @@ another's total. An operation that two loops need is made in both.
 """
 
 import functools
+import itertools
 from collections.abc import Collection, Iterable, Iterator, Sequence
 
 from symtile.affine import Var, maximum, minimum, simplify
+from symtile.errors import LimitError
 from symtile.kernel.body.ir import (
     Accumulator,
     ForLoop,
@@ -21,12 +23,15 @@ from symtile.kernel.body.ir import (
     inputs_of,
 )
 
+MAX_VISITS = 1_000_000
+"""How often operations may be looked at. Each level of nested loops can multiply that."""
+
 
 def schedule(
     stores: Sequence[Store], grid: Collection[Var], looped: Sequence[Var]
 ) -> list[Statement]:
     """The statements of one program of the grid, which loops over the counters in `looped`."""
-    scope = _Scope(frozenset(grid), set())
+    scope = _Scope(frozenset(grid), set(), itertools.count())
     inner = [s for s in stores if any(v in looped for e in s.index for v in e.variables)]
     outer = [store for store in stores if store not in inner]
     scope.make_all(scope.ready([store.value for store in stores]))
@@ -41,17 +46,18 @@ def schedule(
 class _Scope:
     """The statements of a program or of a loop's body, in which `counters` have values."""
 
-    def __init__(self, counters: frozenset[Var], made: set[Op]) -> None:
+    def __init__(self, counters: frozenset[Var], made: set[Op], visits: Iterator[int]) -> None:
         self.statements: list[Statement] = []
         self._counters = counters
         self._made = made
+        self._visits = visits
         self._needs: dict[Op, list[Op]] = {}
 
     def nested(self, steps: Iterable[Var]) -> "_Scope":
         # An enclosing loop may have the same counters. What it made for them is then of no use.
         own = frozenset(steps)
         made = {op for op in self._made if own.isdisjoint(op.counters)}
-        return _Scope(self._counters | own, made)
+        return _Scope(self._counters | own, made, self._visits)
 
     def ready(self, roots: Iterable[Op], hidden: frozenset[Var] = frozenset()) -> list[Op]:
         """The operations nearest to `roots` that can be made here, and not only in an inner loop.
@@ -61,6 +67,12 @@ class _Scope:
         found, seen = [], set()
         pending = [(root, hidden) for root in list(roots)[::-1]]
         while pending:
+            if next(self._visits) >= MAX_VISITS:
+                raise LimitError(
+                    "the kernel has too many loops within loops",
+                    cause="each of them computes the reductions before it again",
+                    fix="materialize some instructions, or partition the program",
+                )
             op, inner = pending.pop()
             inner &= op.counters
             if (op, inner) not in seen:
