@@ -162,6 +162,6 @@ def test_loops_that_nest_without_end_are_refused(monkeypatch):
         return x
 
     monkeypatch.setattr("symtile.kernel.body.schedule.MAX_VISITS", 500)
-    analysis = from_jax(layers, *arguments([(200, 40)])).analyze()
+    analysis = from_jax(layers, *arguments([(200, 40)])).analyze(reductions=True)
     with pytest.raises(LimitError, match="loops within loops"):
-        analysis.kernel((2, 2)).body()
+        analysis.kernel([2] * len(analysis.extents)).body()
