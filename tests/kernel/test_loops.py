@@ -153,15 +153,31 @@ def test_pseudocode():
     ]
 
 
-def test_loops_that_nest_without_end_are_refused(monkeypatch):
+def test_loops_that_nest_without_end_are_refused():
     """Each layer's loops compute all the layers before it again."""
 
     def layers(x):
-        for _ in range(4):
+        for _ in range(8):
             x = x + jax.nn.softmax(x @ x.T) @ x
         return x
 
-    monkeypatch.setattr("symtile.kernel.body.schedule.MAX_VISITS", 500)
     analysis = from_jax(layers, *arguments([(200, 40)])).analyze(reductions=True)
-    with pytest.raises(LimitError, match="loops within loops"):
+    with pytest.raises(LimitError, match="over 1,000 loops"):
         analysis.kernel([2] * len(analysis.extents)).body()
+
+
+def chain_of_dots(layers):
+    def chain(x, w):
+        for _ in range(layers):
+            x = jnp.tanh(x @ w)
+        return x
+
+    return from_jax(chain, *arguments([(256, 256), (256, 256)])).analyze(reductions=True)
+
+
+@pytest.mark.parametrize(("language", "deepest"), [("triton", 20), ("pallas", 64)])
+def test_source_nests_no_deeper_than_python_compiles(language, deepest):
+    source = chain_of_dots(deepest).kernel([128] * (deepest + 2)).source(language)
+    compile(source, "kernel", "exec")
+    with pytest.raises(LimitError, match=f"over {deepest} .*within each other"):
+        chain_of_dots(deepest + 1).kernel([128] * (deepest + 3)).source(language)

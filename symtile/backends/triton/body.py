@@ -16,12 +16,15 @@ from symtile.backends.triton.partials import with_partial_results
 from symtile.backends.triton.softmax import ScaledScores, scaled_scores, softmax_operations
 from symtile.backends.triton.steps import stretches
 from symtile.dtypes import ELEMENTS
+from symtile.errors import LimitError
 from symtile.graph.inline import Value
 from symtile.kernel.body import ir
 from symtile.kernel.body.build import Body
-from symtile.kernel.writing import Names, TextScope, number_text, reduction_name, tuple_text
+from symtile.kernel.writing import INDENT, Names, TextScope, number_text, reduction_name, tuple_text
 
 MAX_TILE_ELEMENTS = 1 << 20
+MAX_NESTED_FORS = 20
+"""Python compiles no more `for` statements within each other."""
 
 _COMBINERS = {"multiply": "multiply", "and": "bitwise_and", "or": "bitwise_or"}
 
@@ -58,6 +61,12 @@ class TritonWriter(AddressWriter):
     # Loops
 
     def loop(self, loop: ir.ForLoop) -> None:
+        enclosing = (self.scopes[-1].indent - self.scopes[0].indent) // INDENT
+        if enclosing + len(self.loop_levels(loop)) > MAX_NESTED_FORS:
+            raise LimitError(
+                f"the Triton kernel has over {MAX_NESTED_FORS} `for` statements within each other",
+                fix="take some reductions whole, or partition the program",
+            )
         loop, totals = with_partial_results(loop)
         names = self.start_accumulators(loop)
         for part, originals, comment in stretches(loop):

@@ -52,13 +52,14 @@ def merged_lanes(body: Body, matmuls: Iterable[ir.DotLanes]) -> dict[Var, ir.Lan
     """
     statements = list(ir.all_statements(body.statements))
     dots = [x for x in statements if isinstance(x, ir.DotLanes)]
-    parts = [set(lanes) for x in dots for lanes in ir.matrix_lanes(x)]
-    parts += [set(x.reduced) for x in statements if isinstance(x, ir.ReduceLanes | ir.DotLanes)]
-    parts += [{x.lane} for x in statements if isinstance(x, ir.ScanLane)]
+    groups = {lanes for x in dots for lanes in ir.matrix_lanes(x)}
+    groups |= {x.reduced for x in statements if isinstance(x, ir.ReduceLanes | ir.DotLanes)}
+    groups |= {(x.lane,) for x in statements if isinstance(x, ir.ScanLane)}
+    parts = [set(lanes) for lanes in groups]
     merged: dict[Var, ir.Lanes] = {}
     for op in matmuls:
         for lanes in (*ir.matrix_lanes(op), op.reduced):
-            is_never_parted = all(x.issuperset(lanes) or x.isdisjoint(lanes) for x in parts)
-            if len(lanes) > 1 and is_never_parted and merged.keys().isdisjoint(lanes):
+            is_new = len(lanes) > 1 and merged.keys().isdisjoint(lanes)
+            if is_new and all(x.issuperset(lanes) or x.isdisjoint(lanes) for x in parts):
                 merged |= dict.fromkeys(lanes, lanes)
     return merged

@@ -46,7 +46,7 @@ from symtile.kernel.body.ir import (
 )
 from symtile.kernel.body.pointwise import compute_on_arrays
 
-MAX_OPERATIONS = 200_000
+MAX_OPERATIONS = 50_000
 
 _DEEPEST = 8
 """How many operations back a fold looks."""

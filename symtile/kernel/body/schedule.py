@@ -23,8 +23,10 @@ from symtile.kernel.body.ir import (
     inputs_of,
 )
 
-MAX_VISITS = 1_000_000
-"""How often operations may be looked at. Each level of nested loops can multiply that."""
+MAX_LOOPS = 1_000
+"""A loop is written again within each loop that needs it, so nesting multiplies them."""
+MAX_DEPTH = 64
+"""Of loops within each other."""
 
 
 def schedule(
@@ -46,18 +48,27 @@ def schedule(
 class _Scope:
     """The statements of a program or of a loop's body, in which `counters` have values."""
 
-    def __init__(self, counters: frozenset[Var], made: set[Op], visits: Iterator[int]) -> None:
+    def __init__(
+        self, counters: frozenset[Var], made: set[Op], loops: Iterator[int], depth: int = 0
+    ) -> None:
         self.statements: list[Statement] = []
         self._counters = counters
         self._made = made
-        self._visits = visits
+        self._loops = loops  # counts those of the whole kernel
+        self._depth = depth
         self._needs: dict[Op, list[Op]] = {}
 
     def nested(self, steps: Iterable[Var]) -> "_Scope":
+        if next(self._loops) >= MAX_LOOPS or self._depth >= MAX_DEPTH:
+            raise LimitError(
+                f"the kernel has over {MAX_LOOPS:,} loops, or over {MAX_DEPTH} within each other",
+                cause="each loop computes again the reductions that it reads",
+                fix="materialize some instructions, or partition the program",
+            )
         # An enclosing loop may have the same counters. What it made for them is then of no use.
         own = frozenset(steps)
         made = {op for op in self._made if own.isdisjoint(op.counters)}
-        return _Scope(self._counters | own, made, self._visits)
+        return _Scope(self._counters | own, made, self._loops, self._depth + 1)
 
     def ready(self, roots: Iterable[Op], hidden: frozenset[Var] = frozenset()) -> list[Op]:
         """The operations nearest to `roots` that can be made here, and not only in an inner loop.
@@ -67,12 +78,6 @@ class _Scope:
         found, seen = [], set()
         pending = [(root, hidden) for root in list(roots)[::-1]]
         while pending:
-            if next(self._visits) >= MAX_VISITS:
-                raise LimitError(
-                    "the kernel has too many loops within loops",
-                    cause="each of them computes the reductions before it again",
-                    fix="materialize some instructions, or partition the program",
-                )
             op, inner = pending.pop()
             inner &= op.counters
             if (op, inner) not in seen:

@@ -2,7 +2,8 @@
 
 import re
 from abc import abstractmethod
-from collections.abc import Iterable, Iterator, Sequence
+from collections import Counter
+from collections.abc import Iterable, Sequence
 from contextlib import nullcontext
 
 from symtile.affine import Var
@@ -66,7 +67,7 @@ class BodyWriter(IndexWriter):
 
     def write(self, statements: Sequence[ir.Statement], results: Iterable[ir.Op] = ()) -> None:
         """Writes `statements` in the current scope. The caller then uses `results` once each."""
-        self.scopes[-1].uses.update([*self._uses(statements), *results])
+        self.scopes[-1].uses.update(self._uses(statements) + Counter(results))
         for statement in statements:
             match statement:
                 case ir.ForLoop():
@@ -76,17 +77,19 @@ class BodyWriter(IndexWriter):
                 case _:
                     self._assign(statement)
 
-    def _uses(self, statements: Iterable[ir.Statement]) -> Iterator[ir.Op]:
-        """Each use of an operation. One in a loop counts twice, so that it is not moved there."""
+    def _uses(self, statements: Iterable[ir.Statement]) -> Counter[ir.Op]:
+        """The uses of each operation. One in a loop counts twice, so that it is not moved there."""
+        uses: Counter[ir.Op] = Counter()
         for statement in statements:
             match statement:
                 case ir.ForLoop(body=body, accumulators=accumulators):
-                    yield from [*self._uses(body), *(x.update for x in accumulators)] * 2
-                    yield from (x.initial for x in accumulators)
+                    uses.update([*self._uses(body), *(x.update for x in accumulators)] * 2)
+                    uses.update(x.initial for x in accumulators)
                 case ir.Store():
-                    yield statement.value
+                    uses[statement.value] += 1
                 case _:
-                    yield from self.uses_of(statement)
+                    uses.update(self.uses_of(statement))
+        return uses
 
     def uses_of(self, op: ir.Op) -> Sequence[ir.Op]:
         """The operations whose text that of `op` has. One that is used twice gets a name."""
