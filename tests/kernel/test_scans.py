@@ -63,6 +63,20 @@ def test_both_runs_on_numpy(name):
             np.testing.assert_allclose(actual.astype(float), expected.astype(float), rtol=1e-5)
 
 
+@pytest.mark.parametrize("scan", [cumsum, backward_sum])
+@pytest.mark.parametrize("step", [1, 3, 4, 7])
+def test_steps_whose_boxes_hold_more_than_they_need(scan, step):
+    """A tile across two rows has both whole in its box, but only a part of each is computed."""
+    x = np.arange(48, dtype=np.int32)
+
+    def function(x):
+        return scan((x + 1).reshape(3, 16)).ravel()
+
+    analysis = from_jax(function, x).analyze(reductions=True)
+    for size in (5, 9, 27):
+        np.testing.assert_array_equal(analysis.run([size, step], x), function(x))
+
+
 @pytest.mark.parametrize("name", PROGRAMS)
 def test_triton(name):
     pytest.importorskip("triton")

@@ -11,6 +11,7 @@ from symtile.dtypes import ELEMENTS, Array, element_of
 from symtile.graph.reference import along
 from symtile.graph.reference.arithmetic import accumulate
 from symtile.graph.reference.elements import widest
+from symtile.graph.reference.elementwise import FUNCTIONS
 
 _NOISE = 0x5D
 
@@ -33,6 +34,25 @@ def running_totals(function: str, x: Array, *, reverse: bool) -> Array:
     """A scan along the last axis, in 64 bits."""
     order = slice(None, None, -1 if reverse else 1)
     return np.moveaxis(accumulate(function, np.moveaxis(widest(x), -1, 0)[order])[order], 0, -1)
+
+
+def window_totals(function: str, x: Array, starts: Array, width: int) -> Array:
+    """The totals of `width` elements from each of `starts`, along the last axis, in linear time.
+
+    With x cut into blocks of that width, a window is the end of one block and the beginning of the
+    next (van Herk's algorithm). So no element outside a window enters its total.
+    """
+    padding = [(0, 0)] * (x.ndim - 1) + [(0, -x.shape[-1] % width)]
+    blocks = np.pad(x, padding).reshape(*x.shape[:-1], -1, width)
+
+    def totals_at(positions: Array, *, reverse: bool) -> Array:
+        needed = blocks[..., : positions.max() // width + 1, :]
+        totals = running_totals(function, needed, reverse=reverse)
+        return np.take_along_axis(totals.reshape(*x.shape[:-1], -1), positions, -1)
+
+    ends = totals_at(starts, reverse=True)
+    beginnings = totals_at(starts + width - 1, reverse=False)
+    return np.where(starts % width == 0, ends, FUNCTIONS[function](ends, beginnings))
 
 
 def points(boxes: Boxes, lead: int, rank: int) -> list[Array]:
@@ -60,13 +80,6 @@ class BoxedArray:
 
     def take(self, index: Sequence[PerTile], rank: int) -> Array:
         """The elements at `index`, whose arrays have `rank` axes, the grid's first."""
-        values, outside = self.look_up(index, rank)
-        for where in outside:
-            values = np.where(where, poison(values.dtype), values)
-        return values
-
-    def look_up(self, index: Sequence[PerTile], rank: int) -> tuple[Array, list[Array]]:
-        """The elements at `index`, and masks that are true where those lie outside the boxes."""
         grid = () if self.is_whole else self.data.shape[: self.lead]
         extents = self.data.shape[len(grid) :]
         terms = [extended(np.arange(math.prod(grid)).reshape(grid) * math.prod(extents), rank)]
@@ -85,4 +98,7 @@ class BoxedArray:
                 step = math.prod(extents[axis + 1 :])
                 terms.append(slot * step if step > 1 else slot)
         # Small terms first, so that only the last sum has the full size.
-        return np.asarray(self.data.take(sum(sorted(terms, key=np.size)))), outside
+        values = np.asarray(self.data.take(sum(sorted(terms, key=np.size))))
+        for where in outside:
+            values = np.where(where, poison(values.dtype), values)
+        return values

@@ -11,6 +11,7 @@ from symtile.analysis.boxes import Boxes
 from symtile.analysis.nodes import Node
 from symtile.analysis.scans import Scan, scan_of
 from symtile.dtypes import Array
+from symtile.graph.array_builder import identity
 from symtile.graph.graph import Computation
 from symtile.graph.operations.tile_rules import (
     Apply,
@@ -21,11 +22,11 @@ from symtile.graph.operations.tile_rules import (
     SumOfProducts,
 )
 from symtile.graph.reference import along, apply, as_indices
-from symtile.graph.reference.arithmetic import as_factor, contract, fold, masked
+from symtile.graph.reference.arithmetic import accumulate, as_factor, contract, fold, masked
 from symtile.graph.reference.elements import convert, reinterpret, widest
 from symtile.graph.reference.elementwise import FUNCTIONS
 from symtile.integers import ceil_div
-from symtile.kernel.box_run.arrays import BoxedArray, extended, points, poison, running_totals
+from symtile.kernel.box_run.arrays import BoxedArray, extended, points, poison, window_totals
 
 
 class LoopSteps(NamedTuple):
@@ -118,25 +119,32 @@ class Operands:
         values = self.values(number)
         return np.where(inside, values, fill.astype(values.dtype))
 
-    def rows(self, axis: int) -> Array:
-        """All that a tile holds of the first operand along `axis`, by position on the last axis.
+    def scanned(self, scan: Scan) -> Array:
+        """The scan of the first operand. The elements of a box share their row, and their work.
 
-        If a loop cuts the row, each step has a part of it.
+        Each step of a loop totals its own part of the windows. It cannot borrow from another step,
+        whose box may hold the same element without needing it, and so without its value.
         """
-        boxed, array = self._arrays[0], self.node.value.operands[0].type
+        (extent,), loop = self.extents, self._loops.get(0)
+        width = loop.size if loop else extent
+        corners = along(loop.axis if loop else 0, self._rank, np.arange(0, extent, width))
+        first = self.dims[scan.axis].min(self._lead + scan.axis, keepdims=True)
+        starts = self.dims[scan.axis] - first
+        row = first + corners - (0 if scan.reverse else extent - 1)
+        row = row + np.arange(starts.max() + width)
+        boxed, element = self._arrays[0], self.node.value.type.element
         assert boxed is not None
-        index, extent = list(self.dims), array.shape[axis]
-        own = points(boxed.boxes, self._lead, self._rank)[axis]
-        index[axis] = positions = own.swapaxes(self._lead + axis, -1)
-        values, outside = boxed.look_up(index, self._rank)
-        for where in outside:
-            positions = np.where(where, extent, positions)  # a spare place after the row
-        parts = list(np.broadcast_arrays(values, positions))
-        if loop := self._loops.get(0):
-            parts = [np.concatenate(np.split(x, x.shape[loop.axis], loop.axis), -1) for x in parts]
-        rows = np.full((*parts[0].shape[:-1], extent + 1), poison(array.dtype))
-        np.put_along_axis(rows, parts[1], parts[0], -1)
-        return rows[..., :extent]
+        index = [*self.dims[: scan.axis], row, *self.dims[scan.axis + 1 :]]
+        terms = widest(boxed.take(index, self._rank))
+        terms = np.where((row >= 0) & (row < extent), terms, identity(scan.function, element))
+        totals = window_totals(scan.function, terms, starts, width)
+        if not loop:
+            return totals
+        if rest := extent % width:
+            last = window_totals(scan.function, terms, starts, rest)
+            totals = np.where(corners + width > extent, last, totals)
+        totals = accumulate(scan.function, np.moveaxis(totals, loop.axis, 0))[-1]
+        return np.expand_dims(totals, loop.axis)
 
     def _joined(self, x: Array) -> Array:
         """x with the steps of each tiled range variable laid end to end on its own axis."""
@@ -166,7 +174,8 @@ def compute(operands: Operands) -> Array:
         case Reinterpret(part):
             result = _reinterpreted(operands, part)
         case Combine() if scan := scan_of(value):
-            result = _scanned(operands, scan)
+            initial = widest(operands.values(1))
+            result = FUNCTIONS[scan.function](operands.scanned(scan), initial)[..., 0]
         case Combine(body):
             result = _combined(operands, body)
         case SumOfProducts(factors):
@@ -196,14 +205,6 @@ def _combined(operands: Operands, body: Computation) -> Array:
     arrays = [np.broadcast_to(x, kept + operands.extents) for x in values[:half]]
     initial = [x.reshape(x.shape[: len(kept)]) for x in values[half:]]
     return np.asarray(fold(body, arrays, initial, count, inside)[operands.node.value.leaf])
-
-
-def _scanned(operands: Operands, scan: Scan) -> Array:
-    """The elements of a box share their row, so it is scanned once."""
-    totals = running_totals(scan.function, operands.rows(scan.axis), reverse=scan.reverse)
-    positions = operands.dims[scan.axis].clip(0, totals.shape[-1] - 1)
-    taken = np.take_along_axis(totals, positions, -1)
-    return np.asarray(FUNCTIONS[scan.function](taken, widest(operands.values(1))))[..., 0]
 
 
 def _sum_of_products(operands: Operands, factors: Sequence[Sequence[int]]) -> Array:
