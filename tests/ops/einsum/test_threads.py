@@ -1,7 +1,6 @@
 """Threads, fork and interruption."""
 
 import multiprocessing
-import signal
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
@@ -111,7 +110,7 @@ def test_nothing_runs_on_after_ctrl_c(monkeypatch):
 
     def interrupted(*arguments, **options):
         if threading.current_thread() is threading.main_thread():
-            signal.raise_signal(signal.SIGINT)
+            raise KeyboardInterrupt
         running.append(None)
         multiply(*arguments, **options)
         running.pop()
