@@ -16,6 +16,8 @@ FIX_THE_SIZES = (
     "such as jax.ShapeDtypeStruct((8, 128), dtype)"
 )
 
+# jaxlib's own error, and those that its bindings make of the exceptions of C++.
+_JAXLIB_ERRORS = (RuntimeError, ValueError, IndexError, OverflowError, MemoryError)
 _OWN_TEXT = "-"  # the file that MLIR names for an operation that has no location of its own
 _DIAGNOSTIC = re.compile(r"(?:(\S+):([0-9]+):([0-9]+): )?error: (.*)")
 _PRODUCER = re.compile(rb"StableHLO_v([0-9]{1,4})\.([0-9]{1,4})\.[0-9]+")
@@ -31,11 +33,12 @@ def read_stablehlo(content: str | bytes) -> Module:
         content = _with_main(content).encode(errors="replace").decode()
     try:
         computation = mlir.mlir_module_to_xla_computation(content, use_tuple_args=False)
-        module = read_unseen(whole_text(computation.as_hlo_module()))
-    except RuntimeError as error:
-        raise _refusal(str(error), content) from None
+        text = whole_text(computation.as_hlo_module())
     except UnicodeDecodeError as error:  # jaxlib's message quotes bytes of a damaged file
         raise _refusal(error.object.decode(errors="replace"), content) from None
+    except _JAXLIB_ERRORS as error:
+        raise _refusal(str(error), content) from None
+    module = read_unseen(text)
     # XLA gives the root whatever layout makes transposes free, but StableHLO has no layouts.
     module.computation.result_type = with_row_major_layout(module.computation.result_type)
     return module
@@ -49,7 +52,7 @@ def read_proto(content: bytes) -> Module:
         content = inner
     try:
         return read_unseen(whole_text(module_class.from_serialized_hlo_module_proto(content)))
-    except (RuntimeError, ValueError) as error:
+    except _JAXLIB_ERRORS as error:
         raise ParseError(
             "this is binary data, but no whole HLO proto",
             cause=str(error).partition("\n")[0][:300],

@@ -178,6 +178,13 @@ def test_damaged_content_gets_its_cause(content, message):
         load(content())
 
 
+def test_an_axis_number_that_overflows_in_jaxlib():
+    x = np.ones((1, 1, 4), np.float32)
+    text = jax.jit(lambda x: jax.lax.conv(x, x, [1], "SAME")).lower(x).as_text()
+    with pytest.raises(ParseError, match="cannot read this StableHLO"):
+        load(text.replace("[b, f, 0]", f"[b, f, {2**63 - 1}]"))
+
+
 def test_an_elided_constant_is_refused():
     module = jax.jit(flipped).lower(X, X).compiler_ir()
     with pytest.raises(UnsupportedError, match="constant that is elided"):
