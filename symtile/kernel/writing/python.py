@@ -99,6 +99,9 @@ def _wrapped(prefix: str, node: ast.expr, suffix: str, indent: int) -> list[str]
             inner, ast.Name
         ):
             return _around(prefix, node, inner, suffix, indent)
+        case ast.Subscript(array, ast.Tuple(indices)):
+            items = [("", x) for x in indices]
+            return _bracketed(f"{prefix}{_text(array)}[", items, f"]{suffix}", indent)
         case ast.UnaryOp(operand=inner):
             return _around(prefix, node, inner, suffix, indent)
         case ast.Call():
