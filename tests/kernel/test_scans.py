@@ -101,6 +101,17 @@ def cumsum_of(length):
             a = s32[] parameter(0) b = s32[] parameter(1) ROOT sum = add(a, b) }}""").analyze()
 
 
+@pytest.mark.parametrize("sizes", [[3], [3, 2]])
+def test_a_sum_of_negative_zeros_keeps_its_sign_on_boxes(sizes):
+    program = load_hlo("""
+        x = f32[7] parameter(0)
+        zero = f32[] constant(-0)
+        y = reduce-window(x, zero), window={size=7 pad=6_0}, to_apply={
+            a = f32[] parameter(0) b = f32[] parameter(1) ROOT sum = add(a, b) }""")
+    x = np.full(7, -0.0, np.float32)
+    assert program.analyze(reductions=len(sizes) > 1).run(sizes, x).tobytes() == x.tobytes()
+
+
 def test_a_whole_row_is_one_scan():
     body = cumsum_of(50_000).kernel([50_000]).body()
     assert [type(x) for x in body.statements] == [ir.Load, ir.ScanLane, ir.Store]

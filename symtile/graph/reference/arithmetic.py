@@ -68,7 +68,7 @@ def _join(body: Computation, left: Arrays, right: Arrays) -> list[Array]:
     return [left[0] | right[0], *both]
 
 
-def _neutral(function: str, start: Array) -> Array:
+def neutral_value(function: str, start: Array) -> Array:
     """A value that changes nothing in a reduction that begins with `start`."""
     # Taking a maximum, say, with the initial value once more changes nothing.
     return np.asarray({"add": -0.0, "multiply": 1, "xor": 0}.get(function, start))
@@ -79,7 +79,7 @@ def fold_commutative(
 ) -> Array:
     axes = tuple(range(-count, 0))
     if where is not None:
-        neutral = _neutral(function, start.reshape(start.shape + (1,) * count))
+        neutral = neutral_value(function, start.reshape(start.shape + (1,) * count))
         x = np.where(where, x, neutral.astype(x.dtype))
     dtype = start.dtype if function in ("add", "multiply") and x.dtype != bool else x.dtype
     first: dict[str, Any] = {"initial": -0.0} if function == "add" and dtype.kind == "f" else {}
@@ -134,7 +134,7 @@ def _reduce_window(op: ops.ReduceWindow, instruction: Instruction, operands: Arr
     join: Callable[[Arrays, Arrays], list[Array]]
     if function := commutative_function(op.body):
         x, start = map(widest if function in ("add", "multiply") else native, operands)
-        columns = [_padded(x, _neutral(function, start), op.window, instruction)]
+        columns = [_padded(x, neutral_value(function, start), op.window, instruction)]
         initial, join = [start], functools.partial(_join_commutative, function)
     else:
         present = np.ones(operands[0].shape, bool)

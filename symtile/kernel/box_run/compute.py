@@ -11,7 +11,6 @@ from symtile.analysis.boxes import Boxes
 from symtile.analysis.nodes import Node
 from symtile.analysis.scans import Scan, scan_of
 from symtile.dtypes import Array
-from symtile.graph.array_builder import identity
 from symtile.graph.graph import Computation
 from symtile.graph.operations.tile_rules import (
     Apply,
@@ -22,9 +21,15 @@ from symtile.graph.operations.tile_rules import (
     SumOfProducts,
 )
 from symtile.graph.reference import along, apply, as_indices
-from symtile.graph.reference.arithmetic import accumulate, as_factor, contract, fold, masked
+from symtile.graph.reference.arithmetic import (
+    as_factor,
+    contract,
+    fold,
+    fold_commutative,
+    masked,
+    neutral_value,
+)
 from symtile.graph.reference.elements import convert, reinterpret, widest
-from symtile.graph.reference.elementwise import FUNCTIONS
 from symtile.integers import ceil_div
 from symtile.kernel.box_run.arrays import BoxedArray, extended, points, poison, window_totals
 
@@ -132,19 +137,18 @@ class Operands:
         starts = self.dims[scan.axis] - first
         row = first + corners - (0 if scan.reverse else extent - 1)
         row = row + np.arange(starts.max() + width)
-        boxed, element = self._arrays[0], self.node.value.type.element
+        boxed, initial = self._arrays[0], widest(self.values(1))
         assert boxed is not None
         index = [*self.dims[: scan.axis], row, *self.dims[scan.axis + 1 :]]
         terms = widest(boxed.take(index, self._rank))
-        terms = np.where((row >= 0) & (row < extent), terms, identity(scan.function, element))
+        neutral = neutral_value(scan.function, initial).astype(terms.dtype)
+        terms = np.where((row >= 0) & (row < extent), terms, neutral)
         totals = window_totals(scan.function, terms, starts, width)
-        if not loop:
-            return totals
         if rest := extent % width:
             last = window_totals(scan.function, terms, starts, rest)
             totals = np.where(corners + width > extent, last, totals)
-        totals = accumulate(scan.function, np.moveaxis(totals, loop.axis, 0))[-1]
-        return np.expand_dims(totals, loop.axis)
+        by_step = totals.swapaxes(loop.axis, -1) if loop else totals
+        return fold_commutative(scan.function, by_step, initial[..., 0], 1, None)
 
     def _joined(self, x: Array) -> Array:
         """x with the steps of each tiled range variable laid end to end on its own axis."""
@@ -174,8 +178,7 @@ def compute(operands: Operands) -> Array:
         case Reinterpret(part):
             result = _reinterpreted(operands, part)
         case Combine() if scan := scan_of(value):
-            initial = widest(operands.values(1))
-            result = FUNCTIONS[scan.function](operands.scanned(scan), initial)[..., 0]
+            result = operands.scanned(scan)
         case Combine(body):
             result = _combined(operands, body)
         case SumOfProducts(factors):
